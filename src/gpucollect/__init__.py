@@ -1,0 +1,47 @@
+"""Accelerator metrics: who holds each card, who is using it, and how we know.
+
+The names below, and those of `gpucollect.upstream`, are the whole public API.
+"""
+
+from gpucollect._ledger.split import Share, split_by_memory
+from gpucollect._model import (
+    Allocation,
+    Device,
+    Metric,
+    Partition,
+    Process,
+    Reading,
+    Sample,
+    Snapshot,
+    SourceStatus,
+    Tenant,
+    Usage,
+)
+from gpucollect._plugins.specs import Schema, Source, SourceSpec, Unavailable, hookimpl
+from gpucollect._runtime.collector import Collector
+from gpucollect._sinks.registry import PrometheusCollector
+from gpucollect._version import __version__
+
+__all__ = [
+    "Allocation",
+    "Collector",
+    "Device",
+    "Metric",
+    "Partition",
+    "Process",
+    "PrometheusCollector",
+    "Reading",
+    "Sample",
+    "Schema",
+    "Share",
+    "Snapshot",
+    "Source",
+    "SourceSpec",
+    "SourceStatus",
+    "Tenant",
+    "Unavailable",
+    "Usage",
+    "__version__",
+    "hookimpl",
+    "split_by_memory",
+]

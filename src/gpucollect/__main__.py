@@ -1,0 +1,3 @@
+from gpucollect._cli import main
+
+main()

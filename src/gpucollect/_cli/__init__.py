@@ -1,0 +1,51 @@
+"""The command line: a file per command."""
+
+import logging
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from gpucollect._cli.collect import collect
+from gpucollect._cli.plugins import plugins
+from gpucollect._cli.serve import serve
+from gpucollect._text import describe, one_line
+from gpucollect._version import __version__
+
+_INTERRUPTED = 130
+
+
+@click.group(
+    commands=[serve, collect, plugins], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="gpucollect", message="%(prog)s %(version)s")
+def _gpucollect() -> None:
+    """Accelerator metrics: who holds each card, who is using it, and how we know."""
+
+
+def main() -> NoReturn:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%FT%T%z"))
+    log = logging.getLogger("gpucollect")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        sys.exit(_gpucollect.main(prog_name="gpucollect", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        sys.exit(_INTERRUPTED)
+    except Exception as error:
+        # What could not be written must not be tried again, with a traceback, as Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        _fail(describe(error), 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"gpucollect: {one_line(message)}", err=True)
+    sys.exit(status)

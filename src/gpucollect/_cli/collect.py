@@ -1,0 +1,49 @@
+"""`gpucollect collect`: one collection."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import click
+import msgspec
+
+from gpucollect._cli.options import CollectingCommand
+from gpucollect._cli.setup import Setup
+from gpucollect._runtime.collector import warn_of_failures
+from gpucollect._sinks.textfile import write_atomically
+
+
+@click.command(cls=CollectingCommand)
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["prometheus", "json"]),
+    default="prometheus",
+    help="Default: prometheus.",
+)
+@click.option("--output", metavar="FILE", default="-", help="Replace this file atomically.")
+@click.option("--strict", is_flag=True, help="Exit 1 if a source is down or a plugin is broken.")
+def collect(setup: Setup, output_format: str, output: str, strict: bool) -> None:
+    """Collect once, to standard output or a file."""
+    exposition = setup.exposition()
+    # What a plugin prints must not end up among the results.
+    with redirect_stdout(sys.stderr), setup.collector() as collector:
+        warn_of_failures(setup.plugins)
+        snapshot = collector.snapshot()
+        if output_format == "json":
+            data = msgspec.json.format(msgspec.json.encode(snapshot)) + b"\n"
+        else:
+            data = exposition.text(snapshot)
+
+    if output == "-":
+        click.echo(data, nl=False)
+    else:
+        try:
+            write_atomically(Path(output), data)
+        except OSError as error:
+            raise click.ClickException(f"cannot write {output}: {error.strerror}") from None
+
+    failed = [source.name for source in snapshot.sources if source.state == "down"]
+    failed += [plugin.name for plugin in setup.plugins if plugin.error]
+    if strict and failed:
+        raise click.ClickException(f"--strict: not working: {', '.join(failed)}")

@@ -1,0 +1,106 @@
+"""A command whose flags depend on the plugins that are installed."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+from gpucollect._cli.config import Config, load_config
+from gpucollect._cli.setup import Setup
+from gpucollect._plugins.discovery import Plugin, discover, silent_names
+from gpucollect._plugins.settings import Setting, settings_of
+from gpucollect._runtime.collector import DEFAULT_TIMEOUT
+
+_SHORT_FLAGS = {
+    "--demo.enabled": ["--demo"],
+    "--kubernetes.files": ["-f"],
+    "--kubernetes.kubeconfig": ["--kubeconfig"],
+    "--kubernetes.context": ["--context"],
+    "--kubernetes.in-cluster": ["--in-cluster"],
+}
+_METAVARS = {"files": "FILE", "kubeconfig": "FILE", "url": "URL", "age": "DURATION"}
+
+
+def _shared_options() -> list[click.Option]:
+    def option(flag: str, metavar: str, text: str, *, multiple: bool = False) -> click.Option:
+        return click.Option([flag], metavar=metavar, help=text, multiple=multiple)
+
+    return [
+        option("--node-name", "NAME", "This node's name. Default: $NODE_NAME, else unknown."),
+        option("--source", "NAME", "Use only this source. Repeatable.", multiple=True),
+        option("--disable", "NAME", "Leave out a source or plugin. Repeatable.", multiple=True),
+        option(
+            "--schema", "NAME", "Metric names to use. Repeatable. Default: native.", multiple=True
+        ),
+        option("--timeout", "SECONDS", f"Deadline of a collection. Default: {DEFAULT_TIMEOUT:g}."),
+        option("--config", "FILE", "A TOML file of these settings. Flags and variables beat it."),
+    ]
+
+
+class CollectingCommand(click.Command):
+    """Adds the shared options and every source's, and hands them to its callback as `setup`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # These two decide which plugins are imported, and so which other flags exist.
+        paths = _values_of("--config", args)
+        try:
+            config = load_config(paths[-1]) if paths else Config()
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+        with redirect_stdout(sys.stderr):  # What a plugin prints is not a result.
+            plugins = discover(_values_of("--disable", args) or config.names("disable"))
+        specs = [spec for plugin in plugins for spec in plugin.sources]
+        every = (setting for spec in specs for setting in settings_of(spec).values())
+        settings = {f"setting_{number}": setting for number, setting in enumerate(every)}
+        shared, ignored = _shared_options(), list(_ignored_options(plugins, args))
+        ctx.obj = [*shared, *(_option(*item) for item in settings.items()), *ignored]
+
+        rest = super().parse_args(ctx, args)
+        for option in ignored:
+            ctx.params.pop(option.name or "", None)
+        flags = {option.name or "": ctx.params.pop(option.name or "") for option in shared}
+        values = [(setting, ctx.params.pop(name)) for name, setting in settings.items()]
+        given = [(setting, value) for setting, value in values if value not in (None, ())]
+        ctx.params["setup"] = Setup(plugins, flags, given, config)
+        return rest
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        own = super().get_params(ctx)
+        return [*self.params, *(ctx.obj or ()), *own[len(self.params) :]]
+
+
+def _values_of(flag: str, args: Sequence[str]) -> list[str]:
+    values = []
+    for argument, following in zip(args, [*args[1:], None], strict=False):
+        if argument == flag and following is not None:
+            values.append(following)
+        elif argument.startswith(f"{flag}="):
+            values.append(argument.partition("=")[2])
+    return values
+
+
+def _option(name: str, setting: Setting) -> click.Option:
+    flags = [*_SHORT_FLAGS.get(setting.flag, ()), setting.flag]
+    kind: dict[str, Any]
+    if setting.is_switch:
+        if setting.default:
+            flags[-1] += f"/--no-{setting.flag.removeprefix('--')}"
+        kind = {"is_flag": True, "default": None}
+    else:
+        metavar = _METAVARS.get(setting.name.rpartition("_")[2], "VALUE")
+        kind = {"multiple": setting.is_list, "metavar": metavar}
+    text = f"{setting.help} Repeatable." if setting.is_list else setting.help
+    return click.Option([name, *flags], help=text.strip(), **kind)
+
+
+def _ignored_options(plugins: Iterable[Plugin], args: Sequence[str]) -> Iterator[click.Option]:
+    """Accept the flags of a plugin that is disabled or broken, so that the rest still starts."""
+    prefixes = tuple(f"--{name}." for name in silent_names(plugins))
+    flags = {argument.partition("=")[0] for argument in args if argument.startswith(prefixes)}
+    for flag, short in _SHORT_FLAGS.items():
+        if flag.startswith(prefixes):
+            flags.update(short)
+    for number, flag in enumerate(flags):
+        yield click.Option([f"ignored_{number}", flag], is_flag=False, flag_value="", hidden=True)

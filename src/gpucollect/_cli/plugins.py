@@ -1,0 +1,47 @@
+"""`gpucollect plugins`: what is installed, and its state."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import redirect_stdout
+
+import click
+
+from gpucollect._cli.options import CollectingCommand
+from gpucollect._cli.setup import Setup
+from gpucollect._model import SourceStatus
+from gpucollect._plugins.discovery import Plugin
+from gpucollect._runtime.journal import log
+from gpucollect._text import one_line
+
+_HEADINGS = ("PLUGIN", "PACKAGE", "PROVIDES", "STATE", "DETAIL")
+
+
+@click.command(cls=CollectingCommand)
+def plugins(setup: Setup) -> None:
+    """List the installed plugins, and try each source once."""
+    log.disabled = True  # The table says all that the log would.
+    with redirect_stdout(sys.stderr), setup.collector() as collector:
+        statuses = {source.name: source for source in collector.snapshot().sources}
+    rows = [_HEADINGS] + [
+        tuple(map(one_line, (plugin.name, plugin.package, *cells)))
+        for plugin in setup.plugins
+        for cells in _offers(plugin, statuses)
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _offers(plugin: Plugin, statuses: Mapping[str, SourceStatus]) -> Iterator[tuple[str, str, str]]:
+    if plugin.error or plugin.disabled:
+        yield "-", "failed" if plugin.error else "disabled", plugin.error or ""
+    elif not (plugin.sources or plugin.schemas):
+        yield "-", "inactive", "its hooks return nothing"
+    for spec in plugin.sources:
+        if status := statuses.get(spec.name):
+            details = filter(None, (status.error, *status.warnings))
+            yield f"source {spec.name}", status.state, "; ".join(details)
+        else:
+            yield f"source {spec.name}", "disabled", ""
+    for schema in plugin.schemas:
+        yield f"schema {schema.name}", "available", f"use it with --schema {schema.name}"

@@ -1,0 +1,101 @@
+"""From flags, variables and the config file, in that order, to a collector."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from gpucollect._cli.config import Config
+from gpucollect._plugins.discovery import Plugin, select_sources
+from gpucollect._plugins.settings import Setting, parse_seconds, settings_of
+from gpucollect._plugins.specs import SourceSpec
+from gpucollect._runtime.collector import DEFAULT_TIMEOUT, Collector, settings_in_use
+from gpucollect._schemas.native import NATIVE
+from gpucollect._sinks.registry import Exposition
+from gpucollect._text import unknown_name
+
+
+@contextmanager
+def usage_errors(subject: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise click.UsageError(f"{subject}: {error}" if subject else str(error)) from None
+
+
+def seconds(name: str, *choices: object) -> float:
+    """The first of `choices` that was given, as a duration."""
+    with usage_errors(name):
+        return parse_seconds(next(choice for choice in choices if choice is not None))
+
+
+@dataclass(frozen=True)
+class Setup:
+    plugins: Sequence[Plugin]
+    flags: Mapping[str, Any]
+    """The shared options."""
+    given: Sequence[tuple[Setting, object]]
+    """The sources' settings that were given as flags."""
+    config: Config
+
+    def collector(self, *, cache_seconds: float = 0) -> Collector:
+        node = self.flags["node_name"] or os.environ.get("NODE_NAME") or self.config.node_name
+        timeout = seconds("timeout", self.flags["timeout"], self.config.timeout, DEFAULT_TIMEOUT)
+        with usage_errors():
+            settings = self._settings()
+            specs = select_sources(self.plugins, self._only(settings), self._names("disable"))
+            return Collector(
+                specs,
+                node=node,
+                settings=settings_in_use(settings, self.plugins, specs),
+                timeout=timeout,
+                cache_seconds=cache_seconds,
+            )
+
+    def exposition(self) -> Exposition:
+        offered = (schema for plugin in self.plugins for schema in plugin.schemas)
+        known = {schema.name: schema for schema in (NATIVE, *offered)}
+        names = dict.fromkeys(self._names("schema") or [NATIVE.name])
+        with usage_errors():
+            for name in names.keys() - known.keys():
+                raise ValueError(unknown_name("schema", name, known))
+            return Exposition([known[name] for name in names])
+
+    def _names(self, option: str) -> list[str]:
+        return list(self.flags[option]) or self.config.names(option)
+
+    def _specs(self) -> dict[str, SourceSpec]:
+        return {spec.name: spec for plugin in self.plugins for spec in plugin.sources}
+
+    def _settings(self) -> dict[str, dict[str, object]]:
+        settings: dict[str, dict[str, object]] = defaultdict(dict)
+        if self.config.demo:
+            settings["demo"]["enabled"] = True
+        for source, table in self.config.tables.items():
+            settings[source] |= {key.replace("-", "_"): value for key, value in table.items()}
+        for spec in self._specs().values():
+            for setting in settings_of(spec).values():
+                if text := os.environ.get(setting.variable):
+                    value = [part.strip() for part in text.split(",")] if setting.is_list else text
+                    settings[spec.name][setting.name] = value
+        for setting, given in self.given:
+            settings[setting.source][setting.name] = given
+        return dict(settings)
+
+    def _only(self, settings: Mapping[str, Mapping[str, object]]) -> set[str] | None:
+        """The sources that were asked for, or `None` for all."""
+        flagged = {setting.source for setting, _ in self.given}
+        demo = {"demo"} if self._demo_is_on(settings) else set()
+        if named := self._names("source"):
+            # Whoever types -f or --demo beside --source means it.
+            return {*named, *demo, *(flagged & {"kubernetes"})}
+        # Simulated cards are not mixed with real ones unless a flag asks for those too.
+        return demo | flagged if demo else None
+
+    def _demo_is_on(self, settings: Mapping[str, Mapping[str, object]]) -> bool:
+        spec, value = self._specs().get("demo"), settings.get("demo", {}).get("enabled", False)
+        return spec is not None and bool(settings_of(spec)["enabled"].convert(value))

@@ -1,0 +1,128 @@
+"""Gather what every source says about each device into one account."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import asdict, replace
+
+from gpucollect._ledger.report import Report
+from gpucollect._model import Allocation, Device, Reading, Usage
+
+_UNKNOWN_VENDOR = "unknown"
+_READ_FIRST = {True: 0, False: 1, None: 2}
+
+
+@dataclass
+class Account:
+    device: Device
+    reader: Report | None
+    """The source that read the device, or that should have."""
+    allocations: list[Allocation] = field(default_factory=list)
+    measured: list[Usage] = field(default_factory=list)
+
+
+def place(reports: Sequence[Report], node: str) -> list[Report]:
+    """Cut each unplaced reading down to the devices that another source puts on a node."""
+    if not any(report.reading.unplaced for report in reports):
+        return list(reports)
+    homes: dict[str | None, set[str]] = defaultdict(set)
+    for reading in (report.reading for report in reports if not report.reading.unplaced):
+        for device in reading.devices:
+            homes[device.id].add(device.node or node)
+        for allocation in reading.allocations or ():
+            homes[allocation.device_id].add(allocation.node or node)
+    # An ID that two nodes claim cannot be placed.
+    home = {name: nodes.pop() for name, nodes in homes.items() if name and len(nodes) == 1}
+    return [
+        replace(report, reading=_placed(report.reading, home))
+        if report.reading.unplaced
+        else report
+        for report in reports
+    ]
+
+
+def _placed(reading: Reading, home: dict[str, str]) -> Reading:
+    devices = tuple(replace(d, node=home[d.id]) for d in reading.devices if d.id in home)
+    usage = tuple(replace(u, node=home[u.device_id]) for u in reading.usage if u.device_id in home)
+    error = reading.error
+    if error is None and not devices:
+        error = (
+            "none of the devices it reports is registered on this node; check the node's "
+            "exporter and the Kubernetes source, or set the source's node label"
+        )
+    elif error is None and not any(_has_figures(device) for device in devices):
+        error = f"no device of this node can be read: {devices[0].error}"
+    return replace(reading, devices=devices, usage=usage, error=error)
+
+
+def _has_figures(device: Device) -> bool:
+    return device.memory_used_bytes is not None or device.utilization_ratio is not None
+
+
+def join(reports: Sequence[Report], node: str) -> list[Account]:
+    """One account for each device that any source reads, lists or allocates."""
+    book = _Book(reports, node)
+    listed = [(device, report) for report in reports for device in report.reading.devices]
+    for device, report in sorted(listed, key=lambda pair: _READ_FIRST[pair[0].up]):
+        book.add(device, report if device.up is not None else None)
+    for report in reports:
+        book.post_allocations(report.reading.allocations or ())
+    for report in reports:
+        book.post_usage(report.reading.usage)
+    return sorted(book.accounts, key=lambda a: (a.device.node, a.device.vendor, a.device.id))
+
+
+class _Book:
+    def __init__(self, reports: Sequence[Report], node: str) -> None:
+        self.accounts: list[Account] = []
+        self._node = node
+        self._by_name: dict[tuple[str, str], Account] = {}
+        self._readers = {r.vendor: r for r in reversed(reports) if r.active and r.vendor}
+
+    def add(self, device: Device, reader: Report | None) -> Account:
+        node = device.node or self._node
+        names = [(node, name) for name in (device.id, *device.aliases)]
+        account = next((self._by_name[name] for name in names if name in self._by_name), None)
+        if account is None:
+            account = self._open(replace(device, node=node), reader)
+        else:
+            account.device = _merge(account.device, device)
+        for name in names:
+            self._by_name.setdefault(name, account)
+        return account
+
+    def post_allocations(self, allocations: Iterable[Allocation]) -> None:
+        for allocation in allocations:
+            if allocation.device_id is not None:
+                self._find(allocation.device_id, allocation).allocations.append(allocation)
+
+    def post_usage(self, usage: Iterable[Usage]) -> None:
+        """One source's rows add up; a second source measuring the same tenant is ignored."""
+        rows = [(self._find(row.device_id, row), row) for row in usage]
+        fresh = [(a, row) for a, row in rows if all(m.tenant != row.tenant for m in a.measured)]
+        for account, row in fresh:
+            account.measured.append(row)
+
+    def _find(self, device_id: str, row: Allocation | Usage) -> Account:
+        if account := self._by_name.get((row.node or self._node, device_id)):
+            return account
+        vendor = row.vendor or _UNKNOWN_VENDOR
+        return self.add(Device(id=device_id, vendor=vendor, node=row.node, up=None), None)
+
+    def _open(self, device: Device, reader: Report | None) -> Account:
+        if reader is None and (reader := self._readers.get(device.vendor)):
+            error = reader.reading.error or f"source {reader.name} does not report it"
+            device = replace(device, up=False, error=error)
+        self.accounts.append(Account(device, reader))
+        return self.accounts[-1]
+
+
+def _merge(first: Device, second: Device) -> Device:
+    """The first record's facts stand; the second fills its gaps. Either can call it unhealthy."""
+    known = asdict(first)
+    gaps = {name: value for name, value in asdict(second).items() if known[name] in (None, ())}
+    gaps.pop("error", None)
+    if second.healthy is False:
+        gaps["healthy"] = False
+    return replace(first, **gaps)

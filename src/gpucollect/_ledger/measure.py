@@ -1,0 +1,57 @@
+"""The `measured` method: figures that a source reports per slice or per process."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal
+
+from gpucollect._ledger.holdings import Slot, sum_if_known, tidy
+from gpucollect._model import Device, Process, Tenant, Usage
+
+Quantity = Literal["memory_bytes", "utilization_ratio"]
+
+
+class Measurements:
+    """The measured rows of one device, grouped by slot."""
+
+    def __init__(self, device: Device, usage: Sequence[Usage], held: Collection[Slot]) -> None:
+        self._device = device
+        self._held = held
+        self._slices = self._by_slot(usage)
+        self._processes = self._by_slot(device.processes or ())
+        self.users: set[Slot] = {*self._slices, *self._processes}
+
+    def figures(self, quantity: Quantity) -> dict[Slot, float]:
+        """The slots whose `quantity` is known. A slice's own figure beats its processes' sum."""
+        known: dict[Slot, float] = {}
+        if self._device.processes_complete and self._device.processes is not None:
+            known = {slot: 0 for slot in self._held if slot not in self.users}
+        for rows_by_slot in (self._processes, self._slices):
+            for slot, rows in rows_by_slot.items():
+                value = sum_if_known(getattr(row, quantity) for row in rows)
+                if value is not None:
+                    known[slot] = value
+        return known if quantity == "memory_bytes" else self._capped(known)
+
+    def _capped(self, ratios: dict[Slot, float]) -> dict[Slot, float]:
+        # A card figure from another time window says nothing about these, so only 1 binds them.
+        card = self._device.utilization_ratio
+        limit = card if self._device.same_window and card is not None else 1.0
+        total = sum(ratios.values())
+        scale = limit / total if total > limit else 1.0
+        return {slot: tidy(ratio * scale) for slot, ratio in ratios.items()}
+
+    def _by_slot(self, rows: Iterable[Usage | Process]) -> dict[Slot, list[Usage | Process]]:
+        grouped: dict[Slot, list[Usage | Process]] = defaultdict(list)
+        for row in rows:
+            if row.tenant is not None:
+                grouped[self._slot(row.tenant, row.partition)].append(row)
+        return grouped
+
+    def _slot(self, tenant: Tenant, partition: str | None) -> Slot:
+        """Where only one side names the partition, a tenant's use still meets its allocation."""
+        if (tenant, partition) in self._held:
+            return tenant, partition
+        own = [slot for slot in self._held if slot[0] == tenant]
+        if len(own) == 1 and None in (partition, own[0][1]):
+            return own[0]
+        return tenant, partition

@@ -1,0 +1,67 @@
+"""Divide a card's figures in proportion to allocated memory."""
+
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import TypeVar
+
+from msgspec import Struct
+
+Key = TypeVar("Key")
+
+
+class Share(Struct, frozen=True, kw_only=True):
+    """One tenant's part of a card's figures."""
+
+    memory_bytes: int | None
+    utilization_ratio: float | None
+
+
+def split_by_memory(
+    allocated: Mapping[Key, int],
+    *,
+    memory_bytes: int | None = None,
+    utilization_ratio: float | None = None,
+) -> dict[Key, Share]:
+    """Give each key its allocation's fraction of the card's memory use and utilization.
+
+    The bytes add up to `memory_bytes` exactly. A figure of `None` gives shares of `None`, and
+    allocations that sum to 0 give shares of 0. A negative or non-finite input is a `ValueError`.
+    """
+    for key, amount in allocated.items():
+        _require_amount(f"the allocation of {key!r}", amount)
+    _require_amount("memory_bytes", memory_bytes or 0)
+    _require_amount("utilization_ratio", utilization_ratio or 0)
+
+    weights = [int(amount) for amount in allocated.values()]
+    unknown = [None] * len(weights)
+    memory = unknown if memory_bytes is None else _split_bytes(int(memory_bytes), weights)
+    busy = unknown if utilization_ratio is None else _split_ratio(utilization_ratio, weights)
+    return {
+        key: Share(memory_bytes=memory[position], utilization_ratio=busy[position])
+        for position, key in enumerate(allocated)
+    }
+
+
+def _require_amount(name: str, value: float) -> None:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, got {value}")
+
+
+def _split_bytes(amount: int, weights: list[int]) -> list[int]:
+    """Round down, then hand the spare bytes to those who lost the most by it."""
+    total = sum(weights)
+    if not total:
+        return [0] * len(weights)
+    parts = [amount * weight // total for weight in weights]
+    by_loss = sorted(range(len(weights)), key=lambda i: -(amount * weights[i] % total))
+    for position in by_loss[: amount - sum(parts)]:
+        parts[position] += 1
+    return parts
+
+
+def _split_ratio(ratio: float, weights: list[int]) -> list[float]:
+    # Going through the decimal text makes a third of 0.6 read 0.2, not 0.19999999999999998.
+    numerator, denominator = Decimal(repr(float(ratio))).as_integer_ratio()
+    total = sum(weights) or 1
+    return [numerator * weight / (denominator * total) for weight in weights]

@@ -1,0 +1,143 @@
+"""Keep the possible part of a reading, and name the rest."""
+
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import fields, replace
+
+from gpucollect._model import Allocation, Device, Partition, Process, Reading, Sample, Usage
+
+Record = TypeVar("Record", bound=Struct)
+WithMemory = TypeVar("WithMemory", Device, Partition)
+
+LABEL_NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
+_DEVICE_LABELS = {"node", "vendor", "device_uuid"}
+_MEMBERS: dict[str, type[Struct]] = {
+    "devices": Device,
+    "allocations": Allocation,
+    "usage": Usage,
+    "partitions": Partition,
+    "processes": Process,
+    "samples": Sample,
+}
+_UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)
+
+
+def validate(reading: Reading, metric_names: Collection[str]) -> tuple[Reading, list[str]]:
+    """The reading without its impossible values, and a line for each that was dropped."""
+    rejected: list[str] = []
+    reading = conform(reading, Reading, rejected) or Reading()
+    devices = _unique(reading.devices, lambda d: (d.node, d.id), "device", rejected)
+    checked = tuple(_check_device(device, metric_names, rejected) for device in devices)
+    return replace(reading, devices=checked), rejected
+
+
+def conform(record: object, kind: type[Record], rejected: list[str]) -> Record | None:
+    """Hold a record to its annotations. A bad field is reset, or costs the record if required."""
+    try:
+        whole: Record = _as_type(record, kind)
+    except _UNFIT:
+        if isinstance(record, kind):
+            return _salvage(record, rejected)
+        rejected.append(f"expected a {kind.__name__}, got {type(record).__name__}")
+        return None
+    return whole
+
+
+def _as_type(value: object, annotation: Any) -> Any:
+    # Building a Struct checks nothing; decoding one checks everything, at C speed.
+    packed = msgspec.msgpack.encode(value, enc_hook=_as_builtin)
+    return msgspec.msgpack.decode(packed, type=annotation, strict=False)
+
+
+def _as_builtin(value: object) -> object:
+    """Let plugins hand over NumPy scalars, fractions and read-only mappings."""
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real):
+        return float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"got {type(value).__name__}")
+
+
+def _salvage(record: Record, rejected: list[str]) -> Record | None:
+    subject = type(record).__name__ + (f" {record.id!r}" if hasattr(record, "id") else "")
+    kept: dict[str, Any] = {}
+    for field in fields(record):
+        value = getattr(record, field.name)
+        if field.name in _MEMBERS and isinstance(value, tuple | list):
+            members = (conform(item, _MEMBERS[field.name], rejected) for item in value)
+            kept[field.name] = tuple(member for member in members if member is not None)
+            continue
+        try:
+            kept[field.name] = _as_type(value, field.type)
+        except _UNFIT as error:
+            rejected.append(f"{subject} has an impossible {field.name} ({error})")
+            if field.required:
+                return None
+    if isinstance(record, Device) and _lost_a_process(record, kept.get("processes", ())):
+        kept["processes_complete"] = False
+    return type(record)(**kept)
+
+
+def _lost_a_process(device: Device, kept: tuple[Process, ...] | None) -> bool:
+    given = device.processes
+    return not isinstance(given, tuple | list) or len(given) != len(kept or ())
+
+
+def _check_device(device: Device, metric_names: Collection[str], rejected: list[str]) -> Device:
+    device = _check_memory(device, rejected)
+    if not (device.partitions or device.samples):
+        return device
+    partitions = _unique(device.partitions, lambda p: p.id, "partition", rejected)
+    samples = [sample for sample in device.samples if _is_legal(sample, metric_names, rejected)]
+    return replace(
+        device,
+        partitions=tuple(_check_memory(partition, rejected) for partition in partitions),
+        samples=_unique(samples, series_key, "sample", rejected),
+    )
+
+
+def _check_memory(record: WithMemory, rejected: list[str]) -> WithMemory:
+    total, used = record.memory_total_bytes, record.memory_used_bytes
+    subject = f"{type(record).__name__} {record.id!r}"
+    if total == 0:
+        rejected.append(f"{subject} has a memory total of 0")
+        return replace(record, memory_total_bytes=None, memory_used_bytes=None)
+    if total is not None and used is not None and used > total:
+        rejected.append(f"{subject} uses more memory than it has")
+        return replace(record, memory_used_bytes=None)
+    return record
+
+
+def _is_legal(sample: Sample, metric_names: Collection[str], rejected: list[str]) -> bool:
+    if sample.name not in metric_names:
+        rejected.append(f"metric {sample.name!r} is not declared")
+        return False
+    for label in sample.labels:
+        if label in _DEVICE_LABELS or not LABEL_NAME.fullmatch(label):
+            rejected.append(f"metric {sample.name!r} cannot have the label {label!r}")
+            return False
+    return True
+
+
+def series_key(sample: Sample) -> Hashable:
+    """What Prometheus tells series apart by: to it, an empty label is no label."""
+    return (sample.name, *sorted(pair for pair in sample.labels.items() if pair[1]))
+
+
+def _unique(
+    records: Iterable[Record], key: Callable[[Record], Hashable], kind: str, rejected: list[str]
+) -> tuple[Record, ...]:
+    first: dict[Hashable, Record] = {}
+    for record in records:
+        name = key(record)
+        if name in first:
+            rejected.append(f"{kind} {getattr(record, 'id', name)!r} is reported twice")
+        first.setdefault(name, record)
+    return tuple(first.values())

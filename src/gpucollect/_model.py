@@ -1,0 +1,202 @@
+"""The records that sources return and snapshots hold.
+
+Figures are in base units, and `None` always means unknown. The bounds in the annotations are
+what the ledger holds every reading to.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Name = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Bytes = Annotated[int, Meta(ge=0, le=2**53)]
+Ratio = Annotated[float, Meta(ge=0, le=1)]
+Celsius = Annotated[float, Meta(ge=-100, le=300)]
+Watts = Annotated[float, Meta(ge=0, le=20_000)]
+Joules = Annotated[float, Meta(ge=0, le=1e15)]
+Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
+Method = Literal["measured", "exclusive", "proportional", "fallback", "unknown"]
+
+UNKNOWN_NODE = "unknown"
+
+
+class Tenant(Struct, frozen=True, kw_only=True, order=True):
+    """A container or a batch job. Parts that do not apply are empty."""
+
+    namespace: str = ""
+    pod: str = ""
+    container: str = ""
+    hpc_job: str = ""
+
+
+class Metric(Struct, frozen=True, kw_only=True):
+    """The declaration of one metric family."""
+
+    name: str
+    help: str
+    type: Literal["gauge", "counter"] = "gauge"
+    unit: str = ""
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    """One value of a declared `Metric`."""
+
+    name: Name
+    value: Finite
+    labels: Mapping[str, str] = {}
+
+
+class Process(Struct, frozen=True, kw_only=True):
+    """A process on a device. Its utilization is a fraction of the whole device."""
+
+    pid: Count
+    memory_bytes: Bytes | None = None
+    utilization_ratio: Ratio | None = None
+    partition: Name | None = None
+    tenant: Tenant | None = None
+
+
+class Partition(Struct, frozen=True, kw_only=True):
+    """A hardware slice of a device, such as a MIG instance."""
+
+    id: Name
+    profile: str | None = None
+    compute_ratio: Ratio | None = None
+    """The slice's share of the device's compute."""
+    memory_total_bytes: Bytes | None = None
+    memory_used_bytes: Bytes | None = None
+    utilization_ratio: Ratio | None = None
+    """A fraction of the slice, not of the device."""
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    """One card or chip. Its key is (`node`, `id`)."""
+
+    id: Name
+    vendor: Name
+    node: Name | None = None
+    """Leave it out for the collector's own node."""
+    aliases: tuple[Name, ...] = ()
+    """Other names for the device on its node. Records that share a name are one device."""
+    model: str | None = None
+    index: Count | None = None
+    driver_version: str | None = None
+    pci_bus_id: str | None = None
+
+    up: bool | None = True
+    """Whether it could be read. `None`: the source lists the device but does not read it."""
+    error: str | None = None
+    healthy: bool | None = None
+
+    memory_total_bytes: Bytes | None = None
+    memory_used_bytes: Bytes | None = None
+    memory_allocatable_bytes: Bytes | None = None
+    utilization_ratio: Ratio | None = None
+    temperature_celsius: Celsius | None = None
+    power_watts: Watts | None = None
+    power_scope: Literal["board", "module"] | None = None
+    """`board`: covers sibling chips, which report none. `module`: siblings may repeat it."""
+    energy_joules: Joules | None = None
+
+    partitions: tuple[Partition, ...] = ()
+    processes: tuple[Process, ...] | None = None
+    processes_complete: bool = False
+    """Every process is listed with its tenant, so a holder without one is known to be idle."""
+    same_window: bool = False
+    """The tenants' utilization was measured over the same time as the device's."""
+    samples: tuple[Sample, ...] = ()
+    """Values of the metrics that the source's `SourceSpec` declares."""
+
+    # The ledger works out the rest.
+    memory_allocated_bytes: Bytes | None = None
+    memory_unattributed_bytes: Bytes | None = None
+    compute_allocated_ratio: Finite | None = None
+    tenants: Count | None = None
+    shares: Count | None = None
+
+
+class Allocation(Struct, frozen=True, kw_only=True):
+    """What one tenant holds of one device."""
+
+    device_id: Name | None
+    """`None`: the tenant holds a device, but which one cannot be told."""
+    tenant: Tenant
+    vendor: Name | None = None
+    """Needed when no source reports the device."""
+    node: Name | None = None
+    partition: Name | None = None
+    memory_bytes: Bytes | None = None
+    compute_ratio: Ratio | None = None
+    """Its share of the whole device's compute."""
+    exclusive: bool = False
+    """It holds all of the device or partition. Holding all the memory implies this."""
+    running: bool = True
+    """A tenant that is not running holds its allocation but takes no share of use."""
+    init: bool = False
+    """It runs before the rest of its pod, never beside it, so they count as the larger of them."""
+    shares: Count = 1
+    """How many of the scheduler's slots on the device it takes."""
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """What one tenant uses of one device. Utilization is a fraction of the whole device."""
+
+    device_id: Name
+    tenant: Tenant
+    vendor: Name | None = None
+    node: Name | None = None
+    partition: Name | None = None
+    memory_bytes: Bytes | None = None
+    utilization_ratio: Ratio | None = None
+    memory_method: Method = "unknown"
+    utilization_method: Method = "unknown"
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    """What one source knows at one moment."""
+
+    devices: tuple[Device, ...] = ()
+    allocations: tuple[Allocation, ...] | None = None
+    """`None` says nothing about allocations; an empty tuple says that there are none."""
+    usage: tuple[Usage, ...] = ()
+    """Measured figures only."""
+    unplaced: bool = False
+    """The devices may be on any node: keep those that another source places on ours."""
+    error: str | None = None
+    """The source is down for this reason. The rest of the reading is still used."""
+    warnings: tuple[str, ...] = ()
+    """Each is logged once for as long as it lasts, so keep changing figures out of the text."""
+
+
+class SourceStatus(Struct, frozen=True, kw_only=True):
+    """How one source fared in one collection."""
+
+    name: str
+    state: Literal["up", "down", "inactive"]
+    error: str | None = None
+    """Why it is down or inactive."""
+    duration_seconds: float = 0.0
+    warnings: tuple[str, ...] = ()
+    rejected_values: int = 0
+    unreadable_allocations: int | None = None
+
+    @property
+    def up(self) -> bool:
+        return self.state == "up"
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    """The ledger at one moment. `usage` has a row for everyone who holds or uses a device."""
+
+    version: Literal[1] = 1
+    node: str
+    time: float
+    """Seconds since the Unix epoch."""
+    devices: tuple[Device, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    usage: tuple[Usage, ...] = ()
+    sources: tuple[SourceStatus, ...] = ()
+    metrics: tuple[Metric, ...] = ()
+    """The declarations behind the devices' `samples`."""

@@ -1,0 +1,1 @@
+"""What a plugin declares, how it is found, and how its settings are read."""

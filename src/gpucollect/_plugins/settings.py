@@ -1,0 +1,140 @@
+"""Turn a source's settings Struct into flags, variables and config keys, and back."""
+
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from os import PathLike, fspath
+from typing import Any
+
+import msgspec
+from msgspec import Struct, inspect
+from msgspec.structs import fields, replace
+
+from gpucollect._plugins.specs import SourceSpec
+from gpucollect._text import unknown_name
+
+NODE_FIELD = "node_name"
+
+_LISTS = (inspect.ListType, inspect.VarTupleType, inspect.SetType, inspect.FrozenSetType)
+_BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "": 1}
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_DURATION = re.compile(rf"{_NUMBER}|(?:{_NUMBER}(?:ms|s|m|h))+")
+_LONGEST_DURATION = 365 * 86400
+
+
+def parse_seconds(value: object) -> float:
+    """A duration given as `5`, `0.5`, `500ms`, `5s` or `2m30s`."""
+    text = str(value).strip()
+    if not _DURATION.fullmatch(text):
+        raise ValueError(f"{value!r} is not a duration such as 5, 5s, 500ms or 2m")
+    parts = re.findall(rf"({_NUMBER})([a-z]*)", text)
+    seconds = float(sum(float(number) * _SECONDS[unit] for number, unit in parts))
+    if seconds > _LONGEST_DURATION:
+        raise ValueError(f"{value!r} is longer than a year")
+    return seconds
+
+
+class Setting(Struct, frozen=True, kw_only=True):
+    """One field of a source's settings."""
+
+    source: str
+    name: str
+    annotation: Any
+    shape: inspect.Type
+    help: str
+    required: bool
+    default: object
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.source}.{self.name.replace('_', '-')}"
+
+    @property
+    def variable(self) -> str:
+        return f"GPUCOLLECT_{self.source}_{self.name}".upper().replace("-", "_")
+
+    @property
+    def is_switch(self) -> bool:
+        return isinstance(self.shape, inspect.BoolType)
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.shape, _LISTS)
+
+    def convert(self, value: object) -> object:
+        try:
+            return msgspec.convert(self._prepared(value), self.annotation, strict=False)
+        except ValueError as error:
+            raise ValueError(f"{self.flag.removeprefix('--')}: {error}") from None
+
+    def _prepared(self, value: object) -> object:
+        if self.is_list and value is not None:
+            items = value if isinstance(value, list | tuple | set | frozenset) else [value]
+            return [_plain(item) for item in items]
+        if self.is_switch and isinstance(value, str):
+            return _BOOLEANS.get(value.strip().lower(), value)
+        if isinstance(self.shape, inspect.TimeDeltaType) and isinstance(value, str | int | float):
+            return timedelta(seconds=parse_seconds(value))
+        return _plain(value)
+
+
+def _plain(value: object) -> object:
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
+def settings_of(spec: SourceSpec) -> dict[str, Setting]:
+    """The settings that a user can give this source, by field name."""
+    found = {}
+    for field in fields(spec.settings) if spec.settings else ():
+        if field.name != NODE_FIELD:
+            shape, description = _unwrap(inspect.type_info(field.type))
+            found[field.name] = Setting(
+                source=spec.name,
+                name=field.name,
+                annotation=field.type,
+                shape=shape,
+                help=description,
+                required=field.required,
+                default=None if field.default is msgspec.NODEFAULT else field.default,
+            )
+    return found
+
+
+def _unwrap(shape: inspect.Type) -> tuple[inspect.Type, str]:
+    """The type under any `Annotated[...]` and `| None`, and the description met on the way."""
+    if isinstance(shape, inspect.Metadata):
+        return _unwrap(shape.type)[0], (shape.extra_json_schema or {}).get("description", "")
+    if isinstance(shape, inspect.UnionType):
+        return _unwrap(next(t for t in shape.types if not isinstance(t, inspect.NoneType)))
+    return shape, ""
+
+
+def build_settings(spec: SourceSpec, given: object, node: str | None) -> Struct | None:
+    """What to pass to `open`, from a mapping or a ready Struct. Mistakes raise `ValueError`."""
+    wants_node = spec.settings is not None and NODE_FIELD in spec.settings.__struct_fields__
+    automatic = {NODE_FIELD: node} if wants_node else {}
+    if spec.settings is not None and isinstance(given, spec.settings):
+        return replace(given, **automatic)
+    if not isinstance(given, Mapping):
+        raise ValueError(f"the settings of {spec.name} must be a table of names and values")
+
+    known = settings_of(spec)
+    values: dict[str, object] = dict(automatic)
+    for key, value in given.items():
+        setting = known.get(str(key).replace("-", "_"))
+        if setting is None:
+            raise ValueError(unknown_name(f"{spec.name} setting", str(key), known))
+        values[setting.name] = setting.convert(value)
+    if missing := [s.flag for s in known.values() if s.required and s.name not in values]:
+        raise MissingSettings(f"needs {' and '.join(missing)}")
+    try:
+        return spec.settings(**values) if spec.settings else None
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{spec.name}: {error}") from None
+
+
+class MissingSettings(ValueError):
+    """A setting that has no default was not given, so the source cannot start."""

@@ -1,0 +1,67 @@
+"""The plugin contract: two hooks, and the records they return."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
+
+import pluggy
+from msgspec import Struct
+
+from gpucollect._model import Allocation, Device, Metric, Reading, Sample, Snapshot, Usage
+
+API_VERSION = 1
+GROUP = "gpucollect"
+
+hookimpl = pluggy.HookimplMarker(GROUP)
+_hookspec = pluggy.HookspecMarker(GROUP)
+
+
+class Unavailable(Exception):
+    """Raised by `open` when the hardware is not there. The source is inactive, not down."""
+
+
+class Source(Protocol):
+    """What `SourceSpec.open` returns. The collector never makes two calls to it at once."""
+
+    def read(self, timeout: float) -> Reading:
+        """Answer within `timeout` seconds, or raise to be reported as down."""
+
+    def close(self) -> None:
+        """Release whatever `open` took."""
+
+
+class SourceSpec(Struct, frozen=True, kw_only=True):
+    """A source, declared but not yet opened."""
+
+    name: str
+    open: Callable[[Any], Source]
+    """Called with an instance of `settings`, or with `None`."""
+    settings: type[Struct] | None = None
+    """Each field becomes a flag, a variable and a config key. `node_name` gets the node's name."""
+    vendor: str | None = None
+    """The source answers for this vendor's devices: one that it does not report is down."""
+    isolate: bool = False
+    """The source calls native code that can hang or crash."""
+    estimate: Callable[[Device, Sequence[Allocation]], Iterable[Usage]] | None = None
+    """Divides what measured tenants leave of a device's figures among the other holders."""
+    metrics: Sequence[Metric] = ()
+    """The source's own metrics, named `gpucollect_<vendor>_...`."""
+
+
+class Schema(Struct, frozen=True, kw_only=True):
+    """A set of metric families, and the function that reads their samples off a snapshot."""
+
+    name: str
+    metrics: Sequence[Metric]
+    samples: Callable[[Snapshot], Iterable[Sample]]
+
+
+class Hooks:
+    @_hookspec
+    def gpucollect_sources(self) -> Iterable[SourceSpec]:
+        """The sources that this plugin offers."""
+        raise NotImplementedError
+
+    @_hookspec
+    def gpucollect_schemas(self) -> Iterable[Schema]:
+        """The schemas that this plugin offers."""
+        raise NotImplementedError

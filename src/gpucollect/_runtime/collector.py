@@ -1,0 +1,150 @@
+"""The collector: sources in, snapshots out."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NoReturn, Self
+
+from gpucollect._ledger.snapshot import build_snapshot
+from gpucollect._model import UNKNOWN_NODE, Snapshot
+from gpucollect._plugins.checks import check_sources
+from gpucollect._plugins.discovery import Plugin, discover, select_sources, silent_names
+from gpucollect._plugins.settings import MissingSettings, build_settings
+from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
+from gpucollect._runtime.journal import Journal, log
+from gpucollect._runtime.runner import Runner
+from gpucollect._text import unknown_name
+
+DEFAULT_TIMEOUT = 5.0
+_CLOSE_SECONDS = 1.0
+
+
+class Collector:
+    """Reads its sources concurrently, under one deadline, and builds the ledger from them.
+
+    `node` defaults to the variable `NODE_NAME`. `settings` maps a source's name to its settings,
+    as a mapping or as the source's own Struct; a mistake in them is a `ValueError`. A snapshot
+    is reused for `cache_seconds`. No source is opened before the first `snapshot()`.
+    """
+
+    def __init__(
+        self,
+        sources: Iterable[SourceSpec],
+        *,
+        node: str | None = None,
+        settings: Mapping[str, object] | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        cache_seconds: float = 0.0,
+    ) -> None:
+        specs, settings = list(sources), settings or {}
+        check_sources(specs)
+        names = [spec.name for spec in specs]
+        for name in settings.keys() - names:
+            raise ValueError(unknown_name("source", name, names))
+        if not 0 < timeout <= threading.TIMEOUT_MAX:
+            raise ValueError(f"timeout must be a number of seconds above 0, got {timeout}")
+
+        named = (node or "").strip() or os.environ.get("NODE_NAME", "").strip() or None
+        self._runners = [Runner(s, _opener(s, settings.get(s.name, {}), named)) for s in specs]
+        self._node = named or UNKNOWN_NODE
+        self._timeout = timeout
+        self._cache_seconds = cache_seconds
+        self._journal = Journal()
+        self._lock = threading.Lock()
+        self._latest: tuple[float, Snapshot] | None = None
+        self._closed = False
+        if named is None:
+            log.warning("the node is called 'unknown': set --node-name or NODE_NAME")
+
+    @classmethod
+    def from_plugins(
+        cls,
+        *,
+        node: str | None = None,
+        settings: Mapping[str, object] | None = None,
+        only: Collection[str] | None = None,
+        disable: Collection[str] = (),
+        timeout: float = DEFAULT_TIMEOUT,
+        cache_seconds: float = 0.0,
+    ) -> Self:
+        """A collector over the installed plugins' sources: all of them, or `only` those named."""
+        plugins = discover(disable)
+        warn_of_failures(plugins)
+        specs = select_sources(plugins, only, disable)
+        settings = settings_in_use(settings or {}, plugins, specs)
+        return cls(
+            specs, node=node, settings=settings, timeout=timeout, cache_seconds=cache_seconds
+        )
+
+    @property
+    def node(self) -> str:
+        return self._node
+
+    def snapshot(self) -> Snapshot:
+        """Collect now. Callers that arrive during a collection share its result."""
+        asked = time.monotonic()
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the collector is closed")
+            if self._latest is None or self._latest[0] + self._cache_seconds < asked:
+                snapshot = self._collect()
+                self._latest = time.monotonic(), snapshot
+            return self._latest[1]
+
+    def _collect(self) -> Snapshot:
+        deadline = time.monotonic() + self._timeout
+        for runner in self._runners:
+            runner.start(self._timeout)
+        reports = [runner.finish(deadline) for runner in self._runners]
+        snapshot = build_snapshot(reports, node=self._node, time=time.time())
+        self._journal.record(snapshot)
+        return snapshot
+
+    def close(self) -> None:
+        """Close every source. One that is stuck in a call is closed when that call returns."""
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            for runner in self._runners:
+                runner.close()
+            deadline = time.monotonic() + _CLOSE_SECONDS
+            for runner in self._runners:
+                runner.join(deadline)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _opener(spec: SourceSpec, given: object, node: str | None) -> Callable[[], Source]:
+    try:
+        settings = build_settings(spec, given, node)
+    except MissingSettings as missing:
+        if given:
+            raise ValueError(f"{spec.name} {missing}") from None
+        reason = str(missing)
+
+        def refuse() -> NoReturn:
+            raise Unavailable(reason)
+
+        return refuse
+    return lambda: spec.open(settings)
+
+
+def warn_of_failures(plugins: Iterable[Plugin]) -> None:
+    for plugin in plugins:
+        if plugin.error:
+            log.warning("plugin %s (%s) failed: %s", plugin.name, plugin.package, plugin.error)
+
+
+def settings_in_use(
+    settings: Mapping[str, object], plugins: Collection[Plugin], chosen: Iterable[SourceSpec]
+) -> dict[str, object]:
+    """Leave out the settings of sources that are installed but will not run."""
+    installed = {spec.name for plugin in plugins for spec in plugin.sources} | silent_names(plugins)
+    idle = installed - {spec.name for spec in chosen}
+    return {name: values for name, values in settings.items() if name not in idle}

@@ -1,0 +1,41 @@
+"""Log a problem when it appears and when it ends, not on every cycle."""
+
+import logging
+from collections.abc import Hashable, Iterator
+
+from gpucollect._model import Snapshot
+from gpucollect._text import one_line
+
+log = logging.getLogger("gpucollect")
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._open: dict[Hashable, str] = {}
+
+    def record(self, snapshot: Snapshot) -> None:
+        problems = dict(_problems(snapshot))
+        for key, message in problems.items():
+            if key not in self._open:
+                log.warning("%s", message)
+        for source in snapshot.sources:
+            if source.up and ("source", source.name) in self._open:
+                log.info("source %s is up again", source.name)
+        self._open = problems
+
+
+def _problems(snapshot: Snapshot) -> Iterator[tuple[Hashable, str]]:
+    for source in snapshot.sources:
+        if source.state == "down":
+            yield ("source", source.name), f"source {source.name} is down: {source.error}"
+        for warning in source.warnings:
+            yield ("warning", source.name, warning), f"source {source.name}: {warning}"
+    already_said = {source.error for source in snapshot.sources}
+    for device in snapshot.devices:
+        if device.up is None:
+            advice = "so their use is unknown; `gpucollect plugins` says why"
+            message = f"no active source reads this node's {device.vendor} devices, {advice}"
+            yield ("vendor", device.vendor), one_line(message)
+        if device.up is False and (device.error is None or device.error not in already_said):
+            message = f"device {device.id} cannot be read: {device.error or 'no cause given'}"
+            yield ("device", device.node, device.id), one_line(message)

@@ -1,0 +1,146 @@
+"""Call one source off the collector's thread, and never twice at once."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from gpucollect._ledger.report import Report
+from gpucollect._ledger.validate import validate
+from gpucollect._model import Device, Reading
+from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
+from gpucollect._text import describe
+
+# A driver can be installed after we start, so an inactive source is asked again, but rarely.
+_RECHECK_INACTIVE_SECONDS = 30.0
+# A late result is fresh if it was asked for in the previous cycle of a once-a-minute scrape.
+_LATE_RESULT_SECONDS = 75.0
+# Sources get a little less than the deadline, so that their own account of a time-out arrives.
+_SOURCE_SHARE_OF_TIMEOUT = 0.9
+
+
+class Runner:
+    """Owns one source. The collector calls `start` on every runner, then `finish` on each."""
+
+    def __init__(self, spec: SourceSpec, open_source: Callable[[], Source]) -> None:
+        self._spec = spec
+        self._open_source = open_source
+        self._source: Source | None = None
+        self._thread: threading.Thread | None = None
+        self._call: Future[Report] | None = None
+        self._started = 0.0
+        self._overdue = False
+        self._late: tuple[float, Report] | None = None
+        self._inactive: Report | None = None
+        self._last_good = Reading()
+
+    def start(self, timeout: float) -> None:
+        now = time.monotonic()
+        if self._call is not None:
+            if not self._call.done():
+                return
+            self._late = self._started, self._call.result()
+        elif self._inactive and now - self._started < _RECHECK_INACTIVE_SECONDS:
+            return
+        self._started, self._overdue, self._call = now, False, Future()
+        deadline = now + timeout * _SOURCE_SHARE_OF_TIMEOUT
+        self._spawn(self._answer, self._call, deadline)
+
+    def finish(self, deadline: float) -> Report:
+        if self._call is None:
+            assert self._inactive is not None
+            return self._inactive
+        try:
+            # A call that missed an earlier deadline must not slow down every later scrape.
+            report = self._call.result(0 if self._overdue else deadline - time.monotonic())
+        except TimeoutError:
+            self._overdue = True
+            return self._remembering(self._without_answer())
+        self._call = self._late = None
+        self._inactive = None if report.active else report
+        return self._remembering(report)
+
+    def close(self) -> None:
+        """Close the source, after its call if one is stuck. `join` waits for that."""
+        self._spawn(self._close_after, self._thread)
+
+    def join(self, deadline: float) -> None:
+        if self._thread and not (self._call and not self._call.done()):
+            self._thread.join(max(deadline - time.monotonic(), 0))
+
+    def _spawn(self, work: Callable[..., None], *arguments: object) -> None:
+        name = f"gpucollect-{self._spec.name}"
+        self._thread = threading.Thread(target=work, args=arguments, name=name, daemon=True)
+        self._thread.start()
+
+    def _close_after(self, call: threading.Thread | None) -> None:
+        if call is not None:
+            call.join()
+        source, self._source = self._source, None
+        if source is not None:
+            with suppress(Exception, SystemExit):
+                source.close()
+
+    def _answer(self, call: Future[Report], deadline: float) -> None:
+        try:
+            report = self._read(deadline)
+        except BaseException as error:  # Even SystemExit is only this source's failure.
+            report = self._report(Reading(error=describe(error)))
+        call.set_result(report)
+
+    def _read(self, deadline: float) -> Report:
+        if self._source is None:
+            try:
+                self._source = self._open_source()
+            except Unavailable as reason:
+                return replace(self._report(Reading(error=str(reason) or None)), active=False)
+        reading = self._source.read(max(deadline - time.monotonic(), 0.001))
+        if not isinstance(reading, Reading):
+            raise ValueError(f"read() must return a Reading, not {type(reading).__name__}")
+        reading, rejected = validate(reading, {metric.name for metric in self._spec.metrics})
+        return replace(self._report(reading), rejected=tuple(rejected))
+
+    def _without_answer(self) -> Report:
+        now = time.monotonic()
+        if self._late and now - self._late[0] <= _LATE_RESULT_SECONDS:
+            return self._late[1]
+        return self._report(Reading(error="no answer before the deadline"))
+
+    def _report(self, reading: Reading) -> Report:
+        return Report(
+            name=self._spec.name,
+            reading=reading,
+            duration_seconds=time.monotonic() - self._started,
+            vendor=self._spec.vendor,
+            estimate=self._spec.estimate,
+            metrics=tuple(self._spec.metrics),
+        )
+
+    def _remembering(self, report: Report) -> Report:
+        """While the source is down, its devices show as down instead of vanishing."""
+        reading = report.reading
+        if reading.error is None or reading.devices:
+            self._last_good = reading
+            return report
+        known = self._last_good
+        devices = tuple(_unread(d, reading.error) for d in known.devices if d.up is not None)
+        return replace(report, reading=replace(reading, devices=devices, unplaced=known.unplaced))
+
+
+def _unread(device: Device, error: str) -> Device:
+    return Device(
+        id=device.id,
+        vendor=device.vendor,
+        node=device.node,
+        aliases=device.aliases,
+        model=device.model,
+        index=device.index,
+        driver_version=device.driver_version,
+        pci_bus_id=device.pci_bus_id,
+        power_scope=device.power_scope,
+        up=False,
+        error=error,
+    )

@@ -1,0 +1,1 @@
+"""Metric tables: pure functions from a snapshot to samples."""

@@ -1,0 +1,178 @@
+"""The native schema. Each row names a metric, the records it describes and their field."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from gpucollect._model import Allocation, Device, Metric, Sample, Snapshot, Usage
+from gpucollect._plugins.specs import Schema
+from gpucollect._version import __version__
+
+Labels = dict[str, str]
+Subjects = Callable[[Snapshot], Iterable[tuple[Labels, Any]]]
+
+
+class Row(NamedTuple):
+    metric: Metric
+    subjects: Subjects
+    field: str | None
+    """The subject's attribute that gives the value. An info metric has none, and is always 1."""
+    info: tuple[str, ...]
+    """The subject's attributes that become extra labels."""
+
+
+def _device_labels(device: Device) -> Labels:
+    return {"node": device.node or "", "vendor": device.vendor, "device_uuid": device.id}
+
+
+def _tenant_labels(row: Allocation | Usage) -> Labels:
+    labels = {
+        "node": row.node or "",
+        "vendor": row.vendor or "",
+        "device_uuid": row.device_id or "",
+        "namespace": row.tenant.namespace,
+        "pod": row.tenant.pod,
+        "container": row.tenant.container,
+    }
+    if row.partition:
+        labels["partition"] = row.partition
+    if row.tenant.hpc_job:
+        labels["hpc_job"] = row.tenant.hpc_job
+    return labels
+
+
+def _devices(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    return ((_device_labels(device), device) for device in snapshot.devices)
+
+
+def _partitions(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    for device in snapshot.devices:
+        for partition in device.partitions:
+            yield _device_labels(device) | {"partition": partition.id}, partition
+
+
+def _allocations(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    return ((_tenant_labels(row), row) for row in snapshot.allocations if row.device_id)
+
+
+def _usage(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    return ((_tenant_labels(row), row) for row in snapshot.usage)
+
+
+def _sources(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    for source in snapshot.sources:
+        if source.state != "inactive":
+            yield {"node": snapshot.node, "source": source.name}, source
+
+
+def _exporter(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    yield {"node": snapshot.node, "version": __version__, "mode": "node"}, snapshot
+
+
+def _group(prefix: str, subjects: Subjects, helps: Mapping[str, str]) -> Iterator[Row]:
+    """Rows whose metric names end in the name of the field they show."""
+    for ending, text in helps.items():
+        name = f"gpucollect_{prefix}_{ending}"
+        counter = ending.endswith("_total")
+        metric = Metric(name=name, help=text, type="counter" if counter else "gauge")
+        yield Row(metric, subjects, ending.removesuffix("_total"), ())
+
+
+def _row(name: str, subjects: Subjects, field: str, text: str) -> Row:
+    return Row(Metric(name=f"gpucollect_{name}", help=text), subjects, field, ())
+
+
+def _info(prefix: str, subjects: Subjects, text: str, *labels: str) -> Row:
+    return Row(Metric(name=f"gpucollect_{prefix}_info", help=text), subjects, None, labels)
+
+
+TABLE = (
+    _info(
+        "device",
+        _devices,
+        "What the device is. Always 1.",
+        *("model", "index", "driver_version", "pci_bus_id", "power_scope"),
+    ),
+    *_group(
+        "device",
+        _devices,
+        {
+            "up": "1 if the device could be read, 0 if not.",
+            "healthy": "1 if the device is well, 0 if its driver or scheduler says it is not.",
+            "memory_total_bytes": "Physical memory.",
+            "memory_used_bytes": "Physical memory in use.",
+            "memory_allocatable_bytes": "Memory the scheduler may hand out. Can exceed physical.",
+            "memory_allocated_bytes": "Memory the scheduler has handed out.",
+            "memory_unattributed_bytes": "Memory in use by no known tenant.",
+            "tenants": "Containers or jobs that hold part of the device.",
+            "utilization_ratio": "Fraction of time the device was busy, from 0 to 1.",
+            "temperature_celsius": "Temperature of the chip.",
+            "power_watts": "Power draw.",
+            "energy_joules_total": "Energy used since the driver was loaded.",
+        },
+    ),
+    _info("partition", _partitions, "A hardware slice of a device. Always 1.", "profile"),
+    *_group(
+        "partition",
+        _partitions,
+        {
+            "memory_total_bytes": "Memory of the partition.",
+            "memory_used_bytes": "Memory in use in the partition.",
+            "utilization_ratio": "Busy fraction of the partition, from 0 to 1.",
+        },
+    ),
+    _info(
+        "container",
+        _usage,
+        "A tenant of a device, and how its figures were reached. Always 1.",
+        *("memory_method", "utilization_method"),
+    ),
+    _row(
+        "container_memory_allocated_bytes",
+        _allocations,
+        "memory_bytes",
+        "Memory the tenant holds on the device.",
+    ),
+    _row(
+        "container_memory_used_bytes",
+        _usage,
+        "memory_bytes",
+        "Memory the tenant uses on the device.",
+    ),
+    _row(
+        "container_utilization_ratio",
+        _usage,
+        "utilization_ratio",
+        "Fraction of the whole device that the tenant keeps busy, from 0 to 1.",
+    ),
+    *_group(
+        "source",
+        _sources,
+        {
+            "up": "1 if the source could be read, 0 if not.",
+            "duration_seconds": "Time the source took to answer.",
+            "rejected_values": "Impossible values dropped from the latest reading.",
+            "unreadable_allocations": "Pods that hold a device which cannot be identified.",
+        },
+    ),
+    _info("exporter", _exporter, "Version and mode of the exporter. Always 1."),
+)
+
+
+def _samples(snapshot: Snapshot) -> Iterator[Sample]:
+    subjects = {kind: list(kind(snapshot)) for kind in {row.subjects for row in TABLE}}
+    for row in TABLE:
+        for labels, subject in subjects[row.subjects]:
+            value = 1 if row.field is None else getattr(subject, row.field)
+            if value is not None:
+                extra = _info_labels(subject, row.info)
+                yield Sample(name=row.metric.name, value=value, labels=labels | extra)
+    for labels, device in subjects[_devices]:
+        for sample in device.samples:
+            yield Sample(name=sample.name, value=sample.value, labels=labels | sample.labels)
+
+
+def _info_labels(subject: object, names: Iterable[str]) -> Labels:
+    return {name: str(value) for name in names if (value := getattr(subject, name)) is not None}
+
+
+NATIVE = Schema(name="native", metrics=tuple(row.metric for row in TABLE), samples=_samples)

@@ -1,0 +1,1 @@
+"""Where snapshots go: a prometheus-client registry, HTTP, a file."""

@@ -1,0 +1,1 @@
+"""Sources that belong to no vendor. They load through entry points like any plugin."""

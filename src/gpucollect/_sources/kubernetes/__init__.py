@@ -1,0 +1,59 @@
+"""Allocations and schedulable devices, from HAMi's annotations on this node and its pods."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gpucollect._plugins.specs import Source, SourceSpec, Unavailable, hookimpl
+
+GPUCOLLECT_API = 1
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    files: Annotated[
+        tuple[str, ...],
+        Meta(description="Nodes and pods saved by kubectl as JSON or YAML; - is standard input."),
+    ] = ()
+    kubeconfig: Annotated[str, Meta(description="Watch the cluster this kubeconfig names.")] = ""
+    context: Annotated[
+        str, Meta(description="Watch this context's cluster, not the kubeconfig's current one.")
+    ] = ""
+    in_cluster: Annotated[
+        bool, Meta(description="Watch the cluster we run in, with the pod's service account.")
+    ] = False
+    node_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.files, self.kubeconfig or self.context, self.in_cluster))) > 1:
+            raise ValueError("choose one of -f, --kubeconfig (or --context) and --in-cluster")
+        for name in self.files:
+            if name != "-" and not Path(name).expanduser().exists():
+                raise ValueError(f"no such file: {name}")
+
+
+def _open(settings: Settings) -> Source:
+    if not (settings.files or settings.kubeconfig or settings.context or settings.in_cluster):
+        raise Unavailable("give --in-cluster, --kubeconfig or -f to read allocations")
+    if settings.node_name is None:
+        raise ValueError("pods are not listed without a node name: set --node-name or NODE_NAME")
+    # Imported late: YAML and TLS are dead weight on a host outside Kubernetes.
+    if settings.files:
+        from gpucollect._sources.kubernetes.files import FileSource
+
+        return FileSource(settings.files, settings.node_name)
+
+    from gpucollect._sources.kubernetes import kubeconfig
+    from gpucollect._sources.kubernetes.live import LiveSource
+
+    if settings.in_cluster:
+        return LiveSource(kubeconfig.in_cluster(), settings.node_name)
+    return LiveSource(kubeconfig.load(settings.kubeconfig, settings.context), settings.node_name)
+
+
+SOURCE = SourceSpec(name="kubernetes", open=_open, settings=Settings)
+
+
+@hookimpl
+def gpucollect_sources() -> list[SourceSpec]:
+    return [SOURCE]

@@ -1,0 +1,45 @@
+"""Read JSON or YAML as people save it."""
+
+from typing import Any
+
+import msgspec
+import yaml
+
+from gpucollect._text import decode
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def load_documents(data: bytes) -> list[Any]:
+    """The documents in a file, without their null fields. A bad file is a `ValueError`."""
+    text = decode(data)
+    try:
+        return [_without_nulls(item) for item in _parse(text) if item is not None]
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _parse(text: str) -> list[Any]:
+    json_error = None
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            return [msgspec.json.decode(text)]
+        except msgspec.DecodeError as error:
+            json_error = error  # It may still be YAML in flow style.
+    try:
+        return list(yaml.load_all(text, _LOADER))
+    except yaml.YAMLError as error:
+        if json_error:
+            raise ValueError(str(json_error)) from None
+        # The error's own text quotes the line, which in a kubeconfig may be a token.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise ValueError(f"it is neither JSON nor YAML{where}") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value if item is not None]
+    return value

@@ -1,0 +1,124 @@
+"""Nodes and pods from files that kubectl saved."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from gpucollect._model import Reading
+from gpucollect._sources.kubernetes.documents import load_documents
+from gpucollect._sources.kubernetes.hami.pods import node_of
+from gpucollect._sources.kubernetes.objects import Node, Pod
+from gpucollect._sources.kubernetes.reading import to_reading
+from gpucollect._text import describe, unknown_name
+
+
+@dataclass
+class _Contents:
+    nodes: dict[str, Node] = field(default_factory=dict)
+    pods: dict[str, Pod] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
+class FileSource:
+    """Reads the files again whenever one of them changes."""
+
+    def __init__(self, names: Sequence[str], node: str) -> None:
+        self._names = names
+        self._node = node
+        self._streams: dict[str, bytes] = {}
+        self._stamps: list[object] | None = None
+        self._reading = Reading()
+
+    def read(self, timeout: float) -> Reading:
+        stamps = [_stamp(name) for name in self._names]
+        if stamps != self._stamps:
+            contents = _Contents()
+            for name in self._names:
+                try:
+                    _add_objects(load_documents(self._bytes_of(name)), name, contents)
+                except OSError as error:
+                    contents.errors.append(describe(error))
+                except ValueError as error:
+                    contents.errors.append(f"{name}: {error}")
+            self._stamps, self._reading = stamps, self._to_reading(contents)
+        return self._reading
+
+    def close(self) -> None:
+        """No file stays open."""
+
+    def _bytes_of(self, name: str) -> bytes:
+        """Standard input and pipes can be read only once, so what they gave is kept."""
+        path = Path(name).expanduser()
+        if name not in self._streams:
+            if name != "-" and path.is_file():
+                return path.read_bytes()
+            self._streams[name] = sys.stdin.buffer.read() if name == "-" else path.read_bytes()
+        return self._streams[name]
+
+    def _to_reading(self, contents: _Contents) -> Reading:
+        node, pods = contents.nodes.get(self._node), list(contents.pods.values())
+        errors = list(contents.errors)
+        has_pods = any(node_of(pod) == self._node for pod in pods)
+        others = {*contents.nodes, *filter(None, map(node_of, pods))}
+        if others and not (node or has_pods):
+            errors.append(f"{unknown_name('node', self._node, others)} (see --node-name)")
+        # With a file unread, finding no pods does not show that the cards are free.
+        reading = to_reading(self._node, node, pods if has_pods or not errors else None)
+        warnings = (*contents.warnings, *reading.warnings)
+        return replace(reading, error="; ".join(errors) or None, warnings=warnings)
+
+
+def _stamp(name: str) -> object:
+    path = Path(name).expanduser()
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return path.is_file() and (status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+def _add_objects(documents: list[Any], name: str, contents: _Contents) -> None:
+    if not any(map(_is_kubernetes, documents)):
+        raise ValueError("it holds no Kubernetes objects; save them with kubectl get -o json")
+    for kind, item in _objects(documents, ""):
+        try:
+            if kind == "Node":
+                node = msgspec.convert(item, Node)
+                contents.nodes[node.metadata.name] = node
+            elif kind == "Pod":
+                pod = msgspec.convert(item, Pod)
+                contents.pods[pod.full_name] = pod
+        except msgspec.ValidationError as error:
+            metadata = item.get("metadata")
+            which = metadata.get("name") if isinstance(metadata, dict) else None
+            contents.warnings.append(f"{name}: {kind} {which!r} is skipped: {error}")
+
+
+def _is_kubernetes(document: object) -> bool:
+    if isinstance(document, list):
+        return all(map(_is_kubernetes, document))
+    return isinstance(document, dict) and bool(document.keys() & {"kind", "items", "metadata"})
+
+
+def _objects(value: object, list_kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Flatten lists. The items of a `PodList` carry no kind of their own."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _objects(item, list_kind)
+    elif isinstance(value, dict):
+        kind = str(value.get("kind", list_kind))
+        if "items" in value:
+            yield from _objects(value["items"], kind.removesuffix("List"))
+        else:
+            yield kind or _guess_kind(value), value
+
+
+def _guess_kind(item: dict[str, Any]) -> str:
+    spec = item.get("spec")
+    return "Pod" if isinstance(spec, dict) and "containers" in spec else "Node"

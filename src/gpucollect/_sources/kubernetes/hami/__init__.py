@@ -1,0 +1,1 @@
+"""HAMi's annotations: cards on the node, allocations on its pods."""

@@ -1,0 +1,130 @@
+"""What one pod holds, in bytes and ratios."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from gpucollect._model import Allocation, Tenant
+from gpucollect._sources.kubernetes import containers
+from gpucollect._sources.kubernetes.hami.register import Card
+from gpucollect._sources.kubernetes.hami.slots import Entry, assign, parse_slots
+from gpucollect._sources.kubernetes.hami.vendors import NODE_KEY, Kind, kind_of_allocation
+from gpucollect._sources.kubernetes.objects import Container, Pod
+
+MIB = 1 << 20
+_TEMPLATE = re.compile(r"vir(\d{1,3})")
+# A soft-slicing node registers 100 in place of the chip's AI Core count.
+_PERCENT = 100
+
+
+class Grant(NamedTuple):
+    kind: Kind
+    container: Container | None
+    entry: Entry
+
+
+class _Runtime(Struct):
+    """An item of the pod annotation `huawei.com/<word>`."""
+
+    uuid: str = msgspec.field(default="", name="UUID")
+    temp: str = ""
+
+
+def node_of(pod: Pod) -> str:
+    """HAMi books a pod on a node before the pod is bound to it."""
+    return pod.spec.node_name or _chosen_node(pod)
+
+
+def _chosen_node(pod: Pod) -> str:
+    return str(pod.metadata.annotations.get(NODE_KEY, ""))
+
+
+def grants(pod: Pod, registered: list[Kind]) -> list[Grant]:
+    """Every entry that the pod's annotations record. One bad annotation is a `ValueError`."""
+    resources = [r for c in containers.all_containers(pod) for r in containers.resources_of(c)]
+    found: dict[Kind, list[Grant]] = {}
+    for key, value in sorted(pod.metadata.annotations.items()):  # hami.io overwrites 4pd.io.
+        if kind := kind_of_allocation(key, registered, resources):
+            try:
+                pairs = assign(parse_slots(str(value)), pod, kind)
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+            found[kind] = [Grant(kind, container, entry) for container, entry in pairs]
+    if any(found.values()) and _chosen_node(pod) not in ("", node_of(pod)):
+        raise ValueError(f"{NODE_KEY}: it names another node, so the annotations were copied")
+    return [grant for of_one_kind in found.values() for grant in of_one_kind]
+
+
+def allocations(pod: Pod, granted: list[Grant], cards: Mapping[str, Card]) -> Iterator[Allocation]:
+    """The grants that a live pod still holds."""
+    templates = {kind: _templates(pod, kind) for kind in {grant.kind for grant in granted}}
+    for kind, container, entry in granted:
+        queue = templates[kind].get(entry.card)
+        template = queue.pop(0) if queue else None
+        init = container is not None and containers.is_plain_init(pod, container)
+        if init and containers.init_is_over(pod):
+            continue
+        in_mib = kind.mib_if_id_has is not None and kind.mib_if_id_has in entry.card
+        card = cards.get(entry.card)
+        whole = kind.whole_cards or _is_whole_chip(pod, kind, entry, card, template)
+        yield Allocation(
+            device_id=entry.card,
+            vendor=kind.vendor,
+            tenant=Tenant(
+                namespace=pod.namespace,
+                pod=pod.metadata.name,
+                container=container.name if container else "",
+            ),
+            memory_bytes=entry.memory * MIB if in_mib else None,
+            compute_ratio=1.0 if whole else _compute_ratio(kind, entry, card, template),
+            exclusive=whole,
+            running=containers.is_running(pod, container),
+            init=init,
+        )
+
+
+def _templates(pod: Pod, kind: Kind) -> dict[str, list[str]]:
+    """Each chip's vNPU templates, in the order of the pod's entries. Empty text: no template."""
+    by_chip: dict[str, list[str]] = {}
+    text = pod.metadata.annotations.get(kind.resources[0]) if kind.cores == "template" else None
+    try:
+        items = msgspec.json.decode(text, type=list[_Runtime]) if isinstance(text, str) else []
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return {}  # Only the share of compute depends on it, and that may be unknown.
+    for item in items:
+        by_chip.setdefault(item.uuid, []).append(item.temp)
+    return by_chip
+
+
+def _is_whole_chip(
+    pod: Pod, kind: Kind, entry: Entry, card: Card | None, template: str | None
+) -> bool:
+    if kind.cores != "template" or entry.cores or not entry.memory:
+        return False
+    if card and card.devmem:
+        return entry.memory >= card.devmem
+    # Without the node's register: a chip with no template is whole, unless it is soft-sliced.
+    return template == "" and "huawei.com/vnpu-mode" not in pod.metadata.annotations
+
+
+def _compute_ratio(
+    kind: Kind, entry: Entry, card: Card | None, template: str | None
+) -> float | None:
+    """`None` also where cores is 0, which means that nothing is reserved."""
+    part, registered = entry.cores, card.devcore if card else 0
+    match kind.cores:
+        case "opaque":
+            whole = 0
+        case "registered":
+            whole = registered
+        case "template" if part:
+            whole = _PERCENT
+        case "template":
+            match = _TEMPLATE.match(template or "")
+            part, whole = int(match[1]) if match else 0, registered if registered != _PERCENT else 0
+        case int(fixed):
+            whole = fixed
+    return min(part / whole, 1.0) if part and whole else None

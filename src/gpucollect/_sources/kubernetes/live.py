@@ -1,0 +1,75 @@
+"""This node and its pods, from a live API server. A scrape only reads the watches' copies."""
+
+import re
+import time
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from gpucollect._model import Reading
+from gpucollect._sources.kubernetes.client import Client
+from gpucollect._sources.kubernetes.hami.vendors import NODE_KEY
+from gpucollect._sources.kubernetes.kubeconfig import Access
+from gpucollect._sources.kubernetes.objects import Node, Pod
+from gpucollect._sources.kubernetes.reading import to_reading
+from gpucollect._sources.kubernetes.watch import Object, State, Watch
+
+# How long the last known objects are served while the API server cannot be reached.
+STALE_SECONDS = 300.0
+
+_NODE_NAME = re.compile(r"[a-zA-Z0-9]([a-zA-Z0-9._-]{0,251}[a-zA-Z0-9])?")
+_LONGEST_LABEL_VALUE = 63
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class LiveSource:
+    def __init__(self, access: Access, node: str) -> None:
+        if not _NODE_NAME.fullmatch(node):  # It goes into selectors, which it must not alter.
+            raise ValueError(f"{node!r} cannot be the name of a Kubernetes node")
+        self._name = node
+        self._client = client = Client(access)
+        self._node = Watch(client, "nodes", Node, {"fieldSelector": f"metadata.name={node}"})
+        bound = {"fieldSelector": f"spec.nodeName={node},{_UNFINISHED}"}
+        self._pods = [Watch(client, "pods", Pod, bound)]
+        if len(node) <= _LONGEST_LABEL_VALUE:
+            # HAMi books a card before the pod is bound, and marks the pod with this label.
+            booked = {"fieldSelector": "spec.nodeName=", "labelSelector": f"{NODE_KEY}={node}"}
+            self._pods.append(Watch(client, "pods", Pod, booked))
+        self._watches: list[Watch[Node] | Watch[Pod]] = [*self._pods, self._node]
+        self._latest: tuple[list[object], Reading] | None = None
+
+    def read(self, timeout: float) -> Reading:
+        deadline = time.monotonic() + timeout if self._latest is None else 0
+        answered = [w.answered.wait(max(deadline - time.monotonic(), 0)) for w in self._watches]
+        errors = [watch.state.error for watch in self._watches]
+        if not all(answered):
+            errors.append(f"no answer yet from {self._client.server}")
+
+        nodes = _usable(self._node.state)
+        bound, *booked = (_usable(watch.state) for watch in self._pods)
+        if nodes == {} and not bound:
+            errors.append(f"the cluster has no node {self._name!r}; check --node-name or NODE_NAME")
+            bound = None
+        inputs: list[object] = [nodes, bound, *booked]
+        if self._latest is None or self._latest[0] != inputs:
+            node = next(iter((nodes or {}).values()), None)
+            pods = None if bound is None else _one_per_name([*booked, bound])
+            self._latest = inputs, to_reading(self._name, node, pods)
+        return replace(self._latest[1], error=next(filter(None, errors), None))
+
+    def close(self) -> None:
+        for watch in self._watches:
+            watch.stop()
+        for watch in self._watches:
+            watch.join(0.3)
+        self._client.close()
+
+
+def _usable(state: State[Object]) -> Mapping[str, Object] | None:
+    expired = state.stale_since and time.monotonic() - state.stale_since > STALE_SECONDS
+    return None if expired else state.objects
+
+
+def _one_per_name(copies: list[Mapping[str, Pod] | None]) -> list[Pod]:
+    """A pod being bound can be in both watches for a moment. The later copy wins."""
+    return list({pod.full_name: pod for copy in copies for pod in (copy or {}).values()}.values())

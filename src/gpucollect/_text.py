@@ -1,0 +1,47 @@
+"""Text that comes from people, and text that goes back to them."""
+
+import codecs
+import difflib
+from collections.abc import Iterable
+
+_LONGEST_MESSAGE = 500
+
+
+def decode(data: bytes) -> str:
+    """Read a file as editors and shells save it: UTF-8 or UTF-16, with or without a BOM."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:  # Our formats start with ASCII, so a zero byte gives UTF-16 away.
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"byte {error.start} is not UTF-8 or UTF-16 text") from None
+
+
+def one_line(text: str) -> str:
+    """Make foreign text safe for a log or a terminal: one bounded line, no control characters."""
+    line = " ".join(text.split())
+    if len(line) > _LONGEST_MESSAGE:
+        line = line[:_LONGEST_MESSAGE] + "..."
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+
+
+def describe(error: BaseException) -> str:
+    """The cause of a failure, with the exception's type where its text may not be enough."""
+    if isinstance(error, OSError) and error.strerror:
+        subject = f"{error.filename}: " if error.filename else ""
+        return one_line(subject + error.strerror)
+    if str(error) and isinstance(error, OSError | RuntimeError | ValueError):
+        return one_line(str(error))
+    return one_line(f"{type(error).__name__}: {error}").removesuffix(":")
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is not known, and offer the nearest name or else all of them."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(name, choices, n=1):
+        return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
+    return f"unknown {kind} {name!r}; known: {', '.join(choices) or 'none'}"

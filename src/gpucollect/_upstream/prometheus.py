@@ -1,0 +1,123 @@
+"""Read an exporter's series from the Prometheus that scrapes it."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Collection, Mapping
+
+import msgspec
+from msgspec import Struct
+
+from gpucollect._text import one_line
+from gpucollect._upstream.http import Endpoint, Reply
+from gpucollect._upstream.records import Point, Scrape, UpstreamError
+
+_LABEL = r"[a-zA-Z_][a-zA-Z0-9_]*"
+_STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`"""
+_MATCHER = rf"\s*{_LABEL}\s*(?:=~|!~|!=|=)\s*(?:{_STRING})\s*"
+_MATCHERS = re.compile(rf"{_MATCHER}(?:,{_MATCHER})*")
+
+
+class _Series(Struct):
+    metric: dict[str, str] = {}
+    value: tuple[float, str] | None = None
+    values: list[tuple[float, str]] = []
+
+
+class _Data(Struct, rename="camel"):
+    result_type: str
+    result: msgspec.Raw
+
+
+class _Answer(Struct):
+    status: str
+    data: _Data | None = None
+    error: str = ""
+    warnings: list[str] = []
+
+
+class Prometheus:
+    """A Prometheus query API. Bad arguments are a `ValueError`.
+
+    `labels` are values that series must have. `selector` adds matchers written in PromQL, such
+    as `job=~"npu.*"`. `window_seconds` is how far back to look for each series' newest sample.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        labels: Mapping[str, str] | None = None,
+        selector: str = "",
+        window_seconds: float = 180,
+    ) -> None:
+        self._endpoint = Endpoint(url, "/api/v1/query")
+        self._window = math.ceil(window_seconds)
+        self._labels = dict(labels or {})
+        for name in self._labels:
+            if not re.fullmatch(_LABEL, name):
+                raise ValueError(f"{name!r} is not a Prometheus label name")
+        self._matchers = [f"{name}={_quoted(value)}" for name, value in self._labels.items()]
+        if matchers := selector.strip().removeprefix("{").removesuffix("}").rstrip(", "):
+            if not _MATCHERS.fullmatch(matchers):
+                raise ValueError(f'the selector {selector!r} must look like job="npu",zone=~"a|b"')
+            self._matchers.append(matchers)
+
+    @property
+    def url(self) -> str:
+        """The address that is read, without credentials."""
+        return self._endpoint.url
+
+    def fetch(self, names: Collection[str], timeout: float) -> Scrape:
+        """The newest sample of every matching series with one of these names."""
+        pattern = "|".join(re.escape(name) for name in sorted(names))
+        matchers = ",".join([f"__name__=~{_quoted(pattern)}", *self._matchers])
+        # A range selector returns true sample times. A plain one stamps everything with the time
+        # of the query, so a series that ended minutes ago would look alive.
+        query = {"query": f"{{{matchers}}}[{self._window}s]", "timeout": f"{timeout:.3f}"}
+        reply = self._endpoint.get(time.monotonic() + timeout, query)
+        try:
+            return self._scrape(reply)
+        except (ValueError, msgspec.DecodeError):
+            problem = f"HTTP {reply.status}" if reply.status != 200 else "not a Prometheus reply"
+            raise UpstreamError(f"{self.url}: {problem}") from None
+
+    def _scrape(self, reply: Reply) -> Scrape:
+        answer = msgspec.json.decode(reply.body, type=_Answer)
+        if reply.status != 200 or answer.status != "success" or answer.data is None:
+            raise UpstreamError(one_line(f"{self.url}: HTTP {reply.status}: {answer.error}"))
+        if answer.data.result_type not in ("matrix", "vector"):
+            raise UpstreamError(
+                one_line(f"{self.url}: got a {answer.data.result_type}, not series")
+            )
+        found = msgspec.json.decode(answer.data.result, type=list[_Series] | None) or ()
+        points = filter(None, map(_newest, found))
+        return Scrape(
+            points=tuple(point for point in points if self._is_wanted(point)),
+            warnings=tuple(f"Prometheus warns: {warning}" for warning in answer.warnings),
+        )
+
+    def _is_wanted(self, point: Point) -> bool:
+        """A proxy that enforces its own value for a label may have replaced our matcher."""
+        return all(point.labels.get(name, "") == value for name, value in self._labels.items())
+
+    def close(self) -> None:
+        self._endpoint.close()
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)  # Every JSON escape is also a PromQL escape.
+
+
+def _newest(series: _Series) -> Point | None:
+    sample = max(series.values, default=series.value)
+    if sample is None:
+        return None
+    labels = {name: value for name, value in series.metric.items() if value}
+    return Point(
+        name=labels.pop("__name__", ""),
+        labels=labels,
+        value=float(sample[1]),
+        time=sample[0] if series.values else None,
+    )
