@@ -1,0 +1,81 @@
+"""Fixtures for the core's tests and the plugins'."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from support import nvml
+from support.apiserver import ApiServer
+from support.cli import Exporter
+from support.npu import NpuExporter
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_OUTSIDE_WORLD = ("KUBECONFIG", "KUBERNETES_", "NODE_NAME", "GPUCOLLECT_")
+_FOR_TESTS = ("GPUCOLLECT_SAMPLES", "GPUCOLLECT_UPDATE_GOLDEN")
+
+
+@pytest.fixture(autouse=True)
+def sealed_off(monkeypatch, tmp_path_factory):
+    """No test can find a cluster, a node name or a setting that it did not set up."""
+    for name in os.environ:
+        if name.startswith(_OUTSIDE_WORLD) and name not in _FOR_TESTS:
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
+
+
+@pytest.fixture(scope="session")
+def samples():
+    folder = os.environ.get("GPUCOLLECT_SAMPLES")
+    if not folder:
+        pytest.skip("GPUCOLLECT_SAMPLES is not set")
+    return Path(folder).resolve(strict=True)
+
+
+@pytest.fixture
+def npu():
+    with NpuExporter() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return nvml.build(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def driver(nvml_library, tmp_path, monkeypatch):
+    """The stand-in driver, which every gpucollect that this test starts will load."""
+    stand_in = nvml.Driver(tmp_path / "nvml.scenario")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_library), prepend=os.pathsep)
+    monkeypatch.setenv("NVML_SCENARIO", str(stand_in.path))
+    return stand_in
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts `gpucollect serve` with the given arguments, on a free port and with no cache."""
+    started = []
+
+    def start(*arguments):
+        started.append(Exporter(tmp_path / f"serve-{len(started)}.log", arguments))
+        started[-1].wait_until_listening()
+        return started[-1]
+
+    yield start
+    for exporter in started:
+        exporter.stop()
+        assert "Traceback" not in exporter.log
+
+
+@pytest.fixture(scope="session")
+def apiserver(tmp_path_factory):
+    server = ApiServer(tmp_path_factory.mktemp("apiserver"))
+    try:
+        server.start()
+        yield server
+    finally:
+        server.stop()

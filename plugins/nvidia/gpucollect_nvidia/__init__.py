@@ -1,0 +1,21 @@
+"""NVIDIA cards, read through NVML."""
+
+import gpucollect
+
+__all__ = ["SOURCE"]
+
+GPUCOLLECT_API = 1
+
+
+def _open(settings: None) -> gpucollect.Source:
+    from gpucollect_nvidia._source import Nvidia  # Listing the plugin should not load pynvml.
+
+    return Nvidia()
+
+
+SOURCE = gpucollect.SourceSpec(name="nvidia", open=_open, vendor="nvidia", isolate=True)
+
+
+@gpucollect.hookimpl
+def gpucollect_sources() -> list[gpucollect.SourceSpec]:
+    return [SOURCE]

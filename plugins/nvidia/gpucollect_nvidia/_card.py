@@ -1,0 +1,108 @@
+"""Read one card. Percent, milliwatts and NVML's error codes end here."""
+
+from typing import Any, NamedTuple
+
+import pynvml
+from msgspec.structs import replace
+
+from gpucollect import Device
+from gpucollect_nvidia._calls import FORBIDDEN, NEEDS_INIT, SICK, Calls, explain
+from gpucollect_nvidia._processes import read_processes
+
+_ESSENTIAL = ("memory", "utilization")
+
+
+class Outcome(NamedTuple):
+    device: Device | None
+    warnings: tuple[str, ...] = ()
+    needs_init: bool = False
+
+
+class Card:
+    """The card at one NVML index. It keeps its identity, which a lost card no longer gives."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self._handle: Any = None
+        self._identity = self._unidentified()
+
+    def down(self, cause: str) -> Device:
+        return replace(self._identity, up=False, error=cause)
+
+    def forget_handle(self) -> None:
+        self._handle = None
+
+    def forget_identity(self) -> None:
+        self._handle, self._identity = None, self._unidentified()
+
+    def read(self) -> Outcome:
+        calls = Calls()
+        try:
+            if self._handle is None:
+                self._attach(calls)
+            device = self._measure(calls)
+        except UnicodeDecodeError:
+            return Outcome(self.down("its UUID is not text"))
+        except pynvml.NVMLError as error:
+            if error.value in FORBIDDEN and self._identity == self._unidentified():
+                # The count includes cards that this container was not given.
+                return Outcome(None, (f"card {self._index} is left out: {explain(error)}",))
+            healthy = False if error.value in SICK else None
+            device = replace(self.down(explain(error)), healthy=healthy)
+            return Outcome(device, needs_init=error.value in NEEDS_INIT)
+
+        problems = dict.fromkeys(calls.forbidden, "not permitted") | calls.failed
+        if vital := [f"{w}: {problems.pop(w)}" for w in _ESSENTIAL if w in calls.failed]:
+            device = replace(device, up=False, error="; ".join(vital))
+        warnings = (f"{device.id}: cannot read {what}: {why}" for what, why in problems.items())
+        return Outcome(device, tuple(warnings))
+
+    def _unidentified(self) -> Device:
+        return Device(id=f"unidentified-{self._index}", vendor="nvidia", index=self._index)
+
+    def _attach(self, calls: Calls) -> None:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(self._index)
+        # The UUID is kept at once, so that a card which fails on the next call has its name.
+        self._identity = replace(self._identity, id=pynvml.nvmlDeviceGetUUID(handle))
+        bus_id = calls.get("its PCI address", lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId)
+        self._identity = replace(
+            self._identity,
+            model=calls.get("its name", lambda: pynvml.nvmlDeviceGetName(handle)),
+            driver_version=calls.get("the driver version", pynvml.nvmlSystemGetDriverVersion),
+            pci_bus_id=_as_sysfs_names_it(bus_id) if bus_id else None,
+        )
+        self._handle = handle
+
+    def _measure(self, calls: Calls) -> Device:
+        handle, chip = self._handle, pynvml.NVML_TEMPERATURE_GPU
+        memory = calls.get(
+            "memory",
+            # Version 1 counts the driver's reserve as used, so an idle card looks occupied.
+            lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2),
+            lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
+        )
+        has_memory = memory is not None and memory.total > 0  # Unified memory can read as 0.
+        percent = calls.get("utilization", lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+        celsius = calls.get(
+            "temperature",
+            lambda: pynvml.nvmlDeviceGetTemperatureV(handle, chip),
+            lambda: pynvml.nvmlDeviceGetTemperature(handle, chip),
+        )
+        power = calls.get("power", lambda: pynvml.nvmlDeviceGetPowerUsage(handle))
+        energy = calls.get("energy", lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(handle))
+        return replace(
+            self._identity,
+            memory_total_bytes=memory.total if has_memory else None,
+            memory_used_bytes=memory.used if has_memory else None,
+            utilization_ratio=None if percent is None else percent / 100,
+            temperature_celsius=None if celsius is None else float(celsius),
+            power_watts=None if power is None else power / 1000,
+            energy_joules=None if energy is None else energy / 1000,
+            processes=read_processes(handle, calls),
+        )
+
+
+def _as_sysfs_names_it(bus_id: str) -> str:
+    """NVML pads the PCI domain to eight digits; Linux and other vendors use four."""
+    domain, _, rest = bus_id.lower().partition(":")
+    return f"{domain.lstrip('0'):0>4}:{rest}"

@@ -1,0 +1,114 @@
+"""Read every card on a thread of its own, so that one that hangs costs only itself."""
+
+import threading
+import time
+from concurrent.futures import Future, wait
+from contextlib import suppress
+
+import pynvml
+
+from gpucollect import Device, Reading, Unavailable
+from gpucollect_nvidia._calls import NEEDS_INIT, NO_LIBRARY, explain
+from gpucollect_nvidia._card import Card, Outcome
+
+_LONGEST_INIT_PAUSE_SECONDS = 60.0
+_STUCK = "a driver call has not returned"
+
+
+class Nvidia:
+    def __init__(self) -> None:
+        self._cards: list[Card] = []
+        self._unanswered: dict[Card, Future[Outcome]] = {}
+        self._initialized = False
+        self._init_after: float | None = None
+        self._init_pause = 0.0
+        self._init()
+
+    def read(self, timeout: float) -> Reading:
+        deadline = time.monotonic() + timeout
+        self._unanswered = {c: call for c, call in self._unanswered.items() if not call.done()}
+        due = self._init_after is not None and time.monotonic() >= self._init_after
+        if due and not self._unanswered:  # Shutting down under a running call can crash.
+            self._init()
+        self._count_cards()
+
+        calls = {card: _start(card) for card in self._cards if card not in self._unanswered}
+        wait(calls.values(), max(deadline - time.monotonic(), 0))
+        outcomes = {card: call.result() for card, call in calls.items() if call.done()}
+        self._unanswered |= {card: call for card, call in calls.items() if card not in outcomes}
+        self._plan_init(any(outcome.needs_init for outcome in outcomes.values()))
+        return Reading(
+            devices=self._devices(outcomes),
+            warnings=tuple(line for outcome in outcomes.values() for line in outcome.warnings),
+        )
+
+    def close(self) -> None:
+        if all(call.done() for call in self._unanswered.values()):
+            self._shut_down()
+
+    def _devices(self, outcomes: dict[Card, Outcome]) -> tuple[Device, ...]:
+        found = {c: outcomes[c].device if c in outcomes else c.down(_STUCK) for c in self._cards}
+        readable = {device.id for device in found.values() if device and device.up}
+        for card, device in found.items():
+            # Indices can shift at an init, leaving a failed card with its neighbour's old name.
+            if device and not device.up and device.id in readable:
+                card.forget_identity()
+                found[card] = card.down(device.error or _STUCK)
+        return tuple(filter(None, found.values()))
+
+    def _init(self) -> None:
+        self._shut_down()
+        self._init_after = None
+        try:
+            pynvml.nvmlInit()
+        except pynvml.NVMLError as error:
+            if error.value == NO_LIBRARY:
+                raise Unavailable("no NVIDIA driver: libnvidia-ml.so.1 was not found") from None
+            self._plan_init(needed=True)
+            raise RuntimeError(f"NVML did not start: {explain(error)}") from None
+        self._initialized = True
+
+    def _shut_down(self) -> None:
+        for card in self._cards:
+            card.forget_handle()
+        # NVML counts inits for the whole process, so a second shutdown would be someone else's.
+        if self._initialized:
+            self._initialized = False
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()
+
+    def _plan_init(self, needed: bool) -> None:
+        """Start again at the next cycle, then ever more rarely for as long as it does not help."""
+        if not needed:
+            self._init_after, self._init_pause = None, 0.0
+        elif self._init_after is None:
+            self._init_after = time.monotonic() + self._init_pause
+            self._init_pause = min(2 * self._init_pause + 1, _LONGEST_INIT_PAUSE_SECONDS)
+
+    def _count_cards(self) -> None:
+        if not self._initialized:
+            raise RuntimeError("NVML did not start; waiting to try again")
+        try:
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            self._plan_init(error.value in NEEDS_INIT)
+            raise RuntimeError(f"NVML cannot count the cards: {explain(error)}") from None
+        if count != len(self._cards):
+            kept = self._cards[:count]
+            for card in kept:
+                card.forget_handle()
+            self._cards = kept + [Card(index) for index in range(len(kept), count)]
+
+
+def _start(card: Card) -> Future[Outcome]:
+    """A daemon thread, since an executor would wait for a hung call when Python exits."""
+    call: Future[Outcome] = Future()
+
+    def run() -> None:
+        try:
+            call.set_result(card.read())
+        except Exception as error:
+            call.set_result(Outcome(card.down(f"{type(error).__name__}: {error}")))
+
+    threading.Thread(target=run, name="gpucollect-nvidia-card", daemon=True).start()
+    return call

@@ -1,0 +1,105 @@
+"""Each card is up or down by itself, and the source recovers with no restart."""
+
+import pytest
+
+from support.cli import collect, collect_json
+from support.nvml import card, uuid
+
+NVIDIA = ("--source", "nvidia", "--node-name", "n1")
+CARDS = (card(0), card(1), card(2))
+ALL_UP = {uuid(0): 1, uuid(1): 1, uuid(2): 1}
+
+
+def up(series):
+    return series.by("device_uuid", "device_up")
+
+
+@pytest.mark.parametrize("code", [15, 16, 8, 11])
+def test_a_lost_card_keeps_its_name_and_costs_only_itself(driver, serve, code):
+    driver.set(*CARDS)
+    exporter = serve(*NVIDIA)
+    before = exporter.scrape()
+
+    driver.set(*CARDS, {"error.1.*": code})
+    exporter.scrape()
+    during = exporter.scrape()
+    assert up(during) == ALL_UP | {uuid(1): 0}
+    assert during.value("device_healthy", device_uuid=uuid(1)) == 0
+    assert not during.find("device_memory_used_bytes", device_uuid=uuid(1))
+    assert during.stable(device_uuid=uuid(2)) == before.stable(device_uuid=uuid(2))
+    assert during.value("source_up") == 1
+    assert exporter.log.count(f"device {uuid(1)} cannot be read") == 1
+
+    driver.set(*CARDS)
+    assert exporter.scrape().stable() == before.stable()
+
+
+def test_a_card_lost_from_the_start_still_shows(driver):
+    driver.set(*CARDS, {"error.1.*": 15})
+    assert up(collect(*NVIDIA)) == {uuid(0): 1, "unidentified-1": 0, uuid(2): 1}
+
+
+def test_a_card_that_this_container_may_not_open_is_left_out(driver):
+    driver.set(*CARDS, {"error.1.*": 4})
+    snapshot = collect_json(*NVIDIA)
+    assert [device["id"] for device in snapshot["devices"]] == [uuid(0), uuid(2)]
+    assert "card 1 is left out" in snapshot["sources"][0]["warnings"][0]
+
+
+def test_a_failed_call_costs_only_its_reading(driver):
+    failures = {"error.0.nvmlDeviceGetPowerUsage": 999, "error.1.nvmlDeviceGetMemoryInfo_v2": 999}
+    driver.set(*CARDS, failures)
+    series = collect(*NVIDIA)
+    assert up(series) == ALL_UP | {uuid(1): 0}
+    assert series.by("device_uuid", "device_power_watts").keys() == {uuid(1), uuid(2)}
+    assert series.by("device_uuid", "device_memory_used_bytes").keys() == {uuid(0), uuid(2)}
+
+
+def test_a_hung_card_costs_only_itself_and_gets_no_second_call(driver, serve):
+    driver.set(*CARDS)
+    exporter = serve(*NVIDIA, "--timeout", "2")
+    exporter.scrape_until(lambda series: up(series) == ALL_UP)
+
+    driver.set(*CARDS, {"delay.0.nvmlDeviceGetPowerUsage": 600_000})
+    exporter.scrape_until(lambda series: up(series) == ALL_UP | {uuid(0): 0})
+    calls = driver.calls("nvmlDeviceGetMemoryInfo_v2", 0)
+    for _ in range(3):
+        assert exporter.scrape().value("device_power_watts", device_uuid=uuid(1)) == 312.5
+    assert driver.calls("nvmlDeviceGetMemoryInfo_v2", 0) == calls
+
+    driver.set(*CARDS)
+    exporter.scrape_until(lambda series: up(series) == ALL_UP)
+
+
+def test_collect_exits_with_a_call_stuck_and_does_not_shut_nvml_down_under_it(driver):
+    driver.set(*CARDS, {"delay.2.nvmlDeviceGetPowerUsage": 600_000})
+    assert up(collect(*NVIDIA, "--timeout", "3")) == ALL_UP | {uuid(2): 0}
+    assert driver.calls("nvmlShutdown") == 0
+
+
+@pytest.mark.parametrize("code", [9, 18, 999])
+def test_a_driver_that_fails_to_start_is_down_until_it_starts(driver, serve, code):
+    driver.set(*CARDS, {"error.nvmlInitWithFlags": code})
+    exporter = serve(*NVIDIA)
+    assert exporter.scrape().value("source_up") == 0
+    assert f"(NVML error {code})" in exporter.log
+    driver.set(*CARDS)
+    assert up(exporter.scrape()) == ALL_UP
+
+
+def test_a_driver_reload_is_survived_even_if_the_cards_change_places(driver, serve):
+    driver.set(*CARDS)
+    exporter = serve(*NVIDIA)
+    assert up(exporter.scrape()) == ALL_UP
+
+    driver.set(*CARDS, {"generation": 1, "error.nvmlInitWithFlags": 9})
+    for _ in range(3):
+        during = exporter.scrape()
+        assert during.value("source_up") == 0
+        assert up(during) == dict.fromkeys(ALL_UP, 0)
+
+    moved = (card(0, uuid=uuid(1), utilization=11), card(1), card(2))
+    driver.set(*moved, {"generation": 1, "error.1.*": 15})
+    after = exporter.scrape_until(lambda series: series.value("source_up"))
+    assert up(after) == {uuid(1): 1, "unidentified-1": 0, uuid(2): 1}
+    assert after.value("device_utilization_ratio", device_uuid=uuid(1)) == 0.11

@@ -1,0 +1,87 @@
+"""Run gpucollect as its users do: as a program, or inside a prometheus-client registry."""
+
+import json
+import re
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, generate_latest
+
+import gpucollect
+from support.programs import end, eventually, spawn
+from support.series import Series
+
+PROGRAM = str(Path(sys.executable).with_name("gpucollect"))
+
+
+def run(*arguments, status=0, stdin=""):
+    result = subprocess.run(
+        [PROGRAM, *map(str, arguments)], input=stdin, capture_output=True, text=True, timeout=120
+    )
+    assert "Traceback" not in result.stderr
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def collect(*arguments):
+    return Series(run("collect", *arguments).stdout)
+
+
+def collect_json(*arguments):
+    return json.loads(run("collect", "--format", "json", *arguments).stdout)
+
+
+def render(collector):
+    registry = CollectorRegistry()
+    registry.register(gpucollect.PrometheusCollector(collector))
+    return Series(generate_latest(registry).decode())
+
+
+def embedded(node="n1", **settings):
+    """A collector over just the built-in sources that are given settings."""
+    return gpucollect.Collector.from_plugins(
+        node=node, settings=settings, only=settings, timeout=30
+    )
+
+
+def http_get(url):
+    no_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with no_proxy.open(url, timeout=60) as response:
+        return response.read().decode()
+
+
+class Exporter:
+    def __init__(self, log_path, arguments):
+        self._log_path = log_path
+        defaults = ["--web.listen-address=127.0.0.1:0", "--cache-seconds=0"]
+        self.process = spawn([PROGRAM, "serve", *defaults, *map(str, arguments)], log_path)
+
+    def wait_until_listening(self):
+        pattern = re.compile(r"at (http://\S+)/metrics")
+        eventually(lambda: bool(pattern.search(self.log)) or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log
+        self.url = pattern.search(self.log)[1]
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def get(self, path):
+        return http_get(self.url + path)
+
+    def scrape(self):
+        return Series(self.get("/metrics"))
+
+    def scrape_until(self, check):
+        """The first scrape that passes `check`."""
+
+        def attempt():
+            series = self.scrape()
+            return series if check(series) else None
+
+        return eventually(attempt)
+
+    def stop(self):
+        return end(self.process)

@@ -1,0 +1,67 @@
+"""Build the stand-in libnvidia-ml.so.1, and write the scenario that drives it."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from support import GIB, MIB
+from support.programs import missing, require
+
+_HERE = Path(__file__).parent
+
+
+def build(folder, *flags):
+    """Against NVIDIA's header if `NVML_INCLUDE` names its folder, else against our subset."""
+    include = os.environ.get("NVML_INCLUDE")
+    if not include and os.environ.get("CI") == "true":
+        missing("nvml.h (NVML_INCLUDE)")
+    header = ["-DREAL_HEADER", f"-I{include}"] if include else []
+    command = [require("cc"), "-shared", "-fPIC", "-Wall", "-Werror", "-pthread", *header, *flags]
+    output = folder / "libnvidia-ml.so.1"
+    subprocess.run([*command, "-o", output, _HERE / "standin.c"], check=True)
+    return folder
+
+
+def uuid(index):
+    return f"GPU-5eed0000-0000-4000-8000-{index:012x}"
+
+
+def card(index, **changes):
+    """An H100 at 37 %, with 20 GiB used. A keyword changes a value; None makes it unsupported."""
+    values = {
+        "uuid": uuid(index),
+        "name": "NVIDIA H100 80GB HBM3",
+        "bus": f"00000000:{0x1A + index:02X}:00.0",
+        "memory": f"{80 * GIB} {512 * MIB} {20 * GIB}",
+        "utilization": 37,
+        "temperature": 61,
+        "power": 312_500,
+        "energy": 9_876_543_210,
+        "compute": "",
+        "graphics": "",
+        "mps": "",
+        "samples": "",
+    }
+    return {f"{index}.{key}": value for key, value in (values | changes).items()}
+
+
+class Driver:
+    """The scenario file. The library reads it again whenever it is replaced."""
+
+    def __init__(self, path):
+        self.path = path
+        self._calls = path.with_suffix(".calls")
+        self.set(card(0))
+
+    def set(self, *parts):
+        """Each part is a `card`, or a mapping of other keys that standin.c describes."""
+        values = {key: value for part in parts for key, value in part.items()}
+        count = sum(key.endswith(".uuid") for key in values)
+        values = {"count": count, "driver": "590.48.01", "log": self._calls} | values
+        lines = (f"{key}={value}\n" for key, value in values.items() if value is not None)
+        draft = self.path.with_suffix(".new")
+        draft.write_text("".join(lines), errors="surrogateescape")
+        draft.replace(self.path)
+
+    def calls(self, function, index=-1):
+        return self._calls.read_text().splitlines().count(f"{index} {function}")

@@ -1,0 +1,62 @@
+"""Outside programs, and waiting for them."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def missing(what):
+    """Skip on a developer's machine. In CI a skip would pass for a success, so fail."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{what} is missing, and CI=true")
+    pytest.skip(f"{what} is missing; see CONTRIBUTING.md")
+
+
+def require(program):
+    return shutil.which(program) or missing(program)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [sock.getsockname()[1] for sock in held]
+
+
+def eventually(check, seconds=60):
+    """Repeat `check` until it neither fails nor gives False or None; return what it gave."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            result = check()
+            assert result is not None
+            assert result is not False
+        except (AssertionError, OSError):
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+        else:
+            return result
+
+
+def spawn(command, log, **options):
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options
+        )
+
+
+def end(process):
+    process.terminate()
+    try:
+        return process.wait(15)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        return process.wait()
