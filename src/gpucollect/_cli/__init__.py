@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from typing import NoReturn
 
 import click
@@ -31,6 +32,7 @@ def main() -> NoReturn:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    warnings.showwarning = lambda message, *_: log.warning("%s", one_line(str(message)))
     try:
         sys.exit(_gpucollect.main(prog_name="gpucollect", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

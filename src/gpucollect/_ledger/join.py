@@ -1,13 +1,16 @@
 """Gather what every source says about each device into one account."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
 from gpucollect._ledger.report import Report
 from gpucollect._model import Allocation, Device, Reading, Usage
+
+Row = TypeVar("Row", Allocation, Usage)
 
 _UNKNOWN_VENDOR = "unknown"
 _READ_FIRST = {True: 0, False: 1, None: 2}
@@ -67,9 +70,9 @@ def join(reports: Sequence[Report], node: str) -> list[Account]:
     for device, report in sorted(listed, key=lambda pair: _READ_FIRST[pair[0].up]):
         book.add(device, report if device.up is not None else None)
     for report in reports:
-        book.post_allocations(report.reading.allocations or ())
+        book.post(report.reading.allocations or (), lambda account: account.allocations)
     for report in reports:
-        book.post_usage(report.reading.usage)
+        book.post(report.reading.usage, lambda account: account.measured)
     return sorted(book.accounts, key=lambda a: (a.device.node, a.device.vendor, a.device.id))
 
 
@@ -92,17 +95,12 @@ class _Book:
             self._by_name.setdefault(name, account)
         return account
 
-    def post_allocations(self, allocations: Iterable[Allocation]) -> None:
-        for allocation in allocations:
-            if allocation.device_id is not None:
-                self._find(allocation.device_id, allocation).allocations.append(allocation)
-
-    def post_usage(self, usage: Iterable[Usage]) -> None:
-        """One source's rows add up; a second source measuring the same tenant is ignored."""
-        rows = [(self._find(row.device_id, row), row) for row in usage]
-        fresh = [(a, row) for a, row in rows if all(m.tenant != row.tenant for m in a.measured)]
-        for account, row in fresh:
-            account.measured.append(row)
+    def post(self, rows: Iterable[Row], column: Callable[[Account], list[Row]]) -> None:
+        """One source's rows add up. A later source's rows for the same tenant are left out."""
+        placed = [(column(self._find(row.device_id, row)), row) for row in rows if row.device_id]
+        fresh = [(into, row) for into, row in placed if all(r.tenant != row.tenant for r in into)]
+        for into, row in fresh:
+            into.append(row)
 
     def _find(self, device_id: str, row: Allocation | Usage) -> Account:
         if account := self._by_name.get((row.node or self._node, device_id)):

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -53,12 +53,11 @@ class Runner:
         if self._call is None:
             assert self._inactive is not None
             return self._inactive
-        try:
-            # A call that missed an earlier deadline must not slow down every later scrape.
-            report = self._call.result(0 if self._overdue else deadline - time.monotonic())
-        except TimeoutError:
-            self._overdue = True
+        # A call that missed an earlier deadline must not slow down every later scrape.
+        self._overdue = self._overdue or not wait([self._call], deadline - time.monotonic()).done
+        if self._overdue:
             return self._remembering(self._without_answer())
+        report = self._call.result()
         self._call = self._late = None
         self._inactive = None if report.active else report
         return self._remembering(report)
