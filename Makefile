@@ -16,7 +16,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# Rewrite the golden scrape after a deliberate change, then read its diff.
+# Rewrite the golden scrape and the metric reference after a deliberate change. Read the diff.
 golden: .venv/.installed-dev
 	GPUCOLLECT_UPDATE_GOLDEN=1 $(BIN)/pytest tests/test_golden.py
 
