@@ -1,0 +1,103 @@
+"""`-f`: objects as people save them."""
+
+import json
+
+import pytest
+import yaml
+
+from support import MIB
+from support.cli import embedded, run
+from support.cluster import gpu_node, gpu_pod, save
+from support.series import Series
+
+NODE, POD = gpu_node("GPU-a"), gpu_pod("p", "GPU-a", 7)
+LIST = {"kind": "List", "items": [NODE, POD, {"kind": "Service", "spec": {"containers": 1}}]}
+
+
+def without_kind(item):
+    return {key: value for key, value in item.items() if key != "kind"}
+
+
+def read(*paths, node="n1"):
+    with embedded(node, kubernetes={"files": paths}) as collector:
+        return collector.snapshot()
+
+
+def totals(snapshot):
+    return [(d.memory_allocatable_bytes, d.memory_allocated_bytes) for d in snapshot.devices]
+
+
+GOOD = [(81920 * MIB, 7 * MIB)]
+SHAPES = {
+    "list": [json.dumps(LIST, indent=2)],
+    "yaml": [yaml.safe_dump(LIST)],
+    "documents": ["---\n" + yaml.safe_dump_all([NODE, None, POD])],
+    "bare objects": [json.dumps(NODE), yaml.safe_dump(POD)],
+    "array": [json.dumps([without_kind(NODE), without_kind(POD)])],
+    "typed lists": [
+        json.dumps({"kind": "NodeList", "items": [without_kind(NODE)]}),
+        json.dumps({"kind": "PodList", "items": [without_kind(POD)]}),
+    ],
+    "nulls": [json.dumps([NODE | {"status": None}, POD | {"status": {"phase": None}}, None])],
+    "twice": [json.dumps(LIST)] * 2,
+    "with an empty list": [json.dumps(LIST), '{"kind": "PodList", "items": null}'],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_every_shape_and_encoding_reads_alike(tmp_path, shape, encoding):
+    paths = [tmp_path / f"{number}.txt" for number in range(len(SHAPES[shape]))]
+    for path, text in zip(paths, SHAPES[shape], strict=True):
+        path.write_text(f"\n{text}\n\n", encoding=encoding, newline="\r\n")
+    snapshot = read(*paths)
+    assert totals(snapshot) == GOOD
+    assert (snapshot.sources[0].up, snapshot.sources[0].warnings) == (True, ())
+
+
+def test_standard_input():
+    result = run("collect", "--node-name=n1", "-f", "-", stdin=json.dumps(LIST))
+    assert Series(result.stdout).value("container_memory_allocated_bytes") == 7 * MIB
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b'{"items": [', "truncated"),
+        (b"a: [\nb: }", "neither JSON nor YAML at line 2"),
+        (b"", "no Kubernetes objects"),
+        (b"NAME READY\npod 1/1", "no Kubernetes objects"),
+        (b"\x89PNG", "not UTF-8"),
+        (b"[" * 100_000, "nested too deeply"),
+        (b"a: &a [*a]", "nested too deeply"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_file_is_named_and_the_good_one_is_kept(tmp_path, data, cause):
+    bad = tmp_path / "bad.json"
+    bad.write_bytes(data)
+    snapshot = read(bad, save(tmp_path, NODE, POD))
+    assert snapshot.sources[0].error.startswith(f"{bad}: ")
+    assert cause in snapshot.sources[0].error
+    assert totals(snapshot) == GOOD
+    assert totals(read(bad, save(tmp_path, NODE))) == [(81920 * MIB, None)]
+
+
+def test_a_malformed_pod_costs_only_itself(tmp_path):
+    odd = gpu_pod("odd", "GPU-a", 1)
+    odd["spec"]["containers"] = "main"
+    snapshot = read(save(tmp_path, NODE, odd, POD))
+    assert totals(snapshot) == GOOD
+    assert "Pod 'odd' is skipped" in snapshot.sources[0].warnings[0]
+
+
+def test_a_wrong_node_name_is_a_failure_not_an_idle_node(tmp_path):
+    (source,) = read(save(tmp_path, gpu_node(name="gpu-node-1")), node="gpu-node1").sources
+    assert source.error == "unknown node 'gpu-node1'; did you mean 'gpu-node-1'? (see --node-name)"
+
+
+def test_a_changed_file_is_read_again(tmp_path):
+    with embedded(kubernetes={"files": save(tmp_path, NODE, POD)}) as collector:
+        assert totals(collector.snapshot()) == GOOD
+        save(tmp_path, NODE)
+        assert totals(collector.snapshot()) == [(81920 * MIB, 0)]

@@ -1,0 +1,73 @@
+"""The manual's commands and programs, run as they are written."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from support.cli import run
+from support.programs import ROOT, eventually, free_ports, require, spawn
+from support.prometheus import query
+
+
+def blocks(text, language):
+    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    assert found
+    return found
+
+
+def test_the_readmes_walk_through(tmp_path):
+    require("prometheus")
+    ports = dict(zip(("8082", "19400", "9090"), map(str, free_ports(3)), strict=True))
+
+    def on_free_ports(text):
+        return re.sub("|".join(ports), lambda match: ports[match[0]], text)
+
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    config = tmp_path / "examples/prometheus.yml"
+    config.write_text(on_free_ports(config.read_text()))
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    section = on_free_ports((ROOT / "README.md").read_text().partition("## Try a shared chip")[2])
+    listen = f"gpucollect serve --web.listen-address 127.0.0.1:{ports['19400']}"
+    script = blocks(section, "sh")[0].replace("gpucollect serve", listen)
+    command, *expected = blocks(section, "console")[0].removeprefix("$ ").splitlines()
+    url = f"http://127.0.0.1:{ports['9090']}"
+
+    def printed():
+        output = subprocess.run(command, shell=True, capture_output=True, text=True).stdout
+        return sorted(re.sub(r"@\[.*", "@[...]", line) for line in output.splitlines())
+
+    script += "until [ -e stop ]; do sleep 0.1; done; kill %1; wait"
+    options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(tmp_path)}}
+    shell = spawn(["bash", "-c", script], tmp_path / "log", start_new_session=True, **options)
+    try:
+        eventually(lambda: printed() == expected)
+        (queries,) = blocks((ROOT / "docs/metrics.md").read_text(), "promql")
+        by_namespace, idle, failing = queries.split("\n\n")
+        assert query(url, by_namespace) == [({"namespace": "nlp"}, 30000 << 20)]
+
+        (tmp_path / "stop").touch()
+        eventually(lambda: [line.split()[2] for line in printed()] == ["0", "0"])
+        assert query(url, idle) == []
+        assert len(query(url, failing)) == 3  # The source and both chips.
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+        shell.wait()
+
+
+@pytest.mark.parametrize("program", blocks((ROOT / "docs/python.md").read_text(), "python"))
+def test_the_python_examples_run(program):
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_example_config_file_is_accepted(tmp_path):
+    config = tmp_path / "gpucollect.toml"
+    config.write_text(blocks((ROOT / "docs/configuration.md").read_text(), "toml")[0])
+    assert "only in a pod" in run("plugins", "--config", config, "--source=kubernetes").stdout

@@ -1,0 +1,136 @@
+"""Joining several sources' readings, and keeping impossible values out."""
+
+from fractions import Fraction
+
+import pytest
+
+from gpucollect import Device, Metric, Partition, Reading, Sample, Usage
+from support.sources import card, holds, snapshot_of, spec, tenant
+
+LISTED = Device(id="c0", vendor="acme", up=None, model="by name", memory_allocatable_bytes=1500)
+
+
+def test_a_read_card_and_its_listing_are_one_device():
+    scheduler = spec(Reading(devices=(LISTED,), allocations=(holds("a", 1200),)), "scheduler")
+    (device,) = snapshot_of(scheduler, spec(Reading(devices=(card(model="X1"),)))).devices
+    assert (device.up, device.model, device.node) == (True, "X1", "n1")
+    sizes = (
+        device.memory_total_bytes,
+        device.memory_allocatable_bytes,
+        device.memory_allocated_bytes,
+    )
+    assert sizes == (1000, 1500, 1200)
+
+
+def test_equal_ids_on_two_nodes_stay_two_devices():
+    reading = Reading(devices=(card(), card(node="n2")), allocations=(holds("a", 5, node="n2"),))
+    devices = snapshot_of(spec(reading)).devices
+    assert {device.node: device.memory_allocated_bytes for device in devices} == {"n1": 0, "n2": 5}
+
+
+@pytest.mark.parametrize(("vendor", "up"), [("acme", False), ("other", None)])
+def test_a_listed_card_is_down_only_if_a_source_should_have_read_it(vendor, up):
+    scheduler = spec(Reading(devices=(LISTED,)), "scheduler")
+    assert snapshot_of(scheduler, spec(Reading(), vendor=vendor)).devices[0].up is up
+
+
+@pytest.mark.parametrize(
+    ("driver", "scheduler", "healthy"),
+    [(True, False, False), (False, True, False), (None, True, True), (None, None, None)],
+)
+def test_either_source_can_call_a_card_unhealthy(driver, scheduler, healthy):
+    listed = Device(id="c0", vendor="acme", up=None, healthy=scheduler)
+    specs = spec(Reading(devices=(card(healthy=driver),))), spec(Reading(devices=(listed,)), "k")
+    assert snapshot_of(*specs).devices[0].healthy is healthy
+
+
+@pytest.mark.parametrize(
+    ("allocations", "expected"),
+    [
+        (None, None),
+        ((), 0),
+        ((holds("a", None, device_id=None, vendor="acme"),), None),
+        ((holds("a", None, device_id=None),), None),
+        ((holds("a", None, device_id=None, vendor="other"),), 0),
+    ],
+)
+def test_a_card_is_free_only_when_that_is_known(allocations, expected):
+    (device,) = snapshot_of(spec(Reading(devices=(card(),), allocations=allocations))).devices
+    assert (device.memory_allocated_bytes, device.tenants) == (expected, expected)
+
+
+def test_repeated_entries_add_up_and_init_containers_count_as_the_larger_stage():
+    allocations = (
+        holds("a", 100, compute_ratio=0.1),
+        holds("a", 100, compute_ratio=0.2),
+        holds("b", 300, "first", init=True),
+        holds("b", 250, "second", init=True),
+        holds("b", 120),
+        holds("b", 130, "sidecar"),
+    )
+    snapshot = snapshot_of(spec(Reading(devices=(card(),), allocations=allocations)))
+    device, merged = snapshot.devices[0], snapshot.allocations[0]
+    assert (merged.memory_bytes, merged.compute_ratio, merged.shares) == (200, 0.3, 2)
+    assert (device.memory_allocated_bytes, device.tenants, device.shares) == (500, 3, 4)
+
+
+def test_two_sources_that_see_the_same_thing_do_not_double_it():
+    row = Usage(device_id="c0", tenant=tenant("a"), memory_bytes=100)
+    reading = Reading(devices=(card(),), allocations=(holds("a", 400),), usage=(row,))
+    snapshot = snapshot_of(spec(reading, "one"), spec(reading, "two"))
+    assert [device.memory_allocated_bytes for device in snapshot.devices] == [400]
+    assert [row.memory_bytes for row in snapshot.usage] == [100]
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("utilization_ratio", 60),
+        ("utilization_ratio", float("nan")),
+        ("utilization_ratio", "busy"),
+        ("memory_used_bytes", -1),
+        ("memory_used_bytes", 1001),
+        ("memory_used_bytes", 2**70),
+        ("temperature_celsius", 61_000),
+        ("power_watts", float("inf")),
+        ("energy_joules", -3.0),
+        ("model", "lone \ud800 surrogate"),
+        ("model", object()),
+    ],
+)
+def test_an_impossible_value_costs_only_itself(field, value):
+    snapshot = snapshot_of(spec(Reading(devices=(card(**{field: value}),))))
+    (device,), (source,) = snapshot.devices, snapshot.sources
+    assert (getattr(device, field), device.memory_total_bytes) == (None, 1000)
+    assert (source.up, source.rejected_values) == (True, 1)
+    assert "'c0'" in source.warnings[0]
+
+
+def test_bad_records_cost_only_themselves():
+    slices = (Partition(id="p"), Partition(id="p"))
+    devices = [card(partitions=slices), card(memory_used_bytes=1), card(id=""), "card"]
+    snapshot = snapshot_of(spec(Reading(devices=devices)))
+    assert [(d.memory_used_bytes, len(d.partitions)) for d in snapshot.devices] == [(600, 1)]
+    assert snapshot.sources[0].rejected_values == 4
+
+
+def test_other_kinds_of_number_are_taken_as_plain_ones():
+    reading = Reading(devices=[card(memory_used_bytes=512.0, utilization_ratio=Fraction(1, 4))])
+    (device,) = snapshot_of(spec(reading)).devices
+    assert (repr(device.memory_used_bytes), repr(device.utilization_ratio)) == ("512", "0.25")
+
+
+def test_only_declared_legal_and_distinct_samples_are_kept():
+    name = "gpucollect_acme_faults_total"
+    good = Sample(name=name, value=2, labels={"code": "7"})
+    bad = (
+        Sample(name=name, value=9, labels={"code": "7", "extra": ""}),
+        Sample(name="gpucollect_acme_undeclared", value=1),
+        Sample(name=name, value=1, labels={"node": "forged"}),
+        Sample(name=name, value=1, labels={"not legal": "x"}),
+        Sample(name=name, value=float("nan")),
+    )
+    metrics = [Metric(name=name, type="counter", help="Faults.")]
+    snapshot = snapshot_of(spec(Reading(devices=(card(samples=(good, *bad)),)), metrics=metrics))
+    assert snapshot.devices[0].samples == (good,)
+    assert snapshot.sources[0].rejected_values == len(bad)

@@ -1,0 +1,185 @@
+"""Third-party packages, found through their entry points by the real command."""
+
+import os
+import re
+
+import pytest
+
+from support.cli import collect, run
+from support.series import Series
+
+ACME = """
+import gpucollect
+
+GPUCOLLECT_API = 1
+
+class Acme:
+    def read(self, timeout: float) -> gpucollect.Reading:
+        card = gpucollect.Device(id="acme-0", vendor="acme", model="X1", memory_total_bytes=2**34,
+                                 memory_used_bytes=2**30, utilization_ratio=0.5)
+        return gpucollect.Reading(devices=(card,))
+
+    def close(self) -> None: ...
+
+@gpucollect.hookimpl
+def gpucollect_sources() -> list[gpucollect.SourceSpec]:
+    return [gpucollect.SourceSpec(name="acme", open=lambda settings: Acme())]
+"""
+ECHO = """
+import msgspec, gpucollect
+print("noise on import")
+
+class Settings(msgspec.Struct):
+    long_word: str = "default"
+    loud: bool = True
+    tags: list[int] = []
+
+class Echo:
+    def __init__(self, settings):
+        self.model = f"{settings.long_word} {settings.loud} {settings.tags}"
+    def read(self, timeout):
+        print("noise on read")
+        return gpucollect.Reading(devices=[gpucollect.Device(id="e", vendor="e", model=self.model)])
+    def close(self): ...
+
+@gpucollect.hookimpl
+def gpucollect_sources():
+    return [gpucollect.SourceSpec(name="echo", open=Echo, settings=Settings)]
+"""
+SCHEMA = """
+import gpucollect as g
+
+def samples(snapshot):
+    for device in snapshot.devices:
+        yield g.Sample(name="used_mib", labels={"card": device.id}, value=1024)
+        yield g.Sample(name="used_mib", labels={"card": device.id}, value=1)
+        yield g.Sample(name="undeclared", value=1)
+
+@g.hookimpl
+def gpucollect_schemas():
+    metrics = [g.Metric(name="used_mib", help="Used.")]
+    return [g.Schema(name="mib", metrics=metrics, samples=samples),
+            g.Schema(name="twin", metrics=metrics, samples=samples),
+            g.Schema(name="broken", metrics=[], samples=lambda snapshot: 1 / 0)]
+"""
+
+
+def returning(expression, signature="gpucollect_sources()"):
+    return f"import gpucollect as g\n@g.hookimpl\ndef {signature}: return {expression}\n"
+
+
+def with_metric(fields):
+    return returning(f"[g.SourceSpec(name='b', open=id, metrics=[g.Metric(help='', {fields})])]")
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+    def add(name, code):
+        (tmp_path / f"plugin_{name}.py").write_text(code)
+        info = tmp_path / f"plugin_{name}-1.2.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: a-{name}\nVersion: 1.2\n")
+        (info / "entry_points.txt").write_text(f"[gpucollect]\n{name} = plugin_{name}\n")
+
+    return add
+
+
+def listing(*arguments):
+    rows = [re.split(r"\s{2,}", line) for line in run("plugins", *arguments).stdout.splitlines()]
+    return {row[0]: row[1:] for row in rows[1:]}
+
+
+def test_a_minimal_plugin_is_listed_and_scraped(install):
+    install("acme", ACME)
+    assert listing()["acme"] == ["a-acme 1.2", "source acme", "up"]
+    series = collect("--source", "acme")
+    assert series.value("device_memory_used_bytes", vendor="acme", device_uuid="acme-0") == 2**30
+
+
+def test_the_built_ins_are_plugins_like_any_other():
+    rows = listing("--demo")
+    assert {name: row[2] for name, row in rows.items()} == {
+        "ascend": "disabled",
+        "demo": "up",
+        "kubernetes": "disabled",
+        "nvidia": "disabled",
+    }
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("import no_such_module", "No module named 'no_such_module'"),
+        ("raise SystemExit(1)", "SystemExit"),
+        ("GPUCOLLECT_API = 2", "needs plugin API 2"),
+        ("def gpucollect_sources(): return []", "no hook marked"),
+        (returning("[]", "gpucollect_sources(extra)"), "extra"),
+        (returning("[]", "gpucollect_source()"), "unknown hook"),
+        (returning("7"), "must return a list"),
+        (returning("[7]"), "expected a SourceSpec"),
+        (returning("[g.SourceSpec(name='ascend', open=id)]"), "'ascend' is already taken"),
+        (returning("[g.SourceSpec(name='a b', open=id)]"), "source name 'a b'"),
+        (returning("[g.SourceSpec(name='b', open=id, settings=dict)]"), "msgspec Struct"),
+        (with_metric("name='gpucollect_b_x y'"), "not a legal metric name"),
+        (with_metric("name='b_x'"), "must start with 'gpucollect_b_'"),
+        (with_metric("name='gpucollect_device_up'"), "among the core's names"),
+        (with_metric("name='gpucollect_b_x', type='counter'"), "must end in '_total'"),
+        (with_metric("name='gpucollect_b_x', unit='bytes'"), "must end in its unit"),
+    ],
+)
+def test_a_broken_plugin_costs_only_itself_and_the_listing_says_why(install, code, cause):
+    install("acme", ACME)
+    install("aaa", code)
+    rows = listing("--aaa.flag", "value")
+    assert rows["aaa"][2] == "failed"
+    assert cause in rows["aaa"][3]
+    assert (rows["acme"][2], rows["ascend"][1]) == ("up", "source ascend")
+
+
+def test_a_broken_plugin_is_one_warning_and_fails_only_strict(install):
+    install("bad", "1 / 0")
+    result = run("collect", "--demo", "--node-name", "n1")
+    assert len(result.stderr.splitlines()) == 1
+    assert "plugin bad (a-bad 1.2) failed: ZeroDivisionError" in result.stderr
+    run("collect", "--demo", "--strict", status=1)
+
+
+def test_a_disabled_plugin_is_not_imported_and_its_flags_are_let_through(install, tmp_path):
+    install("bad", f"open({str(tmp_path / 'imported')!r}, 'w').close()")
+    rows = listing("--disable=bad", "--disable", "kubernetes", "--bad.x=1", "--in-cluster")
+    assert rows["bad"][2] == rows["kubernetes"][2] == "disabled"
+    assert not (tmp_path / "imported").exists()
+
+
+def test_a_flag_beats_a_variable_which_beats_the_config_file(install, tmp_path, monkeypatch):
+    install("echo", ECHO)
+    config = tmp_path / "gpucollect.toml"
+    config.write_text('[echo]\nlong-word = "config"\ntags = [1]\n')
+
+    def model(*arguments):
+        return collect("--source", "echo", *arguments).labels("device_info")["model"]
+
+    assert model() == "default True []"
+    assert model("--config", config) == "config True [1]"
+    monkeypatch.setenv("GPUCOLLECT_ECHO_LONG_WORD", "variable")
+    monkeypatch.setenv("GPUCOLLECT_ECHO_TAGS", "2, 3")
+    monkeypatch.setenv("GPUCOLLECT_ECHO_LOUD", "no")
+    assert model("--config", config) == "variable False [2, 3]"
+    flags = ("--echo.long-word", "flag", "--echo.loud", "--echo.tags=4", "--echo.tags=5")
+    assert model("--config", config, *flags) == "flag True [4, 5]"
+    monkeypatch.delenv("GPUCOLLECT_ECHO_LOUD")
+    assert model("--no-echo.loud") == "variable False [2, 3]"
+
+
+def test_a_plugins_schema_is_chosen_by_name_and_its_faults_cost_only_itself(install):
+    install("acme", ACME)
+    install("schemas", SCHEMA)
+    result = run("collect", "--source=acme", "--schema=mib")
+    assert result.stdout.splitlines()[2:] == ['used_mib{card="acme-0"} 1024.0']
+    result = run("collect", "--source=acme", "--schema=broken", "--schema=native")
+    assert Series(result.stdout).value("device_up") == 1
+    assert "schema broken: ZeroDivisionError" in result.stderr
+    clash = run("collect", "--schema=mib", "--schema=twin", status=2)
+    assert "'used_mib' is already taken" in clash.stderr
