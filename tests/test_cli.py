@@ -52,7 +52,7 @@ def test_a_config_file_reads_however_it_was_saved(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("nodename = 'a'", "unknown key 'nodename'; did you mean 'node_name'?"),
+        ("nodename = 'a'", "unknown key 'nodename'; did you mean 'node-name'?"),
         ("[ascnd]\nurl = 'a'", "unknown source 'ascnd'; did you mean 'ascend'?"),
         ("[ascend]\nurll = 'a'", "unknown ascend setting 'urll'; did you mean 'url'?"),
         ("[web]\nlisten = ':1'", "unknown web key 'listen'"),
@@ -78,6 +78,7 @@ def test_a_mistake_in_the_config_file_is_one_line(tmp_path, text, message):
         ("collect --timeout 0", "above 0"),
         ("collect --config missing.toml", "missing.toml: No such file"),
         ("collect -f missing.json", "no such file: missing.json"),
+        ("collect --kubeconfig missing", "no such kubeconfig: missing"),
         ("collect -f - --in-cluster", "choose one of"),
         ("collect --ascend.url ftp://127.0.0.1", "the URL must look like"),
         ("collect --ascend.url 127.0.0.1 --ascend.prometheus-url 127.0.0.1", "not both"),
@@ -92,6 +93,21 @@ def test_wrong_usage_is_one_line_and_exit_2(arguments, message):
     (line,) = result.stderr.splitlines()
     assert message in line
     assert result.stdout == ""
+
+
+def test_a_mistyped_variable_is_pointed_out_and_a_services_are_not(monkeypatch):
+    monkeypatch.setenv("GPUCOLLECT_ASCEND_ULR", "x")
+    monkeypatch.setenv("GPUCOLLECT_ASCEND_PORT", "tcp://127.0.0.1:1")
+    (line,) = run("collect", "--demo", "--node-name=n1").stderr.splitlines()
+    assert line.endswith("GPUCOLLECT_ASCEND_ULR is ignored; did you mean GPUCOLLECT_ASCEND_URL?")
+
+
+def test_a_flag_can_switch_off_what_the_config_file_switched_on(tmp_path):
+    config = tmp_path / "gpucollect.toml"
+    config.write_text("node-name = 'n1'\n[kubernetes]\nin-cluster = true\n")
+    arguments = ("--config", config, "-f", save(tmp_path, gpu_node("GPU-a")))
+    series = collect(*arguments, "--no-kubernetes.in-cluster")
+    assert series.value("source_up", source="kubernetes") == 1
 
 
 def test_a_source_that_is_down_fails_only_strict(npu):

@@ -1,17 +1,21 @@
 """One deadline, each source up or down by itself, and nothing left behind."""
 
+import math
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Literal
 
 import pytest
 from msgspec import Struct
 from prometheus_client import CollectorRegistry
 
 from gpucollect import Collector, PrometheusCollector, Reading, SourceSpec, Unavailable
-from gpucollect._runtime import runner
+from gpucollect._runtime import roster, runner
 from support.cli import render
 from support.programs import eventually
 from support.sources import Scripted, card, snapshot_of, spec
@@ -34,15 +38,17 @@ def fail(error):
     ("answer", "cause"),
     [
         (fail(RuntimeError("no\nbus \x1b[2J")), "no bus \\x1b[2J"),
-        (fail(KeyError("x")), "KeyError: 'x'"),
+        (fail(KeyError("x")), "KeyError: 'x' (test_collector.py:"),
         (fail(SystemExit(3)), "SystemExit: 3"),
+        (lambda: Reading(devices=card()), "none of its devices is a valid Device"),
+        (lambda: Reading(error=OSError("gone")), "gone"),
         (lambda: [card()], "read() must return a Reading, not list"),
     ],
 )
 def test_a_failing_source_costs_only_itself(answer, cause):
     snapshot = snapshot_of(spec(answer, "bad"), spec(GOOD))
     assert states(snapshot) == {"bad": "down", "acme": "up"}
-    assert snapshot.sources[0].error == cause
+    assert snapshot.sources[0].error.startswith(cause)
     assert len(snapshot.devices) == 1
 
 
@@ -75,6 +81,7 @@ def test_a_stuck_source_gets_no_second_call_and_its_late_answer_is_served():
         gate.release()
         eventually(lambda: "late" in [device.id for device in collector.snapshot().devices])
         assert stuck.reads == 2
+        eventually(lambda: states(collector.snapshot())["stuck"] == "down", seconds=30)
     assert stuck.closes == 0, "it must not be closed under a running call"
     gate.release()
     eventually(lambda: stuck.closes == 1)
@@ -104,6 +111,33 @@ def test_a_failure_is_logged_once_and_its_devices_show_as_down(caplog):
         source.answer = Reading()
         assert collector.snapshot().devices == ()
     assert caplog.messages == ["source acme is down: bus error", "source acme is up again"]
+
+
+def test_a_vendors_card_that_vanishes_is_down_for_a_while(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    both = Reading(devices=(card(id="a", index=0), card(id="b", index=1)))
+    source = Scripted(both)
+    with Collector([spec(source, vendor="acme")], node="n1") as collector:
+
+        def up(reading):
+            source.answer = reading
+            return {device.id: device.up for device in collector.snapshot().devices}
+
+        assert up(both) == {"a": True, "b": True}
+        assert up(Reading(devices=both.devices[:1])) == {"a": True, "b": False}
+        assert up(both) == {"a": True, "b": True}
+        assert caplog.messages[1:] == ["device b is up again"]
+        assert up(Reading(devices=(card(id="new", index=1),))) == {"a": False, "new": True}
+        monkeypatch.setattr(roster, "time", SimpleNamespace(monotonic=lambda: math.inf))
+        assert up(source.answer) == {"new": True}
+
+
+def test_running_out_of_threads_costs_one_cycle(monkeypatch):
+    with Collector([spec(GOOD)], node="n1") as collector:
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", fail(RuntimeError("can't start new thread")))
+            assert states(collector.snapshot()) == {"acme": "down"}
+        assert states(collector.snapshot()) == {"acme": "up"}
 
 
 def test_callers_that_arrive_during_a_collection_share_it():
@@ -157,6 +191,8 @@ class Options(Struct):
     port: int
     every: timedelta = timedelta(seconds=1)
     node_name: str | None = None
+    folder: Path = Path("/sys")
+    mode: Literal["fast", "full"] = "fast"
 
 
 def opened_with(settings):
@@ -180,6 +216,10 @@ def test_settings_arrive_typed_and_with_the_node_name(given):
     assert opened_with({"a": given})[1] == [Options(80, timedelta(seconds=90), "n1")]
 
 
+def test_a_path_setting():
+    assert opened_with({"a": {"port": 1, "folder": "/host/sys"}})[1][0].folder == Path("/host/sys")
+
+
 def test_a_source_without_its_required_setting_is_inactive():
     status, received = opened_with({})
     assert (status.state, status.error, received) == ("inactive", "needs --a.port", [])
@@ -191,6 +231,7 @@ def test_a_source_without_its_required_setting_is_inactive():
         ({"a": {"prot": 80}}, "unknown a setting 'prot'; did you mean 'port'"),
         ({"a": {"port": "eighty"}}, "a.port: Expected `int`"),
         ({"a": {"port": 80, "every": "soon"}}, "a.every: 'soon' is not a duration"),
+        ({"a": {"port": 80, "mode": "slow"}}, "a.mode: 'slow' is not fast or full"),
         ({"a": {"every": 5}}, "a needs --a.port"),
         ({"a": 80}, "must be a table"),
         ({"b": {}}, "unknown source 'b'"),
@@ -210,6 +251,7 @@ def test_a_registry_checks_names_without_reading_a_device():
         assert source.reads == 0
         labels = {"node": "n1", "vendor": "acme", "device_uuid": "c0"}
         assert registry.get_sample_value("gpucollect_device_memory_used_bytes", labels) == 600
+    assert list(registry.collect()) == [], "a closed collector must not break the host's scrape"
 
 
 def test_importing_the_package_starts_nothing_and_loads_nothing_heavy():

@@ -59,6 +59,13 @@ def test_a_card_is_free_only_when_that_is_known(allocations, expected):
     assert (device.memory_allocated_bytes, device.tenants) == (expected, expected)
 
 
+def test_a_card_that_may_be_a_scheduled_one_under_another_name_is_not_free():
+    scheduler = spec(Reading(devices=(LISTED,), allocations=(holds("a", 5),)), "scheduler")
+    snapshot = snapshot_of(spec(Reading(devices=(card(id="other"),)), vendor="acme"), scheduler)
+    assert {device.id: device.tenants for device in snapshot.devices} == {"c0": 1, "other": None}
+    assert "none of the devices registered here" in snapshot.sources[0].warnings[0]
+
+
 def test_repeated_entries_add_up_and_init_containers_count_as_the_larger_stage():
     allocations = (
         holds("a", 100, compute_ratio=0.1),

@@ -44,6 +44,8 @@ def test_unknown_stays_unknown():
     ("allocated", "figures", "named"),
     [
         ({"a": -1}, {}, "'a'"),
+        ({"a": None}, {}, "'a'"),
+        ({"a": 1}, {"utilization_ratio": 60}, "from 0 to 1"),
         ({"a": 1}, {"memory_bytes": -5}, "memory_bytes"),
         ({"a": 1}, {"utilization_ratio": float("nan")}, "utilization_ratio"),
     ],

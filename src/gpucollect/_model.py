@@ -110,6 +110,8 @@ class Device(Struct, frozen=True, kw_only=True):
     """Values of the metrics that the source's `SourceSpec` declares."""
 
     # The ledger works out the rest.
+    source: str | None = None
+    """The source that read it, or that should have."""
     memory_allocated_bytes: Bytes | None = None
     memory_unattributed_bytes: Bytes | None = None
     compute_allocated_ratio: Finite | None = None

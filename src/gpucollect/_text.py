@@ -2,7 +2,9 @@
 
 import codecs
 import difflib
+import traceback
 from collections.abc import Iterable
+from pathlib import PurePath
 
 _LONGEST_MESSAGE = 500
 
@@ -36,7 +38,10 @@ def describe(error: BaseException) -> str:
         return one_line(subject + error.strerror)
     if str(error) and isinstance(error, OSError | RuntimeError | ValueError):
         return one_line(str(error))
-    return one_line(f"{type(error).__name__}: {error}").removesuffix(":")
+    # Nobody meant to raise this, so say where it came from.
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" ({PurePath(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    return one_line(f"{type(error).__name__}: {error}").removesuffix(":") + place
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:

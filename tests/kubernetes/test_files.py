@@ -39,6 +39,7 @@ SHAPES = {
         json.dumps({"kind": "PodList", "items": [without_kind(POD)]}),
     ],
     "nulls": [json.dumps([NODE | {"status": None}, POD | {"status": {"phase": None}}, None])],
+    "appended": [json.dumps(NODE, indent=2) + "\n" + json.dumps(POD, indent=2)],
     "twice": [json.dumps(LIST)] * 2,
     "with an empty list": [json.dumps(LIST), '{"kind": "PodList", "items": null}'],
 }
@@ -65,13 +66,14 @@ def test_standard_input():
     [
         (b'{"items": [', "truncated"),
         (b"a: [\nb: }", "neither JSON nor YAML at line 2"),
-        (b"", "no Kubernetes objects"),
-        (b"NAME READY\npod 1/1", "no Kubernetes objects"),
+        (b"", "no nodes or pods"),
+        (b"NAME READY\npod 1/1", "no nodes or pods"),
+        (b"kind: Config\nusers: []", "no nodes or pods"),
         (b"\x89PNG", "not UTF-8"),
         (b"[" * 100_000, "nested too deeply"),
         (b"a: &a [*a]", "nested too deeply"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_is_named_and_the_good_one_is_kept(tmp_path, data, cause):
     bad = tmp_path / "bad.json"
@@ -79,7 +81,7 @@ def test_a_bad_file_is_named_and_the_good_one_is_kept(tmp_path, data, cause):
     snapshot = read(bad, save(tmp_path, NODE, POD))
     assert snapshot.sources[0].error.startswith(f"{bad}: ")
     assert cause in snapshot.sources[0].error
-    assert totals(snapshot) == GOOD
+    assert (totals(snapshot), snapshot.sources[0].unreadable_allocations) == (GOOD, 1)
     assert totals(read(bad, save(tmp_path, NODE))) == [(81920 * MIB, None)]
 
 
@@ -89,6 +91,13 @@ def test_a_malformed_pod_costs_only_itself(tmp_path):
     snapshot = read(save(tmp_path, NODE, odd, POD))
     assert totals(snapshot) == GOOD
     assert "Pod 'odd' is skipped" in snapshot.sources[0].warnings[0]
+    assert snapshot.sources[0].unreadable_allocations == 1
+
+
+def test_files_without_any_pod_are_idle_with_a_warning(tmp_path):
+    snapshot = read(save(tmp_path, NODE))
+    assert totals(snapshot) == [(81920 * MIB, 0)]
+    assert "hold no pods" in snapshot.sources[0].warnings[0]
 
 
 def test_a_wrong_node_name_is_a_failure_not_an_idle_node(tmp_path):

@@ -62,7 +62,8 @@ def versions(server):
 
 def test_lines_may_span_reads_and_a_clean_end_resumes_from_the_bookmark(tmp_path):
     bookmark = {"metadata": {"resourceVersion": "opaque-9"}, "spec": {"containers": None}}
-    data = event("ADDED", gpu_pod("p", "GPU-a", 1)) + b"\n" + event("BOOKMARK", bookmark)
+    added = gpu_pod("p", "GPU-a", 1) | {"status": {"containerStatuses": None}}
+    data = event("ADDED", added) + b"\n" + event("BOOKMARK", bookmark)
 
     def in_pieces(request):
         request.reply(200, data[:50], Content_Length=len(data))
@@ -80,6 +81,7 @@ def test_lines_may_span_reads_and_a_clean_end_resumes_from_the_bookmark(tmp_path
         lambda request: request.reply(410, "{}"),
         lambda request: request.reply(200, event("ERROR", {"code": 504, "message": "slow"})),
         lambda request: request.reply(200, "not json\n"),
+        lambda request: request.reply(200, "<html>"),
         lambda request: request.reply(502, "<html>"),
         lambda request: request.reset(),
     ],

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from gpucollect._cli.options import CollectingCommand
-from gpucollect._cli.setup import Setup
+from gpucollect._cli.setup import Setup, explain_if_idle
 from gpucollect._runtime.collector import warn_of_failures
 from gpucollect._sinks.textfile import write_atomically
 
@@ -30,6 +30,7 @@ def collect(setup: Setup, output_format: str, output: str, strict: bool) -> None
     with redirect_stdout(sys.stderr), setup.collector() as collector:
         warn_of_failures(setup.plugins)
         snapshot = collector.snapshot()
+        explain_if_idle(snapshot.sources)
         if output_format == "json":
             data = msgspec.json.format(msgspec.json.encode(snapshot)) + b"\n"
         else:

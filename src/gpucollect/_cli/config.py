@@ -49,5 +49,6 @@ def load_config(path: str) -> Config:
 def _known(table: dict[str, Any], names: Collection[str], kind: str) -> dict[str, Any]:
     for key in table:
         if key.replace("-", "_") not in names:
-            raise ValueError(unknown_name(kind, key, names))
+            problem = unknown_name(kind, key, (name.replace("_", "-") for name in names))
+            raise ValueError(f"{problem} (a source's settings go in a table such as [kubernetes])")
     return {key.replace("-", "_"): value for key, value in table.items()}

@@ -85,11 +85,10 @@ def _option(name: str, setting: Setting) -> click.Option:
     flags = [*_SHORT_FLAGS.get(setting.flag, ()), setting.flag]
     kind: dict[str, Any]
     if setting.is_switch:
-        if setting.default:
-            flags[-1] += f"/--no-{setting.flag.removeprefix('--')}"
+        flags[-1] += f"/--no-{setting.flag.removeprefix('--')}"
         kind = {"is_flag": True, "default": None}
     else:
-        metavar = _METAVARS.get(setting.name.rpartition("_")[2], "VALUE")
+        metavar = "|".join(setting.choices) or _METAVARS.get(setting.name.split("_")[-1], "VALUE")
         kind = {"multiple": setting.is_list, "metavar": metavar}
     text = f"{setting.help} Repeatable." if setting.is_list else setting.help
     return click.Option([name, *flags], help=text.strip(), **kind)

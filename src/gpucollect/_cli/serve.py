@@ -6,8 +6,8 @@ import threading
 import click
 
 from gpucollect._cli.options import CollectingCommand
-from gpucollect._cli.setup import Setup, seconds, usage_errors
-from gpucollect._runtime.collector import Collector, warn_of_failures
+from gpucollect._cli.setup import Setup, explain_if_idle, seconds, usage_errors
+from gpucollect._runtime.collector import Collector, CollectorClosed, warn_of_failures
 from gpucollect._runtime.journal import log
 
 _DEFAULT_ADDRESS = "127.0.0.1:19400"
@@ -65,11 +65,9 @@ def _first_collection(collector: Collector) -> None:
     """Start the watches and report problems now, not at the first scrape."""
     try:
         sources = collector.snapshot().sources
-    except RuntimeError:  # We were told to stop first.
+    except CollectorClosed:  # We were told to stop first.
         return
-    if all(source.state == "inactive" for source in sources):
-        log.warning("no source is active: `gpucollect plugins` says why; --demo needs no hardware")
-    else:
+    if not explain_if_idle(sources):
         log.info("sources: %s", ", ".join(f"{source.name} {source.state}" for source in sources))
 
 

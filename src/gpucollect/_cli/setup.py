@@ -5,18 +5,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import click
 
 from gpucollect._cli.config import Config
+from gpucollect._model import SourceStatus
 from gpucollect._plugins.discovery import Plugin, select_sources
 from gpucollect._plugins.settings import Setting, parse_seconds, settings_of
 from gpucollect._plugins.specs import SourceSpec
 from gpucollect._runtime.collector import DEFAULT_TIMEOUT, Collector, settings_in_use
+from gpucollect._runtime.journal import log
 from gpucollect._schemas.native import NATIVE
 from gpucollect._sinks.registry import Exposition
-from gpucollect._text import unknown_name
+from gpucollect._text import one_line, unknown_name
+
+_NEAR_MISS = 0.92
 
 
 @contextmanager
@@ -31,6 +36,14 @@ def seconds(name: str, *choices: object) -> float:
     """The first of `choices` that was given, as a duration."""
     with usage_errors(name):
         return parse_seconds(next(choice for choice in choices if choice is not None))
+
+
+def explain_if_idle(sources: Sequence[SourceStatus]) -> bool:
+    """Say so if no source is active, since the output will be all but empty."""
+    idle = all(source.state == "inactive" for source in sources)
+    if idle:
+        log.info("no source is active: `gpucollect plugins` says why; --demo needs no hardware")
+    return idle
 
 
 @dataclass(frozen=True)
@@ -77,14 +90,22 @@ class Setup:
             settings["demo"]["enabled"] = True
         for source, table in self.config.tables.items():
             settings[source] |= {key.replace("-", "_"): value for key, value in table.items()}
-        for spec in self._specs().values():
-            for setting in settings_of(spec).values():
-                if text := os.environ.get(setting.variable):
-                    value = [part.strip() for part in text.split(",")] if setting.is_list else text
-                    settings[spec.name][setting.name] = value
-        for setting, given in self.given:
+        for setting, given in (*self._from_variables(), *self.given):
             settings[setting.source][setting.name] = given
         return dict(settings)
+
+    def _from_variables(self) -> Iterator[tuple[Setting, object]]:
+        known = {
+            s.variable: s for spec in self._specs().values() for s in settings_of(spec).values()
+        }
+        for name, text in os.environ.items():
+            if name in known and text:
+                parts = [part.strip() for part in text.split(",")]
+                yield known[name], parts if known[name].is_list else text
+            # Only a near miss is reported: Kubernetes adds GPUCOLLECT_PORT and the like.
+            elif name.startswith("GPUCOLLECT_") and name not in known:
+                for meant in get_close_matches(name, known, n=1, cutoff=_NEAR_MISS):
+                    log.warning("%s is ignored; did you mean %s?", one_line(name), meant)
 
     def _only(self, settings: Mapping[str, Mapping[str, object]]) -> set[str] | None:
         """The sources that were asked for, or `None` for all."""

@@ -21,8 +21,13 @@ class Account:
     device: Device
     reader: Report | None
     """The source that read the device, or that should have."""
+    was_read: bool
     allocations: list[Allocation] = field(default_factory=list)
     measured: list[Usage] = field(default_factory=list)
+
+    @property
+    def is_scheduled(self) -> bool:
+        return bool(self.allocations) or self.device.memory_allocatable_bytes is not None
 
 
 def place(reports: Sequence[Report], node: str) -> list[Report]:
@@ -109,10 +114,12 @@ class _Book:
         return self.add(Device(id=device_id, vendor=vendor, node=row.node, up=None), None)
 
     def _open(self, device: Device, reader: Report | None) -> Account:
+        was_read = reader is not None
         if reader is None and (reader := self._readers.get(device.vendor)):
             error = reader.reading.error or f"source {reader.name} does not report it"
             device = replace(device, up=False, error=error)
-        self.accounts.append(Account(device, reader))
+        device = replace(device, source=reader.name if reader else None)
+        self.accounts.append(Account(device, reader, was_read))
         return self.accounts[-1]
 
 

@@ -1,7 +1,7 @@
 """Build the snapshot from every source's report."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -27,13 +27,22 @@ def build_snapshot(reports: Sequence[Report], *, node: str, time: float) -> Snap
     usage: list[Usage] = []
     problems: dict[str, list[str]] = defaultdict(list)
 
-    for account in join(reports, node):
+    accounts = join(reports, node)
+    # A card that no scheduler accounts for is not known to be free while somebody holds an
+    # unnamed card, or while it may be a scheduled card under another name.
+    in_doubt = {(allocation.node, allocation.vendor) for allocation in unreadable}
+    in_doubt |= {_group(a) for a in accounts if a.is_scheduled and not a.was_read}
+    for name, warning in _mismatches(accounts):
+        problems[name].append(warning)
+
+    for account in accounts:
         device, reader = account.device, account.reader
         holdings = merge_holdings(device, account.allocations)
         attribution = Attribution(
             device, holdings, account.measured, reader.estimate if reader else None
         )
-        if schedulers and not _may_be_held_unseen(account, unreadable):
+        doubted = _group(account) in in_doubt or (device.node, None) in in_doubt
+        if schedulers and (account.is_scheduled or not doubted):
             device = with_totals(device, list(holdings.values()))
         devices.append(_with_unattributed(device, attribution.usage))
         allocations += sorted(holdings.values(), key=lambda h: (h.tenant, h.partition or ""))
@@ -52,12 +61,18 @@ def build_snapshot(reports: Sequence[Report], *, node: str, time: float) -> Snap
     )
 
 
-def _may_be_held_unseen(account: Account, unreadable: Sequence[Allocation]) -> bool:
-    """A card that no scheduler accounts for is not free while somebody holds an unnamed card."""
-    device = account.device
-    if account.allocations or device.memory_allocatable_bytes is not None:
-        return False
-    return any(a.node == device.node and a.vendor in (None, device.vendor) for a in unreadable)
+def _group(account: Account) -> tuple[str | None, str]:
+    return account.device.node, account.device.vendor
+
+
+def _mismatches(accounts: Sequence[Account]) -> Iterator[tuple[str, str]]:
+    """Sources that read cards of a scheduled vendor, yet none of the scheduled ones."""
+    scheduled = {_group(a) for a in accounts if a.is_scheduled}
+    unmatched = scheduled - {_group(a) for a in accounts if a.is_scheduled and a.was_read}
+    for account in accounts:
+        if account.reader and account.device.up and _group(account) in unmatched:
+            advice = "check the node name, and that it reads this node's devices"
+            yield account.reader.name, f"it reads none of the devices registered here; {advice}"
 
 
 def _with_unattributed(device: Device, usage: Sequence[Usage]) -> Device:

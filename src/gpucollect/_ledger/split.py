@@ -26,12 +26,13 @@ def split_by_memory(
     """Give each key its allocation's fraction of the card's memory use and utilization.
 
     The bytes add up to `memory_bytes` exactly. A figure of `None` gives shares of `None`, and
-    allocations that sum to 0 give shares of 0. A negative or non-finite input is a `ValueError`.
+    allocations that sum to 0 give shares of 0. An impossible input is a `ValueError`.
     """
     for key, amount in allocated.items():
         _require_amount(f"the allocation of {key!r}", amount)
     _require_amount("memory_bytes", memory_bytes or 0)
-    _require_amount("utilization_ratio", utilization_ratio or 0)
+    if not 0 <= (utilization_ratio or 0) <= 1:
+        raise ValueError(f"utilization_ratio must be from 0 to 1, got {utilization_ratio}")
 
     weights = [int(amount) for amount in allocated.values()]
     unknown = [None] * len(weights)
@@ -43,8 +44,8 @@ def split_by_memory(
     }
 
 
-def _require_amount(name: str, value: float) -> None:
-    if not 0 <= value < math.inf:
+def _require_amount(name: str, value: float | None) -> None:
+    if value is None or not 0 <= value < math.inf:
         raise ValueError(f"{name} must be finite and not negative, got {value}")
 
 

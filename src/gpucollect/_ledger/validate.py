@@ -30,7 +30,10 @@ _UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)
 def validate(reading: Reading, metric_names: Collection[str]) -> tuple[Reading, list[str]]:
     """The reading without its impossible values, and a line for each that was dropped."""
     rejected: list[str] = []
-    reading = conform(reading, Reading, rejected) or Reading()
+    given = reading if reading.error is None else replace(reading, error=str(reading.error))
+    reading = conform(given, Reading, rejected) or Reading()
+    if given.devices and not reading.devices and reading.error is None:
+        reading = replace(reading, error="none of its devices is a valid Device")
     devices = _unique(reading.devices, lambda d: (d.node, d.id), "device", rejected)
     checked = tuple(_check_device(device, metric_names, rejected) for device in devices)
     return replace(reading, devices=checked), rejected

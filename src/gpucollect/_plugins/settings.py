@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import timedelta
 from os import PathLike, fspath
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -46,7 +47,6 @@ class Setting(Struct, frozen=True, kw_only=True):
     shape: inspect.Type
     help: str
     required: bool
-    default: object
 
     @property
     def flag(self) -> str:
@@ -64,11 +64,20 @@ class Setting(Struct, frozen=True, kw_only=True):
     def is_list(self) -> bool:
         return isinstance(self.shape, _LISTS)
 
+    @property
+    def choices(self) -> list[str]:
+        if isinstance(self.shape, inspect.LiteralType):
+            return [str(value) for value in self.shape.values]
+        return ["true", "false"] if self.is_switch else []
+
     def convert(self, value: object) -> object:
         try:
-            return msgspec.convert(self._prepared(value), self.annotation, strict=False)
+            return msgspec.convert(
+                self._prepared(value), self.annotation, strict=False, dec_hook=_as_path
+            )
         except ValueError as error:
-            raise ValueError(f"{self.flag.removeprefix('--')}: {error}") from None
+            problem = f"{value!r} is not {' or '.join(self.choices)}" if self.choices else error
+            raise ValueError(f"{self.flag.removeprefix('--')}: {problem}") from None
 
     def _prepared(self, value: object) -> object:
         if self.is_list and value is not None:
@@ -79,6 +88,12 @@ class Setting(Struct, frozen=True, kw_only=True):
         if isinstance(self.shape, inspect.TimeDeltaType) and isinstance(value, str | int | float):
             return timedelta(seconds=parse_seconds(value))
         return _plain(value)
+
+
+def _as_path(kind: type, value: Any) -> PurePath:
+    if not issubclass(kind, PurePath):
+        raise TypeError(f"a {kind.__name__} cannot be given as text")
+    return kind(value)
 
 
 def _plain(value: object) -> object:
@@ -98,7 +113,6 @@ def settings_of(spec: SourceSpec) -> dict[str, Setting]:
                 shape=shape,
                 help=description,
                 required=field.required,
-                default=None if field.default is msgspec.NODEFAULT else field.default,
             )
     return found
 

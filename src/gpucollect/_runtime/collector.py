@@ -20,6 +20,10 @@ DEFAULT_TIMEOUT = 5.0
 _CLOSE_SECONDS = 1.0
 
 
+class CollectorClosed(RuntimeError):
+    pass
+
+
 class Collector:
     """Reads its sources concurrently, under one deadline, and builds the ledger from them.
 
@@ -69,6 +73,8 @@ class Collector:
         cache_seconds: float = 0.0,
     ) -> Self:
         """A collector over the installed plugins' sources: all of them, or `only` those named."""
+        if isinstance(only, str) or isinstance(disable, str):
+            raise TypeError("only and disable take a list of names, not one string")
         plugins = discover(disable)
         warn_of_failures(plugins)
         specs = select_sources(plugins, only, disable)
@@ -86,7 +92,7 @@ class Collector:
         asked = time.monotonic()
         with self._lock:
             if self._closed:
-                raise RuntimeError("the collector is closed")
+                raise CollectorClosed("the collector is closed")
             if self._latest is None or self._latest[0] + self._cache_seconds < asked:
                 snapshot = self._collect()
                 self._latest = time.monotonic(), snapshot

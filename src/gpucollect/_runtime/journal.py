@@ -21,6 +21,9 @@ class Journal:
         for source in snapshot.sources:
             if source.up and ("source", source.name) in self._open:
                 log.info("source %s is up again", source.name)
+        for device in snapshot.devices:
+            if device.up and ("device", device.node, device.id) in self._open:
+                log.info("device %s is up again", one_line(device.id))
         self._open = problems
 
 
@@ -30,12 +33,12 @@ def _problems(snapshot: Snapshot) -> Iterator[tuple[Hashable, str]]:
             yield ("source", source.name), f"source {source.name} is down: {source.error}"
         for warning in source.warnings:
             yield ("warning", source.name, warning), f"source {source.name}: {warning}"
-    already_said = {source.error for source in snapshot.sources}
+    already_said = {source.name for source in snapshot.sources if source.state == "down"}
     for device in snapshot.devices:
         if device.up is None:
             advice = "so their use is unknown; `gpucollect plugins` says why"
             message = f"no active source reads this node's {device.vendor} devices, {advice}"
             yield ("vendor", device.vendor), one_line(message)
-        if device.up is False and (device.error is None or device.error not in already_said):
+        if device.up is False and device.source not in already_said:
             message = f"device {device.id} cannot be read: {device.error or 'no cause given'}"
             yield ("device", device.node, device.id), one_line(message)

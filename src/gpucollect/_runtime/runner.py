@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.validate import validate
-from gpucollect._model import Device, Reading
+from gpucollect._model import Reading
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
+from gpucollect._runtime.roster import Roster
 from gpucollect._text import describe
 
 # A driver can be installed after we start, so an inactive source is asked again, but rarely.
@@ -35,7 +36,7 @@ class Runner:
         self._overdue = False
         self._late: tuple[float, Report] | None = None
         self._inactive: Report | None = None
-        self._last_good = Reading()
+        self._roster = Roster(expects_all=spec.vendor is not None)
 
     def start(self, timeout: float) -> None:
         now = time.monotonic()
@@ -47,7 +48,10 @@ class Runner:
             return
         self._started, self._overdue, self._call = now, False, Future()
         deadline = now + timeout * _SOURCE_SHARE_OF_TIMEOUT
-        self._spawn(self._answer, self._call, deadline)
+        try:
+            self._spawn(self._answer, self._call, deadline)
+        except RuntimeError as error:  # The process is out of threads, perhaps only for now.
+            self._call.set_result(self._report(Reading(error=describe(error))))
 
     def finish(self, deadline: float) -> Report:
         if self._call is None:
@@ -72,8 +76,9 @@ class Runner:
 
     def _spawn(self, work: Callable[..., None], *arguments: object) -> None:
         name = f"gpucollect-{self._spec.name}"
-        self._thread = threading.Thread(target=work, args=arguments, name=name, daemon=True)
-        self._thread.start()
+        thread = threading.Thread(target=work, args=arguments, name=name, daemon=True)
+        thread.start()
+        self._thread = thread
 
     def _close_after(self, call: threading.Thread | None) -> None:
         if call is not None:
@@ -104,8 +109,12 @@ class Runner:
 
     def _without_answer(self) -> Report:
         now = time.monotonic()
-        if self._late and now - self._late[0] <= _LATE_RESULT_SECONDS:
-            return self._late[1]
+        if self._late:
+            asked, report = self._late
+            # A source that takes far longer than last time is no longer slow, but hung.
+            as_slow_as_before = now - self._started <= 2 * report.duration_seconds
+            if as_slow_as_before and now - asked <= _LATE_RESULT_SECONDS:
+                return report
         return self._report(Reading(error="no answer before the deadline"))
 
     def _report(self, reading: Reading) -> Report:
@@ -119,27 +128,4 @@ class Runner:
         )
 
     def _remembering(self, report: Report) -> Report:
-        """While the source is down, its devices show as down instead of vanishing."""
-        reading = report.reading
-        if reading.error is None or reading.devices:
-            self._last_good = reading
-            return report
-        known = self._last_good
-        devices = tuple(_unread(d, reading.error) for d in known.devices if d.up is not None)
-        return replace(report, reading=replace(reading, devices=devices, unplaced=known.unplaced))
-
-
-def _unread(device: Device, error: str) -> Device:
-    return Device(
-        id=device.id,
-        vendor=device.vendor,
-        node=device.node,
-        aliases=device.aliases,
-        model=device.model,
-        index=device.index,
-        driver_version=device.driver_version,
-        pci_bus_id=device.pci_bus_id,
-        power_scope=device.power_scope,
-        up=False,
-        error=error,
-    )
+        return replace(report, reading=self._roster.complete(report.reading))

@@ -10,7 +10,7 @@ from gpucollect._ledger.validate import LABEL_NAME, conform, series_key
 from gpucollect._model import Metric, Sample, Snapshot
 from gpucollect._plugins.checks import check_schema, check_schemas_together
 from gpucollect._plugins.specs import Schema
-from gpucollect._runtime.collector import Collector
+from gpucollect._runtime.collector import Collector, CollectorClosed
 from gpucollect._runtime.journal import log
 from gpucollect._schemas.native import NATIVE
 from gpucollect._text import describe, one_line
@@ -88,4 +88,7 @@ class PrometheusCollector:
         return [empty_family(metric) for metric in self._exposition.metrics]
 
     def collect(self) -> list["Family"]:
-        return self._exposition.families(self._collector.snapshot())
+        try:
+            return self._exposition.families(self._collector.snapshot())
+        except CollectorClosed:  # The host's own metrics must outlive our collector.
+            return []

@@ -1,5 +1,8 @@
 """Read JSON or YAML as people save it."""
 
+import json
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -14,7 +17,7 @@ def load_documents(data: bytes) -> list[Any]:
     """The documents in a file, without their null fields. A bad file is a `ValueError`."""
     text = decode(data)
     try:
-        return [_without_nulls(item) for item in _parse(text) if item is not None]
+        return [without_nulls(item) for item in _parse(text) if item is not None]
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -25,7 +28,9 @@ def _parse(text: str) -> list[Any]:
         try:
             return [msgspec.json.decode(text)]
         except msgspec.DecodeError as error:
-            json_error = error  # It may still be YAML in flow style.
+            json_error = error  # It may still be several documents, or YAML in flow style.
+        with suppress(ValueError):
+            return list(_json_documents(text.strip()))
     try:
         return list(yaml.load_all(text, _LOADER))
     except yaml.YAMLError as error:
@@ -37,9 +42,17 @@ def _parse(text: str) -> list[Any]:
         raise ValueError(f"it is neither JSON nor YAML{where}") from None
 
 
-def _without_nulls(value: Any) -> Any:
+def _json_documents(text: str) -> Iterator[Any]:
+    """What appending one kubectl command's output to another's leaves."""
+    while text:
+        document, end = json.JSONDecoder().raw_decode(text)
+        yield document
+        text = text[end:].lstrip()
+
+
+def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
+        return {str(key): without_nulls(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [_without_nulls(item) for item in value if item is not None]
+        return [without_nulls(item) for item in value if item is not None]
     return value

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from gpucollect._model import Reading
+from gpucollect._model import Allocation, Reading, Tenant
 from gpucollect._sources.kubernetes.documents import load_documents
 from gpucollect._sources.kubernetes.hami.pods import node_of
 from gpucollect._sources.kubernetes.objects import Node, Pod
@@ -23,6 +23,7 @@ class _Contents:
     pods: dict[str, Pod] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    skipped_pods: int = 0
 
 
 class FileSource:
@@ -38,15 +39,17 @@ class FileSource:
     def read(self, timeout: float) -> Reading:
         stamps = [_stamp(name) for name in self._names]
         if stamps != self._stamps:
+            self._stamps = stamps
             contents = _Contents()
             for name in self._names:
                 try:
                     _add_objects(load_documents(self._bytes_of(name)), name, contents)
                 except OSError as error:
                     contents.errors.append(describe(error))
+                    self._stamps = None  # It may pass with no change to the file.
                 except ValueError as error:
                     contents.errors.append(f"{name}: {error}")
-            self._stamps, self._reading = stamps, self._to_reading(contents)
+            self._reading = self._to_reading(contents)
         return self._reading
 
     def close(self) -> None:
@@ -70,8 +73,15 @@ class FileSource:
             errors.append(f"{unknown_name('node', self._node, others)} (see --node-name)")
         # With a file unread, finding no pods does not show that the cards are free.
         reading = to_reading(self._node, node, pods if has_pods or not errors else None)
-        warnings = (*contents.warnings, *reading.warnings)
-        return replace(reading, error="; ".join(errors) or None, warnings=warnings)
+        warnings = [*contents.warnings, *reading.warnings]
+        if not (pods or errors):
+            warnings.append("the files hold no pods, so every card reads as free; was -A left out?")
+        if reading.allocations is not None:
+            # Whatever was lost may have held a card, so the estimates of the rest may be too high.
+            lost = [Allocation(device_id=None, tenant=Tenant())]
+            lost *= len(contents.errors) + contents.skipped_pods
+            reading = replace(reading, allocations=(*reading.allocations, *lost))
+        return replace(reading, error="; ".join(errors) or None, warnings=tuple(warnings))
 
 
 def _stamp(name: str) -> object:
@@ -84,9 +94,11 @@ def _stamp(name: str) -> object:
 
 
 def _add_objects(documents: list[Any], name: str, contents: _Contents) -> None:
-    if not any(map(_is_kubernetes, documents)):
-        raise ValueError("it holds no Kubernetes objects; save them with kubectl get -o json")
-    for kind, item in _objects(documents, ""):
+    objects = list(_objects(documents, ""))
+    kinds = {kind for kind, _ in objects}
+    if not any(map(_is_kubernetes, documents)) or (kinds and not kinds & {"Node", "Pod"}):
+        raise ValueError("it holds no nodes or pods; save kubectl get nodes,pods -A -o json")
+    for kind, item in objects:
         try:
             if kind == "Node":
                 node = msgspec.convert(item, Node)
@@ -98,6 +110,7 @@ def _add_objects(documents: list[Any], name: str, contents: _Contents) -> None:
             metadata = item.get("metadata")
             which = metadata.get("name") if isinstance(metadata, dict) else None
             contents.warnings.append(f"{name}: {kind} {which!r} is skipped: {error}")
+            contents.skipped_pods += kind == "Pod"
 
 
 def _is_kubernetes(document: object) -> bool:
@@ -113,8 +126,8 @@ def _objects(value: object, list_kind: str) -> Iterator[tuple[str, dict[str, Any
             yield from _objects(item, list_kind)
     elif isinstance(value, dict):
         kind = str(value.get("kind", list_kind))
-        if "items" in value:
-            yield from _objects(value["items"], kind.removesuffix("List"))
+        if "items" in value or kind.endswith("List"):
+            yield from _objects(value.get("items"), kind.removesuffix("List"))
         else:
             yield kind or _guess_kind(value), value
 

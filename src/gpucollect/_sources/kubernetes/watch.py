@@ -12,6 +12,7 @@ import urllib3
 from msgspec import Raw, Struct, field
 
 from gpucollect._sources.kubernetes.client import ApiError, Client, Status
+from gpucollect._sources.kubernetes.documents import without_nulls
 from gpucollect._sources.kubernetes.objects import Node, Pod
 from gpucollect._upstream.http import cause
 
@@ -65,7 +66,7 @@ class Watch(Generic[Object]):
         self._client = client
         self._resource = resource
         self._path = f"/api/v1/{resource}"
-        self._decoder: msgspec.json.Decoder[Object] = msgspec.json.Decoder(kind)
+        self._kind: type[Object] = kind
         self._selectors = dict(selectors)
         self._pause = _FIRST_PAUSE_SECONDS
         self._stopping = threading.Event()
@@ -116,7 +117,7 @@ class Watch(Generic[Object]):
         while True:
             with self._client.get(self._path, query, _LIST_SECONDS) as response:
                 page = msgspec.json.decode(response.read(), type=_Page)
-            objects |= {_key(item): item for item in map(self._decoder.decode, page.items or ())}
+            objects |= {_key(item): item for item in map(self._decode, page.items or ())}
             if not page.metadata.next_page:
                 break
             query["continue"] = page.metadata.next_page
@@ -150,11 +151,17 @@ class Watch(Generic[Object]):
             self._back_off()
         return version
 
+    def _decode(self, raw: Raw) -> Object:
+        try:
+            return msgspec.json.decode(raw, type=self._kind)
+        except msgspec.ValidationError:  # A proxy that encodes objects again may add nulls.
+            return msgspec.convert(without_nulls(msgspec.json.decode(raw)), self._kind)
+
     def _apply(self, event: _Event) -> str:
         if event.type == "ERROR":
             raise ApiError(msgspec.json.decode(event.object, type=Status))
         if event.type != "BOOKMARK":
-            item = self._decoder.decode(event.object)
+            item = self._decode(event.object)
             objects = {**(self.state.objects or {}), _key(item): item}
             if event.type == "DELETED":
                 del objects[_key(item)]
@@ -171,3 +178,5 @@ def _lines(stream: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
     while chunk := stream.read1(1 << 16, decode_content=True):
         *lines, pending = (pending + chunk).split(b"\n")
         yield from (line for line in lines if line.strip())
+    if pending.strip():  # Half an event, or a proxy's page: decoding it fails, as it should.
+        yield pending
