@@ -5,12 +5,12 @@ from typing import Literal
 
 from gpucollect import Device, Sample
 from gpucollect_ascend import _names as names
-from gpucollect_ascend._chips import Chip, numbered, taken_at
+from gpucollect_ascend._chips import Chip, lags, numbered, taken_at
 
 MIB = 1 << 20
 _A3_MODEL = "Ascend910-"
-# Samples of one group share a timestamp. One that lags its group is left over in Prometheus.
-SAME_REFRESH_SECONDS = 2.0
+# These report DDR beside their HBM, so a failed HBM read would make them look like a 310P.
+_MODELS_WITH_BOTH = ("910A", "910Pro", "910Premium")
 
 
 def to_device(chip: Chip) -> Device:
@@ -60,7 +60,8 @@ def _memory_families(chip: Chip) -> tuple[str, str]:
     # Old releases give a 310P an HBM pair of zeros.
     witness = total or chip.newest(names.HBM_USED)
     has_ddr = chip.newest(names.DDR_TOTAL) or chip.newest(names.DDR_USED)
-    if has_ddr and (witness is None or witness.value == 0):
+    has_hbm = (witness and witness.value != 0) or chip.model.startswith(_MODELS_WITH_BOTH)
+    if has_ddr and not has_hbm:
         return names.DDR_USED, names.DDR_TOTAL
     return names.HBM_USED, names.HBM_TOTAL
 
@@ -70,18 +71,19 @@ def _why_unknown(chip: Chip, family: str) -> str:
     if point is None:
         return f"{family} is missing"
     if not chip.is_fresh(point):
-        return f"{family} is stale (older than --ascend.max-age)"
+        age = chip.clock.now - taken_at(point)
+        when = f"{age:.0f} s old" if age > 0 else f"dated {-age:.0f} s ahead"
+        return f"{family} is stale: {when}, and --ascend.max-age is {chip.clock.max_age:g} s"
     return f"{family} reads {point.value:.10g}, which marks a failed read"
 
 
 def _faults(chip: Chip) -> list[int]:
     """Codes above 2^31 are normal here, so the usual marks of failure do not apply."""
-    current = taken_at(health) if (health := chip.newest(names.HEALTH)) else 0
+    health = chip.newest(names.HEALTH)
     codes = {
         int(point.value)
         for point in map(chip.newest, names.ERROR_CODES)
-        if point and chip.is_fresh(point) and 0 < point.value < 2**64
-        if point.time is None or point.time >= current - SAME_REFRESH_SECONDS
+        if point and chip.is_fresh(point) and not lags(point, health) and 0 < point.value < 2**64
     }
     return sorted(codes)
 

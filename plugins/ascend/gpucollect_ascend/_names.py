@@ -16,6 +16,7 @@ HEALTH = "npu_chip_info_health_status"
 FREQUENCY = "npu_chip_info_aicore_current_freq"
 CHIP_NAME = "npu_chip_info_name"
 PROCESS = "npu_chip_info_process_info"
+PROCESS_COUNT = "npu_chip_info_process_info_num"
 ERROR_CODES = ("npu_chip_info_error_code", *(f"npu_chip_info_error_code_{n}" for n in range(1, 10)))
 VNPU_UTILIZATION = "vnpu_pod_aicore_utilization"
 VNPU_USED = "vnpu_pod_used_memory"
@@ -25,7 +26,7 @@ NODE_INFO = "node_base_info"
 FAMILIES = frozenset(
     (
         *(UTILIZATION, HBM_USED, HBM_TOTAL, DDR_USED, DDR_TOTAL, TEMPERATURE, POWER, HEALTH),
-        *(FREQUENCY, CHIP_NAME, PROCESS, *ERROR_CODES),
+        *(FREQUENCY, CHIP_NAME, PROCESS, PROCESS_COUNT, *ERROR_CODES),
         *(VNPU_UTILIZATION, VNPU_USED, VNPU_TOTAL, NODE_INFO),
     )
 )

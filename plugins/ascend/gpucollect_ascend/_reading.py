@@ -7,17 +7,22 @@ from msgspec.structs import replace
 
 from gpucollect import Device, Reading, Usage
 from gpucollect.upstream import Scrape
-from gpucollect_ascend._chips import Chip, group_by_chip
+from gpucollect_ascend._chips import Chip, Clock, Host, group_by_chip
 from gpucollect_ascend._device import to_device
+from gpucollect_ascend._names import VENDOR
 from gpucollect_ascend._tenants import processes, vnpu_usage
 
 
-def to_reading(scrape: Scrape, *, origin: str, oldest: float, all_nodes: bool) -> Reading:
-    """`oldest` is the time before which a sample is stale; `all_nodes`, that hosts are mixed."""
-    chips = group_by_chip(scrape.points, oldest=oldest, all_nodes=all_nodes)
+def to_reading(scrape: Scrape, clock: Clock, *, origin: str, all_nodes: bool) -> Reading:
+    """`all_nodes` says that the scrape holds the chips of other nodes too."""
+    chips = group_by_chip(scrape.points, clock, all_nodes=all_nodes)
     devices: list[Device] = []
     usage: list[Usage] = []
     for chip in chips:
+        if all_nodes and chip.is_in_two_places:
+            error = "several nodes report this vdie_id; set --ascend.node-label"
+            devices.append(Device(id=chip.name, vendor=VENDOR, up=False, error=error))
+            continue
         device = replace(to_device(chip), processes=processes(chip))
         devices.append(device)
         usage += vnpu_usage(chip, device)
@@ -41,7 +46,7 @@ def _problem(devices: Sequence[Device]) -> str | None:
 
 def _with_board_power_once(chips: Sequence[Chip], devices: list[Device]) -> tuple[Device, ...]:
     """Both chips of a 310P Duo repeat their board's power. Keep it on the first that has it."""
-    boards: dict[tuple[str, str], list[int]] = defaultdict(list)
+    boards: dict[tuple[Host, str], list[int]] = defaultdict(list)
     for position, (chip, device) in enumerate(zip(chips, devices, strict=True)):
         if device.pci_bus_id and chip.may_be_310p:
             boards[chip.host, device.pci_bus_id].append(position)

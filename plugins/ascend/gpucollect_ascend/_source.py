@@ -38,7 +38,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.url and self.prometheus_url:
-            raise ValueError("give url or prometheus-url, not both")
+            raise ValueError("give url or prometheus-url, not both; an empty flag clears one")
         if self.max_age <= timedelta(0):
             raise ValueError("max-age must be above 0")
         if self.url or self.prometheus_url:
@@ -59,6 +59,15 @@ def _upstream(settings: Settings) -> "Exporter | Prometheus":
     )
 
 
+def _filters(settings: Settings) -> str:
+    """A wrong label finds nothing, just as a dead exporter does, so failures name the filters."""
+    if not settings.prometheus_url:
+        return ""
+    label, selector = settings.node_label, settings.selector
+    by_label = f" where {label}={settings.node_name} (--ascend.node-label)" if label else ""
+    return by_label + (f" with {selector} (--ascend.selector)" if selector else "")
+
+
 class Ascend:
     def __init__(self, settings: Settings) -> None:
         has_chips = any(_DEVICE_FOLDER.glob("davinci[0-9]*"))
@@ -67,19 +76,17 @@ class Ascend:
         if settings.prometheus_url and settings.node_label and not settings.node_name:
             raise ValueError("--ascend.node-label needs a node name: set --node-name or NODE_NAME")
         self._upstream = _upstream(settings)
+        self._origin = self._upstream.url + _filters(settings)
         self._max_age = settings.max_age.total_seconds()
         self._all_nodes = bool(settings.prometheus_url and not settings.node_label)
 
     def read(self, timeout: float) -> Reading:
+        from gpucollect_ascend._chips import Clock
         from gpucollect_ascend._reading import to_reading
 
         scrape = self._upstream.fetch(FAMILIES, timeout)
-        return to_reading(
-            scrape,
-            origin=self._upstream.url,
-            oldest=time.time() - self._max_age,
-            all_nodes=self._all_nodes,
-        )
+        clock = Clock(now=time.time(), max_age=self._max_age)
+        return to_reading(scrape, clock, origin=self._origin, all_nodes=self._all_nodes)
 
     def close(self) -> None:
         self._upstream.close()

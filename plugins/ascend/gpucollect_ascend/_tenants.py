@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from gpucollect import Device, Process, Tenant, Usage
 from gpucollect.upstream import Point
 from gpucollect_ascend import _names as names
-from gpucollect_ascend._chips import Chip, plausible, taken_at
-from gpucollect_ascend._device import MIB, SAME_REFRESH_SECONDS
+from gpucollect_ascend._chips import Chip, lags, plausible
+from gpucollect_ascend._device import MIB
 
 _KIB = 1 << 10
+_MOST_PROCESSES = 32
 _SEVERAL_PODS = "not_displayed_for_multi_pod"
 _VNPU_FAMILIES = (names.VNPU_USED, names.VNPU_TOTAL, names.VNPU_UTILIZATION)
 # npu-exporter gives a slice's AI Cores but not the chip's. Only the 310P class reports slices.
@@ -68,11 +69,13 @@ def _slice_utilization(points: dict[str, Point], chip: Chip) -> float | None:
 
 def processes(chip: Chip) -> tuple[Process, ...] | None:
     """The chip's processes, with tenants only where npu-exporter matched them by PID."""
-    rows = _latest_refresh(chip.fresh(names.PROCESS))
+    count = chip.newest(names.PROCESS_COUNT)
+    rows = [row for row in _latest_refresh(chip.fresh(names.PROCESS)) if not lags(row, count)]
     if not rows:
         return None
     newest = chip.newest(names.UTILIZATION) or chip.newest(names.HEALTH)
     matched_by_pid = newest is not None and newest.labels.get("pod_name") == _SEVERAL_PODS
+    is_cut_short = len({row.labels.get("process_id") for row in rows}) >= _MOST_PROCESSES
     by_pid: dict[int, Process] = {}
     for row in rows:
         pid, mib = row.labels.get("process_id", ""), plausible(row.value)
@@ -80,7 +83,7 @@ def processes(chip: Chip) -> tuple[Process, ...] | None:
             process = Process(
                 pid=int(pid),
                 memory_bytes=None if mib is None else round(mib * MIB),
-                tenant=_tenant(row) if matched_by_pid else None,
+                tenant=_tenant(row) if matched_by_pid and not is_cut_short else None,
             )
             by_pid.setdefault(process.pid, process)
     return tuple(by_pid[pid] for pid in sorted(by_pid))
@@ -98,11 +101,7 @@ def _tenant(point: Point) -> Tenant | None:
 
 
 def _latest_refresh(newest_first: list[Point]) -> list[Point]:
-    """Prometheus keeps a timestamped series for minutes after it ends. Leave those out."""
-    if not newest_first:
-        return []
-    limit = taken_at(newest_first[0]) - SAME_REFRESH_SECONDS
-    return [point for point in newest_first if taken_at(point) >= limit]
+    return [point for point in newest_first if not lags(point, newest_first[0])]
 
 
 def _has_left(chip: Chip, tenant: Tenant) -> bool:

@@ -25,6 +25,7 @@ def test_units_are_converted_once(read):
     assert device == gpucollect.Device(
         id=vdie(3),
         vendor="ascend",
+        source="ascend",
         node="n1",
         aliases=("ascend-3",),
         model="910B3-Ascend-V1",
@@ -54,6 +55,7 @@ DDR = {"used_memory": 700, "total_memory": 15000}
         (chip(0, **DDR, hbm_used_memory=None), (None, 65536)),
         (chip(0, **DDR, hbm_total_memory=4294967295), (30000, None)),
         (chip(0, age=900) + chip_310p(0), (None, None)),
+        (chip_310p(0, labels={"model": "910A-Ascend-V1"}), (None, None)),
         (chip(0, hbm_used_memory=32767), (32767, 65536)),
         (chip(0, hbm_used_memory=70000), (None, 65536)),
         (chip(0, hbm_total_memory=0), (None, None)),
@@ -66,6 +68,7 @@ DDR = {"used_memory": 700, "total_memory": 15000}
         "HBM use missing",
         "HBM total failed",
         "HBM stale, DDR fresh",
+        "910A without its HBM",
         "32767 is legal",
         "used above total",
         "total of 0",
@@ -109,6 +112,11 @@ def test_fault_codes_above_2_to_the_31_are_kept(npu):
     assert series.value("ascend_aicore_frequency_hertz", device_uuid=vdie(1)) == 1.8e9
 
 
+def test_a_fault_that_has_cleared_is_not_kept_by_its_old_sample(read):
+    (device,) = read(chip(0) + line("npu_chip_info_error_code", 7, chip_labels(0), age=20))
+    assert device.samples == ()
+
+
 def test_of_duplicates_the_newest_counts_even_if_it_is_a_failure(read):
     older = chip(0, age=30, utilization=90, labels={"pod_name": "gone"})
     newer = chip(0, age=2, utilization=10, temperature=-1)
@@ -124,6 +132,7 @@ def test_of_duplicates_the_newest_counts_even_if_it_is_a_failure(read):
         (None, {}, True),
         (-20, {}, True),
         (200, {}, False),
+        (-900, {}, False),
         (200, {"max_age": "5m"}, True),
         (20, {"max_age": 10}, False),
     ],

@@ -178,14 +178,27 @@ def test_a_containers_two_vnpus_add_up(scrape):
     assert scrape(page, npu_node(0)).use("seen") == (4 * GIB, 0.25, "measured", "measured")
 
 
+SEVERAL = dict.fromkeys(("namespace", "pod_name", "container_name"), "not_displayed_for_multi_pod")
+
+
+def process(pid, name, mib, age=1):
+    owner = {"namespace": "team", "pod_name": name, "container_name": f"team_{name}_main"}
+    return line("npu_chip_info_process_info", mib, chip_labels(0, process_id=pid, **owner), age)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [process(1, "small", 9, age=20), "".join(process(pid, "small", 9) for pid in range(32))],
+    ids=["exited", "cut short"],
+)
+def test_a_process_list_that_is_not_current_or_not_whole_measures_nothing(scrape, rows):
+    series = scrape(chip(0, labels=SEVERAL, process_info_num=0) + rows, npu_node(0), *SHARERS)
+    assert series.use("small") == SMALL
+
+
 def test_processes_count_only_where_the_exporter_matched_them_by_pid(scrape):
-    several = dict.fromkeys(
-        ("namespace", "pod_name", "container_name"), "not_displayed_for_multi_pod"
-    )
-    page = chip(0, labels=several)
-    for pid, name, mib in ((1, "small", 1000.5), (2, "small", 24), (3, "large", 20000)):
-        owner = {"namespace": "team", "pod_name": name, "container_name": f"team_{name}_main"}
-        page += line("npu_chip_info_process_info", mib, chip_labels(0, process_id=pid, **owner))
+    page = chip(0, labels=SEVERAL) + process(4, "small", 5000, age=20)
+    page += process(1, "small", 1000.5) + process(2, "small", 24) + process(3, "large", 20000)
     series = scrape(page, npu_node(0), *SHARERS)
     assert series.use("small", container="main") == (1074266112, 0.2, "measured", "proportional")
     assert series.use("large") == (20000 * MIB, 0.4, "measured", "proportional")

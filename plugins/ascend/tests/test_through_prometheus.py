@@ -1,5 +1,6 @@
 """A real Prometheus scrapes stand-in npu-exporters, and gpucollect reads that Prometheus."""
 
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
@@ -19,7 +20,15 @@ PAGE_2 = chip(0, utilization=5, labels={"vdie_id": vdie(20)})
 PAGE_2 += chip_310p(1, labels={"vdie_id": vdie(21)}) + vnpu(1, "far", used_kib=1 << 20)
 PAGE_2 += chip(2, labels={"vdie_id": ""})
 PAGE_3 = chip_310p(0, labels={"vdie_id": vdie(30), **TENANT}) + vnpu(0, "seen")
+# These two report one UUID, and, as agents that write remotely do, one instance.
+TWINS = {
+    name: chip(0, labels={"vdie_id": vdie(40)}, utilization=busy)
+    + chip_310p(1, labels={"vdie_id": vdie(own)})
+    + vnpu(1, f"on-{name}")
+    for name, busy, own in (("n4", 4, 41), ("n5", 5, 51))
+}
 OBJECTS = (
+    npu_node(40, 41, name="n4"),
     npu_node(0, 1),
     npu_node(20, 21, name="n2"),
     npu_node(99, name="unscraped"),
@@ -33,11 +42,15 @@ OBJECTS = (
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prometheus")
-    with NpuExporter(PAGE_1) as n1, NpuExporter(PAGE_2) as n2, NpuExporter(PAGE_3) as n3:
-        exporters = {"n1": n1, "n2": n2, "n3": n3}
+    pages = {"n1": PAGE_1, "n2": PAGE_2, "n3": PAGE_3, **TWINS}
+    with ExitStack() as stack:
+        exporters = {name: stack.enter_context(NpuExporter(page)) for name, page in pages.items()}
         # As under a ServiceMonitor, the target's namespace displaces the workload's.
         targets = [(e, {"host": name, "namespace": "npu"}) for name, e in exporters.items()]
-        jobs = job("monitor", *targets), job("again", (n1, {"host": "n1"}))
+        for _, labels in targets[-2:]:
+            labels["instance"] = "localhost:8082"
+        again = job("again", (exporters["n1"], {"host": "n1", "instance": "by-name:8082"}))
+        jobs = job("monitor", *targets), again
         with prometheus(folder, *jobs, prefix="/prom") as url:
             yield SimpleNamespace(url=url, exporters=exporters, files=[save(folder, *OBJECTS)])
 
@@ -85,6 +98,20 @@ def test_with_no_way_to_tell_this_nodes_chips_the_source_says_so(site):
         in status("n1", prometheus_url=site.url).error
     )
     assert "needs a node name" in status(None, prometheus_url=site.url, node_label="host").error
+
+
+def test_a_uuid_on_two_nodes_needs_the_node_label(site):
+    series = scrape(site, "n4", prometheus_url=site.url)
+    assert series.by("device_uuid", "device_up") == {vdie(40): 0, vdie(41): 1}
+    assert series.by("pod", "container_info") == {"on-n4": 1}
+    assert series.by("device_uuid", "device_power_watts") == {vdie(41): 204.7}
+    labelled = scrape(site, "n4", prometheus_url=site.url, node_label="host")
+    assert labelled.value("device_utilization_ratio", device_uuid=vdie(40)) == 0.04
+
+
+def test_a_wrong_node_label_is_named(site):
+    error = status("n1", prometheus_url=site.url, node_label="nodename").error
+    assert "where nodename=n1 (--ascend.node-label)" in error
 
 
 def test_a_selector_narrows_the_query(site):

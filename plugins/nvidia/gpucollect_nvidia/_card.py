@@ -24,6 +24,7 @@ class Card:
     def __init__(self, index: int) -> None:
         self._index = index
         self._handle: Any = None
+        self._failed_before = False
         self._identity = self._unidentified()
 
     def down(self, cause: str) -> Device:
@@ -49,13 +50,27 @@ class Card:
                 return Outcome(None, (f"card {self._index} is left out: {explain(error)}",))
             healthy = False if error.value in SICK else None
             device = replace(self.down(explain(error)), healthy=healthy)
-            return Outcome(device, needs_init=error.value in NEEDS_INIT)
+            stale = self._failed_before and error.value not in SICK | FORBIDDEN
+            self._failed_before = True
+            return Outcome(device, needs_init=error.value in NEEDS_INIT or stale)
 
+        return self._judge(device, calls)
+
+    def _judge(self, device: Device, calls: Calls) -> Outcome:
         problems = dict.fromkeys(calls.forbidden, "not permitted") | calls.failed
-        if vital := [f"{w}: {problems.pop(w)}" for w in _ESSENTIAL if w in calls.failed]:
-            device = replace(device, up=False, error="; ".join(vital))
+        # A card with MIG on forbids its memory figures and is well. One that gives nothing is not.
+        figures = (device.memory_used_bytes, device.utilization_ratio, device.temperature_celsius)
+        counted = problems if all(figure is None for figure in figures) else calls.failed
+        causes = [f"{what}: {problems.pop(what)}" for what in _ESSENTIAL if what in counted]
+        # An unexplained error can mean a stale handle: get a new one, then a new NVML.
+        needs_init = bool(causes and calls.failed and self._failed_before)
+        self._failed_before = bool(causes)
+        if causes:
+            self.forget_handle()
+        if causes := causes + _impossible(device):
+            device = replace(device, up=False, error="; ".join(causes))
         warnings = (f"{device.id}: cannot read {what}: {why}" for what, why in problems.items())
-        return Outcome(device, tuple(warnings))
+        return Outcome(device, tuple(warnings), needs_init)
 
     def _unidentified(self) -> Device:
         return Device(id=f"unidentified-{self._index}", vendor="nvidia", index=self._index)
@@ -100,6 +115,15 @@ class Card:
             energy_joules=None if energy is None else energy / 1000,
             processes=read_processes(handle, calls),
         )
+
+
+def _impossible(device: Device) -> list[str]:
+    """The ledger drops such values; the card must also show that it was not read."""
+    wrong = {
+        "memory": (device.memory_used_bytes or 0) > (device.memory_total_bytes or 0),
+        "utilization": (device.utilization_ratio or 0) > 1,
+    }
+    return [f"{what}: the driver's value is impossible" for what, is_so in wrong.items() if is_so]
 
 
 def _as_sysfs_names_it(bus_id: str) -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pynvml
 
 from gpucollect import Device, Reading, Unavailable
-from gpucollect_nvidia._calls import NEEDS_INIT, NO_LIBRARY, explain
+from gpucollect_nvidia._calls import NO_LIBRARY, explain
 from gpucollect_nvidia._card import Card, Outcome
 
 _LONGEST_INIT_PAUSE_SECONDS = 60.0
@@ -37,8 +37,10 @@ class Nvidia:
         outcomes = {card: call.result() for card, call in calls.items() if call.done()}
         self._unanswered |= {card: call for card, call in calls.items() if card not in outcomes}
         self._plan_init(any(outcome.needs_init for outcome in outcomes.values()))
+        devices = self._devices(outcomes)
         return Reading(
-            devices=self._devices(outcomes),
+            devices=devices,
+            error="this process may not open any card" if self._cards and not devices else None,
             warnings=tuple(line for outcome in outcomes.values() for line in outcome.warnings),
         )
 
@@ -91,7 +93,7 @@ class Nvidia:
         try:
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
-            self._plan_init(error.value in NEEDS_INIT)
+            self._plan_init(needed=True)
             raise RuntimeError(f"NVML cannot count the cards: {explain(error)}") from None
         if count != len(self._cards):
             kept = self._cards[:count]

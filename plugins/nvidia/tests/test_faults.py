@@ -46,6 +46,39 @@ def test_a_card_that_this_container_may_not_open_is_left_out(driver):
     assert "card 1 is left out" in snapshot["sources"][0]["warnings"][0]
 
 
+def test_a_process_that_may_open_no_card_is_down(driver):
+    driver.set(card(0), {"error.0.*": 17})
+    assert collect(*NVIDIA).value("source_up") == 0
+
+
+def test_a_card_that_forbids_everything_is_down_but_not_one_that_forbids_memory(driver, serve):
+    driver.set(*CARDS)
+    exporter = serve(*NVIDIA)
+    exporter.scrape()
+    driver.set(*CARDS, {"error.1.*": 17, "error.2.nvmlDeviceGetMemoryInfo_v2": 4})
+    for _ in range(2):
+        assert up(exporter.scrape()) == ALL_UP | {uuid(1): 0}
+
+
+@pytest.mark.parametrize("failing", ["*", "nvmlDeviceGetUtilizationRates"])
+def test_an_unexplained_error_that_repeats_restarts_nvml_ever_more_rarely(driver, serve, failing):
+    driver.set(*CARDS)
+    exporter = serve(*NVIDIA)
+    exporter.scrape()
+    driver.set(*CARDS, {f"error.1.{failing}": 999})
+    for _ in range(30):
+        assert up(exporter.scrape()) == ALL_UP | {uuid(1): 0}
+    assert 2 <= driver.calls("nvmlInitWithFlags") <= 10
+
+
+def test_a_card_that_drops_out_of_the_count_is_down(driver, serve):
+    driver.set(*CARDS)
+    exporter = serve(*NVIDIA)
+    exporter.scrape()
+    driver.set(*CARDS[:2])
+    assert up(exporter.scrape()) == ALL_UP | {uuid(2): 0}
+
+
 def test_a_failed_call_costs_only_its_reading(driver):
     failures = {"error.0.nvmlDeviceGetPowerUsage": 999, "error.1.nvmlDeviceGetMemoryInfo_v2": 999}
     driver.set(*CARDS, failures)
@@ -66,6 +99,11 @@ def test_a_hung_card_costs_only_itself_and_gets_no_second_call(driver, serve):
     for _ in range(3):
         assert exporter.scrape().value("device_power_watts", device_uuid=uuid(1)) == 312.5
     assert driver.calls("nvmlDeviceGetMemoryInfo_v2", 0) == calls
+
+    driver.set(*CARDS, {"delay.0.nvmlDeviceGetPowerUsage": 600_000, "error.2.*": 28})
+    for _ in range(3):
+        exporter.scrape()
+    assert driver.calls("nvmlShutdown") == 0, "card 2 wants a new init, but card 0 is inside NVML"
 
     driver.set(*CARDS)
     exporter.scrape_until(lambda series: up(series) == ALL_UP)

@@ -49,7 +49,7 @@ def test_figures_are_in_base_units(driver):
     assert driver.calls("nvmlInitWithFlags") == driver.calls("nvmlShutdown") == 1
 
 
-def test_no_driver_is_inactive_and_silent():
+def test_no_driver_is_inactive_and_no_error():
     try:
         ctypes.CDLL("libnvidia-ml.so.1")
         pytest.skip("this machine has an NVIDIA driver")
@@ -57,7 +57,8 @@ def test_no_driver_is_inactive_and_silent():
         pass
     result = run("collect", "--strict", *NVIDIA)
     assert "gpucollect_source_up" not in result.stdout
-    assert result.stderr == ""
+    assert "WARNING" not in result.stderr
+    assert "no source is active" in result.stderr
     assert "inactive  no NVIDIA driver" in run("plugins", *NVIDIA).stdout
 
 
@@ -86,7 +87,7 @@ def test_impossible_readings_are_dropped_and_counted(driver):
     for name in ("memory_used_bytes", "utilization_ratio", "power_watts"):
         assert not series.find(f"device_{name}")
     assert series.value("device_temperature_celsius") == 61
-    assert series.value("source_rejected_values") == 3
+    assert (series.value("source_rejected_values"), series.value("device_up")) == (3, 0)
 
 
 def test_a_name_that_is_not_text_costs_only_the_name(driver):
