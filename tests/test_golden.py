@@ -46,6 +46,7 @@ def test_the_scrape_equals_the_golden_file(scrape):
         r"(?m)^(gpucollect_source_duration_seconds\S+|.*simulated.*\}) \S+$", r"\1 0", scrape
     )
     text = text.replace(f'version="{gpucollect.__version__}"', 'version="VERSION"')
+    text = text.replace("e+010", "e+10")  # Older prometheus-client releases pad the exponent.
     assert_stored(DATA / "golden.prom", text)
 
 

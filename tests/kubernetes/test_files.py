@@ -1,12 +1,13 @@
 """`-f`: objects as people save them."""
 
 import json
+import subprocess
 
 import pytest
 import yaml
 
 from support import MIB
-from support.cli import embedded, run
+from support.cli import PROGRAM, embedded
 from support.cluster import gpu_node, gpu_pod, save
 from support.series import Series
 
@@ -56,9 +57,15 @@ def test_every_shape_and_encoding_reads_alike(tmp_path, shape, encoding):
     assert (snapshot.sources[0].up, snapshot.sources[0].warnings) == (True, ())
 
 
-def test_standard_input():
-    result = run("collect", "--node-name=n1", "-f", "-", stdin=json.dumps(LIST))
-    assert Series(result.stdout).value("container_memory_allocated_bytes") == 7 * MIB
+def test_standard_input_may_take_longer_than_the_deadline(tmp_path):
+    pipeline = '(sleep 4; cat "$1") | "$0" collect --node-name=n1 --timeout=2 -f -'
+    command = ["sh", "-c", pipeline, PROGRAM, save(tmp_path, NODE, POD)]
+    assert (
+        Series(subprocess.check_output(command, text=True)).value(
+            "container_memory_allocated_bytes"
+        )
+        == 7 * MIB
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ from support.series import Series
 PROGRAM = str(Path(sys.executable).with_name("gpucollect"))
 
 
-def run(*arguments, status=0, stdin=""):
+def run(*arguments, status=0):
     result = subprocess.run(
-        [PROGRAM, *map(str, arguments)], input=stdin, capture_output=True, text=True, timeout=120
+        [PROGRAM, *map(str, arguments)], input="", capture_output=True, text=True, timeout=120
     )
     assert "Traceback" not in result.stderr
     assert result.returncode == status, result.stderr

@@ -1,6 +1,8 @@
 """From flags, variables and the config file, in that order, to a collector."""
 
+import io
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -61,13 +63,18 @@ class Setup:
         with usage_errors():
             settings = self._settings()
             specs = select_sources(self.plugins, self._only(settings), self._names("disable"))
-            return Collector(
+            collector = Collector(
                 specs,
                 node=node,
                 settings=settings_in_use(settings, self.plugins, specs),
                 timeout=timeout,
                 cache_seconds=cache_seconds,
             )
+        files = settings.get("kubernetes", {}).get("files")
+        if isinstance(files, list | tuple) and "-" in files:
+            # kubectl can take longer to answer than a collection may, so wait for it here.
+            sys.stdin = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()))
+        return collector
 
     def exposition(self) -> Exposition:
         offered = (schema for plugin in self.plugins for schema in plugin.schemas)
