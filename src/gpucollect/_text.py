@@ -4,7 +4,6 @@ import codecs
 import difflib
 import traceback
 from collections.abc import Iterable
-from pathlib import PurePath
 
 _LONGEST_MESSAGE = 500
 
@@ -39,8 +38,9 @@ def describe(error: BaseException) -> str:
     if str(error) and isinstance(error, OSError | RuntimeError | ValueError):
         return one_line(str(error))
     # Nobody meant to raise this, so say where it came from.
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" ({PurePath(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        place = f" ({frame.f_code.co_filename.rpartition('/')[2]}:{line})"
     return one_line(f"{type(error).__name__}: {error}").removesuffix(":") + place
 
 
