@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import yaml
 
+from gpucollect._sources.kubernetes import files
 from support import MIB
 from support.cli import PROGRAM, embedded
 from support.cluster import gpu_node, gpu_pod, save
@@ -110,6 +111,18 @@ def test_files_without_any_pod_are_idle_with_a_warning(tmp_path):
 def test_a_wrong_node_name_is_a_failure_not_an_idle_node(tmp_path):
     (source,) = read(save(tmp_path, gpu_node(name="gpu-node-1")), node="gpu-node1").sources
     assert source.error == "unknown node 'gpu-node1'; did you mean 'gpu-node-1'? (see --node-name)"
+
+
+@pytest.mark.parametrize("error", [OSError("too many open files"), MemoryError()])
+def test_a_read_that_failed_is_repeated_though_the_file_is_the_same(tmp_path, monkeypatch, error):
+    def fail(data):
+        raise error
+
+    with embedded(kubernetes={"files": save(tmp_path, NODE, POD)}) as collector:
+        with monkeypatch.context() as patch:
+            patch.setattr(files, "load_documents", fail)
+            assert [collector.snapshot().sources[0].up for _ in range(2)] == [False, False]
+        assert totals(collector.snapshot()) == GOOD
 
 
 def test_a_changed_file_is_read_again(tmp_path):

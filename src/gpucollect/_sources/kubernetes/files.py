@@ -39,17 +39,17 @@ class FileSource:
     def read(self, timeout: float) -> Reading:
         stamps = [_stamp(name) for name in self._names]
         if stamps != self._stamps:
-            self._stamps = stamps
-            contents = _Contents()
+            contents, may_pass = _Contents(), False
             for name in self._names:
                 try:
                     _add_objects(load_documents(self._bytes_of(name)), name, contents)
                 except OSError as error:
                     contents.errors.append(describe(error))
-                    self._stamps = None  # It may pass with no change to the file.
+                    may_pass = True  # With no change to the file, so it is read again.
                 except ValueError as error:
                     contents.errors.append(f"{name}: {error}")
             self._reading = self._to_reading(contents)
+            self._stamps = None if may_pass else stamps
         return self._reading
 
     def close(self) -> None:
