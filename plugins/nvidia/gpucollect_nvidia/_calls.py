@@ -25,7 +25,7 @@ _TRY_OLDER = {
     pynvml.NVML_ERROR_DEPRECATED,
     pynvml.NVML_ERROR_NOT_SUPPORTED,
 }
-_ABSENT = {*_TRY_OLDER, pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_DATA}
+_ABSENT = {pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_DATA}
 
 
 def explain(error: Any) -> str:

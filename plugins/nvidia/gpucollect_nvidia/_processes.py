@@ -1,6 +1,7 @@
 """The processes on one card."""
 
 import time
+from functools import cache
 from typing import Any
 
 import pynvml
@@ -61,6 +62,7 @@ def _ratio(percents: dict[int, int] | None, pid: int) -> float | None:
     return percents.get(pid, 0) / 100
 
 
+@cache  # pynvml keeps one library for the life of the process.
 def _scrambles_process_lists() -> bool:
     """Drivers such as 535.54 fill a longer struct under the same symbol. These two mark them."""
     library = pynvml.nvmlLib

@@ -1,6 +1,5 @@
 """Allocations and schedulable devices, from HAMi's annotations on this node and its pods."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -29,9 +28,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         if sum(map(bool, (self.files, self.kubeconfig or self.context, self.in_cluster))) > 1:
             choices = "-f, --kubeconfig (or --context) and --in-cluster"
             raise ValueError(f"choose one of {choices}; variables and the config file count too")
-        kubeconfigs = self.kubeconfig.split(os.pathsep)
-        if self.kubeconfig and not any(Path(name).expanduser().exists() for name in kubeconfigs):
-            raise ValueError(f"no such kubeconfig: {self.kubeconfig}")
+        if self.kubeconfig:
+            from gpucollect._sources.kubernetes.kubeconfig import existing_files
+
+            existing_files(self.kubeconfig)
         for name in self.files:
             if name != "-" and not Path(name).expanduser().exists():
                 raise ValueError(f"no such file: {name}")

@@ -1,6 +1,7 @@
 """Read JSON or YAML as people save it."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,7 @@ import yaml
 from gpucollect._text import decode
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NOT_SPACE = re.compile(r"\S")
 
 
 def load_documents(data: bytes) -> list[Any]:
@@ -30,7 +32,7 @@ def _parse(text: str) -> list[Any]:
         except msgspec.DecodeError as error:
             json_error = error  # It may still be several documents, or YAML in flow style.
         with suppress(ValueError):
-            return list(_json_documents(text.strip()))
+            return list(_json_documents(text))
     try:
         return list(yaml.load_all(text, _LOADER))
     except yaml.YAMLError as error:
@@ -44,10 +46,10 @@ def _parse(text: str) -> list[Any]:
 
 def _json_documents(text: str) -> Iterator[Any]:
     """What appending one kubectl command's output to another's leaves."""
-    while text:
-        document, end = json.JSONDecoder().raw_decode(text)
+    decoder, position = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(text, position):
+        document, position = decoder.raw_decode(text, start.start())
         yield document
-        text = text[end:].lstrip()
 
 
 def without_nulls(value: Any) -> Any:

@@ -67,13 +67,19 @@ def in_cluster() -> Access:
     return Access(cluster, User(token_file=str(SERVICE_ACCOUNT / "token")))
 
 
-def load(paths: str, context: str) -> Access:
-    """`paths` is a list like `KUBECONFIG`, and defaults to that, then to ~/.kube/config."""
-    paths = paths or os.environ.get("KUBECONFIG") or "~/.kube/config"
+def existing_files(paths: str) -> list[Path]:
+    """Some files of the list may be missing, as kubectl allows. All of them is a `ValueError`."""
     files = [Path(name).expanduser() for name in paths.split(os.pathsep) if name]
     present = [path for path in files if path.exists()]
     if not present:
         raise ValueError(f"no such kubeconfig: {paths}")
+    return present
+
+
+def load(paths: str, context: str) -> Access:
+    """`paths` is a list like `KUBECONFIG`, and defaults to that, then to ~/.kube/config."""
+    paths = paths or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    present = existing_files(paths)
     named: dict[str, dict[str, dict[str, Any]]] = {"cluster": {}, "user": {}, "context": {}}
     try:
         for path in present:
