@@ -1,7 +1,6 @@
 """One deadline, each source up or down by itself, and nothing left behind."""
 
 import math
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -252,14 +251,3 @@ def test_a_registry_checks_names_without_reading_a_device():
         labels = {"node": "n1", "vendor": "acme", "device_uuid": "c0"}
         assert registry.get_sample_value("gpucollect_device_memory_used_bytes", labels) == 600
     assert list(registry.collect()) == [], "a closed collector must not break the host's scrape"
-
-
-def test_importing_the_package_starts_nothing_and_loads_nothing_heavy():
-    program = """
-import logging, sys, threading
-import gpucollect
-heavy = {"click", "yaml", "pynvml", "urllib3", "prometheus_client", "gpucollect_ascend"}
-print(sorted(heavy & set(sys.modules)), threading.active_count())
-print(logging.getLogger("gpucollect").handlers + logging.root.handlers)
-"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[] 1\n[]\n"

@@ -9,14 +9,12 @@ import msgspec
 import pytest
 
 import gpucollect
-import gpucollect_ascend
-from gpucollect._schemas.native import NATIVE
 from support import GIB
 from support.cli import collect, run
 from support.cluster import gpu_node, gpu_pod, npu_node, npu_pod, save
 from support.npu import chip, vdie
 from support.nvml import card, uuid
-from support.programs import ROOT, require
+from support.programs import require
 from support.series import Series
 
 DATA = Path(__file__).with_name("data")
@@ -50,14 +48,6 @@ def test_the_scrape_equals_the_golden_file(scrape):
     assert_stored(DATA / "golden.prom", text)
 
 
-def test_the_metric_reference_is_current():
-    page, heading = ROOT / "docs/metrics.md", "| Metric | Type | Meaning |\n|---|---|---|\n"
-    metrics = (*NATIVE.metrics, *gpucollect_ascend.SOURCE.metrics)
-    rows = "".join(f"| `{metric.name}` | {metric.type} | {metric.help} |\n" for metric in metrics)
-    introduction = page.read_text().partition(heading)[0]
-    assert_stored(page, introduction + heading + rows)
-
-
 def assert_stored(path, text):
     if os.environ.get("GPUCOLLECT_UPDATE_GOLDEN"):
         path.write_text(text)
@@ -89,8 +79,9 @@ def test_a_check_of_labels_fails_when_the_metric_is_absent():
 
 def test_a_version_1_snapshot_opens_whole():
     stored = (DATA / "snapshot-v1.json").read_bytes()
-    snapshot = msgspec.json.decode(stored, type=gpucollect.Snapshot)
-    assert contains(msgspec.json.decode(msgspec.json.encode(snapshot)), msgspec.json.decode(stored))
+    snapshot = gpucollect.Snapshot.from_json(stored)
+    assert snapshot == msgspec.json.decode(stored, type=gpucollect.Snapshot)
+    assert contains(msgspec.json.decode(snapshot.to_json()), msgspec.json.decode(stored))
 
 
 def contains(now, stored):

@@ -4,26 +4,23 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import zipfile
 
 import pytest
 
 from support.cli import http_get
-from support.programs import ROOT, eventually, require, spawn
+from support.programs import PIP_HOME, ROOT, check, eventually, require, spawn
 from support.series import Series
 
-# pip may need its user's own configuration to find a package index.
-PIP_HOME = {"HOME": os.environ.get("HOME", "")}
-
-
-def check(*command, cwd=None):
-    result = subprocess.run(
-        command, cwd=cwd, env=os.environ | PIP_HOME, capture_output=True, text=True, timeout=900
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+BUILT_IN = {"ascend", "demo", "kubernetes", "nvidia"} | {
+    "amd",
+    "cambricon",
+    "dcgm",
+    "hygon",
+    "intel",
+    "metax",
+}
 
 
 @pytest.fixture
@@ -45,7 +42,7 @@ def assert_works_once_installed(requirement, clone):
     shutil.rmtree(clone)
     program = environment / "bin/gpucollect"
     listed = check(program, "plugins", cwd=environment)
-    assert re.findall(r"source (\w+) ", listed) == ["ascend", "demo", "kubernetes", "nvidia"]
+    assert set(re.findall(r"source (\w+) ", listed)) == BUILT_IN
     series = Series(check(program, "collect", "--demo", cwd=environment))
     assert series.use("classify-0")[0] == 10485760000
 
@@ -55,7 +52,11 @@ def test_a_wheel(clone, tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
-    assert {"gpucollect/py.typed", "gpucollect_ascend/py.typed"} <= set(names)
+    assert {
+        "gpucollect/py.typed",
+        "gpucollect_ascend/py.typed",
+        "gpucollect/snapshot.schema.json",
+    } <= set(names)
     assert any(name.endswith("/LICENSE") for name in names)
     assert not any("tests/" in name for name in names)
     assert_works_once_installed(wheel, clone)

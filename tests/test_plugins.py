@@ -68,8 +68,8 @@ def returning(expression, signature="gpucollect_sources()"):
     return f"import gpucollect as g\n@g.hookimpl\ndef {signature}: return {expression}\n"
 
 
-def with_metric(fields):
-    return returning(f"[g.SourceSpec(name='b', open=id, metrics=[g.Metric(help='', {fields})])]")
+def acme_with(arguments):
+    return ACME.replace("Acme())]", f"Acme(), {arguments})]")
 
 
 @pytest.fixture
@@ -103,6 +103,7 @@ def test_the_built_ins_are_plugins_like_any_other():
     assert {name: row[2] for name, row in rows.items()} == {
         "ascend": "disabled",
         "demo": "up",
+        "exporters": "disabled",
         "kubernetes": "disabled",
         "nvidia": "disabled",
     }
@@ -113,6 +114,17 @@ def test_the_built_ins_are_plugins_like_any_other():
     [
         ("import no_such_module", "No module named 'no_such_module'"),
         ("raise SystemExit(1)", "SystemExit"),
+        ("import asyncio; raise asyncio.CancelledError", "CancelledError"),
+        ("class E(Exception): __str__ = None\nraise E", "E (plugin_aaa.py:2)"),
+        ("def f(:", "SyntaxError"),
+        ("GPUCOLLECT_SETTINGS = dict\n" + returning("[]"), "msgspec Struct"),
+        (returning("exit(3)"), "SystemExit"),
+        (returning("g.SourceSpec(name='b', open=id)"), "must return a list, not SourceSpec"),
+        (returning("[g.SourceSpec(name='nvidia', open=id)]"), "'nvidia' is already taken"),
+        (returning("[g.SourceSpec(name='b', open=id, vendor=7)]"), "must be text"),
+        (returning("[g.SourceSpec(name='b', open=id, metrics=None)]"), "must be a list"),
+        (returning("[g.SourceSpec(name='b', open=id, resources='a.io/b')]"), "must be a list"),
+        (returning("[g.SourceSpec(name='b', open=id, resources=['gpu'])]"), "must look like"),
         ("GPUCOLLECT_API = 2", "needs plugin API 2"),
         ("def gpucollect_sources(): return []", "no hook marked"),
         (returning("[]", "gpucollect_sources(extra)"), "extra"),
@@ -122,11 +134,6 @@ def test_the_built_ins_are_plugins_like_any_other():
         (returning("[g.SourceSpec(name='ascend', open=id)]"), "'ascend' is already taken"),
         (returning("[g.SourceSpec(name='a b', open=id)]"), "source name 'a b'"),
         (returning("[g.SourceSpec(name='b', open=id, settings=dict)]"), "msgspec Struct"),
-        (with_metric("name='gpucollect_b_x y'"), "not a legal metric name"),
-        (with_metric("name='b_x'"), "must start with 'gpucollect_b_'"),
-        (with_metric("name='gpucollect_device_up'"), "among the core's names"),
-        (with_metric("name='gpucollect_b_x', type='counter'"), "must end in '_total'"),
-        (with_metric("name='gpucollect_b_x', unit='bytes'"), "must end in its unit"),
     ],
 )
 def test_a_broken_plugin_costs_only_itself_and_the_listing_says_why(install, code, cause):
@@ -136,6 +143,64 @@ def test_a_broken_plugin_costs_only_itself_and_the_listing_says_why(install, cod
     assert rows["aaa"][2] == "failed"
     assert cause in rows["aaa"][3]
     assert (rows["acme"][2], rows["ascend"][1]) == ("up", "source ascend")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ("name='gpucollect_acme_x y'", "not a legal metric name"),
+        ("name='acme_x'", "must start with 'gpucollect_acme_'"),
+        ("name='gpucollect_device_up'", "among the core's names"),
+        ("name='gpucollect_acme_x', type='counter'", "must end in '_total'"),
+        ("name='gpucollect_acme_x', unit='bytes'", "must end in its unit"),
+        ("name='gpucollect_acme_good'", "already taken"),
+        ("name='gpucollect_acme_good_total', type='counter'", "already taken"),
+    ],
+)
+def test_a_bad_metric_costs_only_itself(install, fields, cause):
+    good, bad = (
+        f"gpucollect.Metric(help='', {f})" for f in ("name='gpucollect_acme_good'", fields)
+    )
+    sample = "samples=[gpucollect.Sample(name='gpucollect_acme_good', value=3)], model="
+    install("acme", acme_with(f"metrics=[{good}, {bad}]").replace("model=", sample))
+    assert re.search(
+        rf"acme .* failed .*{cause}.*left out\n.*source acme +up", run("plugins").stdout
+    )
+    assert collect("--source=acme").value("acme_good") == 3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "state", "cause"),
+    [
+        ("return gpucollect.Reading(devices=(card,))", "return [card]", "down", "not list"),
+        ("return gpucollect.Reading(devices=(card,))", "raise SystemExit", "down", "SystemExit"),
+        ("settings: Acme()", "settings: None", "down", "must return an object that has read()"),
+        ("ratio=0.5", "ratio=50", "up", "impossible utilization_ratio"),
+        ("Acme())]", "Acme(), settings=Faulty)]", "down", "settings class failed: KeyError"),
+    ],
+)
+def test_a_source_that_misbehaves_is_explained(install, old, new, state, cause):
+    faulty = "import msgspec\nclass Faulty(msgspec.Struct):\n def __post_init__(self): {}[1]\n"
+    install("acme", faulty + ACME.replace(old, new))
+    install("echo", ECHO)
+    rows = listing()
+    assert (rows["acme"][2], rows["echo"][2]) == (state, "up")
+    assert cause in rows["acme"][3]
+
+
+def test_settings_for_a_failed_plugins_source_do_not_stop_the_rest(install, tmp_path):
+    install("vendor", "import no_such_module")
+    config = tmp_path / "gpucollect.toml"
+    config.write_text("[xpu]\nport = 1\n")
+    flags = ("--demo", "--source=xpu", "--xpu.path", "/x", "--no-xpu.fast", "--config", config)
+    assert collect(*flags).by("source", "source_up") == {"demo": 1}
+    assert "--ascend.url" in run("collect", "--ascnd.url=x", status=2).stderr
+
+
+def test_a_package_without_metadata_still_loads(install, tmp_path):
+    install("acme", ACME)
+    (tmp_path / "plugin_acme-1.2.dist-info/METADATA").unlink()
+    assert listing()["acme"][1:] == ["source acme", "up"]
 
 
 def test_a_broken_plugin_is_one_warning_and_fails_only_strict(install):

@@ -1,6 +1,7 @@
 """Accelerator metrics: who holds each card, who is using it, and how we know.
 
-The names below, and those of `gpucollect.upstream`, are the whole public API.
+The public API is the names below, and those of `gpucollect.kubernetes`, `gpucollect.testing` and
+`gpucollect.upstream`.
 """
 
 from gpucollect._ledger.split import Share, split_by_memory
@@ -19,6 +20,7 @@ from gpucollect._model import (
 )
 from gpucollect._plugins.specs import Schema, Source, SourceSpec, Unavailable, hookimpl
 from gpucollect._runtime.collector import Collector
+from gpucollect._runtime.readings import build_snapshot
 from gpucollect._sinks.registry import PrometheusCollector
 from gpucollect._version import __version__
 
@@ -42,6 +44,7 @@ __all__ = [
     "Unavailable",
     "Usage",
     "__version__",
+    "build_snapshot",
     "hookimpl",
     "split_by_memory",
 ]

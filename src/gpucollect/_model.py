@@ -5,9 +5,15 @@ what the ledger holds every reading to.
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
+import msgspec
 from msgspec import Meta, Struct
+
+from gpucollect._text import decode
+
+LARGEST_INTEGER = 2**53
+"""What every JSON reader can hold exactly."""
 
 Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -20,6 +26,7 @@ Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Method = Literal["measured", "exclusive", "proportional", "fallback", "unknown"]
 
 UNKNOWN_NODE = "unknown"
+_SNAPSHOT_VERSION = 1
 
 
 class Tenant(Struct, frozen=True, kw_only=True, order=True):
@@ -84,6 +91,8 @@ class Device(Struct, frozen=True, kw_only=True):
     index: Count | None = None
     driver_version: str | None = None
     pci_bus_id: str | None = None
+    placeholder: bool = False
+    """A scheduler made its ID up, so a source that does not report it has not failed."""
 
     up: bool | None = True
     """Whether it could be read. `None`: the source lists the device but does not read it."""
@@ -202,3 +211,26 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     sources: tuple[SourceStatus, ...] = ()
     metrics: tuple[Metric, ...] = ()
     """The declarations behind the devices' `samples`."""
+
+    def to_json(self) -> bytes:
+        """The snapshot as UTF-8 JSON, which `from_json` reads back without loss."""
+        return msgspec.json.encode(self)
+
+    @classmethod
+    def from_json(cls, data: bytes | str) -> Self:
+        """Read what this or an earlier release wrote. Anything else is a `ValueError`."""
+        try:
+            text = data.removeprefix("\ufeff") if isinstance(data, str) else decode(data)
+            version = msgspec.json.decode(text, type=_Versioned).version
+            if version == _SNAPSHOT_VERSION:
+                return msgspec.json.decode(text, type=cls)
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            raise ValueError(f"not a gpucollect snapshot: {error}") from None
+        raise ValueError(
+            f"the snapshot has format version {version}, and this gpucollect reads "
+            f"{_SNAPSHOT_VERSION}; upgrade gpucollect"
+        )
+
+
+class _Versioned(Struct):
+    version: int

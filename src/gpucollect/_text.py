@@ -35,13 +35,17 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         subject = f"{error.filename}: " if error.filename else ""
         return one_line(subject + error.strerror)
-    if str(error) and isinstance(error, OSError | RuntimeError | ValueError):
-        return one_line(str(error))
+    try:
+        text = str(error)
+    except Exception:  # A plugin's exception class can be faulty too.
+        text = ""
+    if text and isinstance(error, OSError | RuntimeError | ValueError):
+        return one_line(text)
     # Nobody meant to raise this, so say where it came from.
     place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         place = f" ({frame.f_code.co_filename.rpartition('/')[2]}:{line})"
-    return one_line(f"{type(error).__name__}: {error}").removesuffix(":") + place
+    return one_line(f"{type(error).__name__}: {text}").removesuffix(":") + place
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:

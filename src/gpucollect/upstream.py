@@ -1,7 +1,11 @@
-"""Read another exporter, directly or through Prometheus, with one request per call."""
+"""Read another exporter, directly or through Prometheus, with one request per call.
+
+The HTTP client and the text parser are loaded on first use, so an inactive source costs little.
+"""
 
 from gpucollect._upstream.exporter import Exporter, parse_text
 from gpucollect._upstream.prometheus import Prometheus
 from gpucollect._upstream.records import Point, Scrape, UpstreamError
+from gpucollect._upstream.settings import Settings
 
-__all__ = ["Exporter", "Point", "Prometheus", "Scrape", "UpstreamError", "parse_text"]
+__all__ = ["Exporter", "Point", "Prometheus", "Scrape", "Settings", "UpstreamError", "parse_text"]

@@ -11,6 +11,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+# pip may need its user's own configuration to find a package index.
+PIP_HOME = {"HOME": os.environ.get("HOME", "")}
+
+
+def check(*command, cwd=None):
+    result = subprocess.run(
+        command, cwd=cwd, env=os.environ | PIP_HOME, capture_output=True, text=True, timeout=900
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
 
 
 def missing(what):

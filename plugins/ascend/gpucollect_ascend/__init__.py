@@ -3,9 +3,9 @@
 import gpucollect
 from gpucollect_ascend._estimate import estimate
 from gpucollect_ascend._names import METRICS, VENDOR
-from gpucollect_ascend._source import Ascend, Settings
+from gpucollect_ascend._source import Ascend, Settings, parse_text
 
-__all__ = ["SOURCE", "Settings", "estimate"]
+__all__ = ["SOURCE", "Settings", "estimate", "parse_text"]
 
 GPUCOLLECT_API = 1
 
@@ -16,7 +16,9 @@ SOURCE = gpucollect.SourceSpec(
     vendor=VENDOR,
     estimate=estimate,
     metrics=METRICS,
+    second_hand=True,
 )
+"""The `ascend` source. Open it with a `Settings`."""
 
 
 @gpucollect.hookimpl

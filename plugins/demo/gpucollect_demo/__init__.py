@@ -16,6 +16,8 @@ GPUCOLLECT_API = 1
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """The simulation is off unless it is asked for."""
+
     enabled: Annotated[bool, Meta(description="Simulate a busy node instead of this one.")] = False
 
 
@@ -39,6 +41,7 @@ def _estimate(
 
 
 SOURCE = gpucollect.SourceSpec(name="demo", open=_Demo, settings=Settings, estimate=_estimate)
+"""The `demo` source. Open it with `Settings(enabled=True)`."""
 
 
 @gpucollect.hookimpl

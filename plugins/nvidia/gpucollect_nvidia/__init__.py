@@ -14,6 +14,7 @@ def _open(settings: None) -> gpucollect.Source:
 
 
 SOURCE = gpucollect.SourceSpec(name="nvidia", open=_open, vendor="nvidia", isolate=True)
+"""The `nvidia` source. Open it with `None`."""
 
 
 @gpucollect.hookimpl

@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from gpucollect._cli.collect import collect
+from gpucollect._cli.new_plugin import new_plugin
 from gpucollect._cli.plugins import plugins
 from gpucollect._cli.serve import serve
 from gpucollect._text import describe, one_line
@@ -18,7 +19,8 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[serve, collect, plugins], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[serve, collect, plugins, new_plugin],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gpucollect", message="%(prog)s %(version)s")
 def _gpucollect() -> None:

@@ -32,7 +32,7 @@ def collect(setup: Setup, output_format: str, output: str, strict: bool) -> None
         snapshot = collector.snapshot()
         explain_if_idle(snapshot.sources)
         if output_format == "json":
-            data = msgspec.json.format(msgspec.json.encode(snapshot)) + b"\n"
+            data = msgspec.json.format(snapshot.to_json()) + b"\n"
         else:
             data = exposition.text(snapshot)
 
@@ -45,6 +45,6 @@ def collect(setup: Setup, output_format: str, output: str, strict: bool) -> None
             raise click.ClickException(f"cannot write {output}: {error.strerror}") from None
 
     failed = [source.name for source in snapshot.sources if source.state == "down"]
-    failed += [plugin.name for plugin in setup.plugins if plugin.error]
+    failed += [plugin.name for plugin in setup.plugins if plugin.error or plugin.warnings]
     if strict and failed:
         raise click.ClickException(f"--strict: not working: {', '.join(failed)}")

@@ -1,14 +1,15 @@
 """A command whose flags depend on the plugins that are installed."""
 
+import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
 from gpucollect._cli.config import Config, load_config
-from gpucollect._cli.setup import Setup
+from gpucollect._cli.setup import Setup, gather_settings, settings_offered, usage_errors
 from gpucollect._plugins.discovery import Plugin, discover, silent_names
 from gpucollect._plugins.settings import Setting, settings_of
 from gpucollect._runtime.collector import DEFAULT_TIMEOUT
@@ -20,7 +21,10 @@ _SHORT_FLAGS = {
     "--kubernetes.context": ["--context"],
     "--kubernetes.in-cluster": ["--in-cluster"],
 }
-_METAVARS = {"files": "FILE", "kubeconfig": "FILE", "url": "URL", "age": "DURATION"}
+_DOTTED_FLAG = re.compile(r"--(?:no-)?([\w-]+)\.")
+_METAVARS = {"url": "URL", "age": "DURATION", "path": "PATH"} | dict.fromkeys(
+    ("file", "files", "kubeconfig", "mapping"), "FILE"
+)
 
 
 def _shared_options() -> list[click.Option]:
@@ -50,10 +54,8 @@ class CollectingCommand(click.Command):
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         with redirect_stdout(sys.stderr):  # What a plugin prints is not a result.
-            plugins = discover(_values_of("--disable", args) or config.names("disable"))
-        specs = [spec for plugin in plugins for spec in plugin.sources]
-        every = (setting for spec in specs for setting in settings_of(spec).values())
-        settings = {f"setting_{number}": setting for number, setting in enumerate(every)}
+            plugins = _discover(args, config)
+        settings = _numbered(settings_offered(plugins))
         shared, ignored = _shared_options(), list(_ignored_options(plugins, args))
         ctx.obj = [*shared, *(_option(*item) for item in settings.items()), *ignored]
 
@@ -61,14 +63,38 @@ class CollectingCommand(click.Command):
         for option in ignored:
             ctx.params.pop(option.name or "", None)
         flags = {option.name or "": ctx.params.pop(option.name or "") for option in shared}
-        values = [(setting, ctx.params.pop(name)) for name, setting in settings.items()]
-        given = [(setting, value) for setting, value in values if value not in (None, ())]
-        ctx.params["setup"] = Setup(plugins, flags, given, config)
+        ctx.params["setup"] = Setup(plugins, flags, _take_given(settings, ctx.params), config)
         return rest
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         own = super().get_params(ctx)
         return [*self.params, *(ctx.obj or ()), *own[len(self.params) :]]
+
+
+def _discover(args: list[str], config: Config) -> list[Plugin]:
+    def own_settings(plugin: Plugin) -> Mapping[str, object]:
+        """They decide which sources it has, so they are read before the sources' flags exist."""
+        settings = _numbered(settings_of(plugin).values())
+        parser = click.Command(None, params=[_option(*item) for item in settings.items()])
+        found = parser.make_context(
+            None, list(args), resilient_parsing=True, ignore_unknown_options=True
+        )
+        given = _take_given(settings, found.params)
+        return gather_settings(settings.values(), given, config).get(plugin.name, {})
+
+    with usage_errors():
+        return discover(_values_of("--disable", args) or config.names("disable"), own_settings)
+
+
+def _numbered(settings: Iterable[Setting]) -> dict[str, Setting]:
+    return {f"setting_{number}": setting for number, setting in enumerate(settings)}
+
+
+def _take_given(
+    settings: Mapping[str, Setting], params: dict[str, Any]
+) -> list[tuple[Setting, object]]:
+    values = [(setting, params.pop(name, None)) for name, setting in settings.items()]
+    return [(setting, value) for setting, value in values if value not in (None, ())]
 
 
 def _values_of(flag: str, args: Sequence[str]) -> list[str]:
@@ -94,9 +120,11 @@ def _option(name: str, setting: Setting) -> click.Option:
     return click.Option([name, *flags], help=text.strip(), **kind)
 
 
-def _ignored_options(plugins: Iterable[Plugin], args: Sequence[str]) -> Iterator[click.Option]:
+def _ignored_options(plugins: Sequence[Plugin], args: Sequence[str]) -> Iterator[click.Option]:
     """Accept the flags of a plugin that is disabled or broken, so that the rest still starts."""
-    prefixes = tuple(f"--{name}." for name in silent_names(plugins))
+    mentioned = [match[1] for match in map(_DOTTED_FLAG.match, args) if match]
+    names = silent_names(plugins, mentioned)
+    prefixes = tuple(f"--{negation}{name}." for name in names for negation in ("", "no-"))
     flags = {argument.partition("=")[0] for argument in args if argument.startswith(prefixes)}
     for flag, short in _SHORT_FLAGS.items():
         if flag.startswith(prefixes):

@@ -37,6 +37,8 @@ def _offers(plugin: Plugin, statuses: Mapping[str, SourceStatus]) -> Iterator[tu
         yield "-", "failed" if plugin.error else "disabled", plugin.error or ""
     elif not (plugin.sources or plugin.schemas):
         yield "-", "inactive", "its hooks return nothing"
+    for warning in plugin.warnings:
+        yield "-", "failed", warning
     for spec in plugin.sources:
         if status := statuses.get(spec.name):
             details = filter(None, (status.error, *status.warnings))

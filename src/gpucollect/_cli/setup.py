@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -48,6 +48,38 @@ def explain_if_idle(sources: Sequence[SourceStatus]) -> bool:
     return idle
 
 
+def settings_offered(plugins: Iterable[Plugin]) -> list[Setting]:
+    owners = (owner for plugin in plugins for owner in plugin.configurables)
+    return [setting for owner in owners for setting in settings_of(owner).values()]
+
+
+def gather_settings(
+    offered: Iterable[Setting], flags: Iterable[tuple[Setting, object]], config: Config
+) -> dict[str, dict[str, object]]:
+    """A table of values for each source."""
+    settings: dict[str, dict[str, object]] = defaultdict(dict)
+    if config.demo:
+        settings["demo"]["enabled"] = True
+    for source, table in config.tables.items():
+        settings[source] |= {key.replace("-", "_"): value for key, value in table.items()}
+    for setting in offered:
+        if text := os.environ.get(setting.variable):
+            parts = [part.strip() for part in text.split(",")]
+            settings[setting.source][setting.name] = parts if setting.is_list else text
+    for setting, given in flags:
+        settings[setting.source][setting.name] = given
+    return dict(settings)
+
+
+def _warn_of_misspelt_variables(offered: Iterable[Setting]) -> None:
+    """Only a near miss is reported: Kubernetes adds GPUCOLLECT_PORT and the like."""
+    known = {setting.variable for setting in offered}
+    for name in os.environ:
+        if name.startswith("GPUCOLLECT_") and name not in known:
+            for meant in get_close_matches(name, known, n=1, cutoff=_NEAR_MISS):
+                log.warning("%s is ignored; did you mean %s?", one_line(name), meant)
+
+
 @dataclass(frozen=True)
 class Setup:
     plugins: Sequence[Plugin]
@@ -60,8 +92,10 @@ class Setup:
     def collector(self, *, cache_seconds: float = 0) -> Collector:
         node = self.flags["node_name"] or os.environ.get("NODE_NAME") or self.config.node_name
         timeout = seconds("timeout", self.flags["timeout"], self.config.timeout, DEFAULT_TIMEOUT)
+        offered = settings_offered(self.plugins)
+        _warn_of_misspelt_variables(offered)
+        settings = gather_settings(offered, self.given, self.config)
         with usage_errors():
-            settings = self._settings()
             specs = select_sources(self.plugins, self._only(settings), self._names("disable"))
             collector = Collector(
                 specs,
@@ -90,29 +124,6 @@ class Setup:
 
     def _specs(self) -> dict[str, SourceSpec]:
         return {spec.name: spec for plugin in self.plugins for spec in plugin.sources}
-
-    def _settings(self) -> dict[str, dict[str, object]]:
-        settings: dict[str, dict[str, object]] = defaultdict(dict)
-        if self.config.demo:
-            settings["demo"]["enabled"] = True
-        for source, table in self.config.tables.items():
-            settings[source] |= {key.replace("-", "_"): value for key, value in table.items()}
-        for setting, given in (*self._from_variables(), *self.given):
-            settings[setting.source][setting.name] = given
-        return dict(settings)
-
-    def _from_variables(self) -> Iterator[tuple[Setting, object]]:
-        known = {
-            s.variable: s for spec in self._specs().values() for s in settings_of(spec).values()
-        }
-        for name, text in os.environ.items():
-            if name in known and text:
-                parts = [part.strip() for part in text.split(",")]
-                yield known[name], parts if known[name].is_list else text
-            # Only a near miss is reported: Kubernetes adds GPUCOLLECT_PORT and the like.
-            elif name.startswith("GPUCOLLECT_") and name not in known:
-                for meant in get_close_matches(name, known, n=1, cutoff=_NEAR_MISS):
-                    log.warning("%s is ignored; did you mean %s?", one_line(name), meant)
 
     def _only(self, settings: Mapping[str, Mapping[str, object]]) -> set[str] | None:
         """The sources that were asked for, or `None` for all."""

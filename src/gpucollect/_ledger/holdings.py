@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gpucollect._model import Allocation, Device, Tenant
+from gpucollect._model import LARGEST_INTEGER, Allocation, Device, Tenant
 
 Number = TypeVar("Number", int, float)
 Slot = tuple[Tenant, str | None]
@@ -14,13 +14,13 @@ Slot = tuple[Tenant, str | None]
 
 
 def sum_if_known(values: Iterable[Number | None]) -> Number | None:
-    """The sum, or `None` if any part is unknown."""
+    """The sum, or `None` if any part is unknown or no record could hold it."""
     total: Number = 0
     for value in values:
         if value is None:
             return None
         total += value
-    return total
+    return total if total <= LARGEST_INTEGER else None
 
 
 def tidy(ratio: float) -> float:
@@ -70,7 +70,7 @@ def with_totals(device: Device, holdings: Sequence[Allocation]) -> Device:
     def total(amount: Callable[[Allocation], float]) -> float:
         return sum(_peak(pod, amount) for pod in pods.values())
 
-    memory_known = all(holding.memory_bytes is not None for holding in holdings)
+    memory_known = sum_if_known(holding.memory_bytes for holding in holdings) is not None
     slots_of = {h.tenant: h for h in holdings}
     return replace(
         device,

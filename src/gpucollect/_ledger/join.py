@@ -7,12 +7,13 @@ from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
-from gpucollect._ledger.report import Report
+from gpucollect._ledger.report import Estimate, Report
 from gpucollect._model import Allocation, Device, Reading, Usage
 
 Row = TypeVar("Row", Allocation, Usage)
 
 _UNKNOWN_VENDOR = "unknown"
+_MEMORY = ("memory_total_bytes", "memory_used_bytes")
 _READ_FIRST = {True: 0, False: 1, None: 2}
 
 
@@ -22,6 +23,7 @@ class Account:
     reader: Report | None
     """The source that read the device, or that should have."""
     was_read: bool
+    estimate: Estimate | None
     allocations: list[Allocation] = field(default_factory=list)
     measured: list[Usage] = field(default_factory=list)
 
@@ -72,7 +74,8 @@ def join(reports: Sequence[Report], node: str) -> list[Account]:
     """One account for each device that any source reads, lists or allocates."""
     book = _Book(reports, node)
     listed = [(device, report) for report in reports for device in report.reading.devices]
-    for device, report in sorted(listed, key=lambda pair: _READ_FIRST[pair[0].up]):
+    listed.sort(key=lambda pair: (_READ_FIRST[pair[0].up], pair[1].second_hand))
+    for device, report in listed:
         book.add(device, report if device.up is not None else None)
     for report in reports:
         book.post(report.reading.allocations or (), lambda account: account.allocations)
@@ -86,7 +89,8 @@ class _Book:
         self.accounts: list[Account] = []
         self._node = node
         self._by_name: dict[tuple[str, str], Account] = {}
-        self._readers = {r.vendor: r for r in reversed(reports) if r.active and r.vendor}
+        ranked = sorted(reports, key=lambda report: report.second_hand)
+        self._readers = {r.vendor: r for r in reversed(ranked) if r.active and r.vendor}
 
     def add(self, device: Device, reader: Report | None) -> Account:
         node = device.node or self._node
@@ -96,6 +100,7 @@ class _Book:
             account = self._open(replace(device, node=node), reader)
         else:
             account.device = _merge(account.device, device)
+            account.estimate = account.estimate or (reader.estimate if reader else None)
         for name in names:
             self._by_name.setdefault(name, account)
         return account
@@ -115,11 +120,12 @@ class _Book:
 
     def _open(self, device: Device, reader: Report | None) -> Account:
         was_read = reader is not None
-        if reader is None and (reader := self._readers.get(device.vendor)):
+        expected = not (was_read or device.placeholder)
+        if expected and (reader := self._readers.get(device.vendor)):
             error = reader.reading.error or f"source {reader.name} does not report it"
             device = replace(device, up=False, error=error)
         device = replace(device, source=reader.name if reader else None)
-        self.accounts.append(Account(device, reader, was_read))
+        self.accounts.append(Account(device, reader, was_read, reader.estimate if reader else None))
         return self.accounts[-1]
 
 
@@ -128,6 +134,18 @@ def _merge(first: Device, second: Device) -> Device:
     known = asdict(first)
     gaps = {name: value for name, value in asdict(second).items() if known[name] in (None, ())}
     gaps.pop("error", None)
+    if "processes" in gaps:
+        gaps["processes_complete"] = second.processes_complete
+    if "power_watts" not in gaps or first.power_scope:
+        # A scope describes one source's figure, and can be its reason for giving none.
+        gaps.pop("power_scope", None)
+        gaps.pop("power_watts", None)
+    total, used = (gaps.get(name, known[name]) for name in _MEMORY)
+    if total is not None and used is not None and used > total:
+        gaps = {name: value for name, value in gaps.items() if name not in _MEMORY}
+    if first.samples and second.samples:
+        taken = {sample.name for sample in first.samples}
+        gaps["samples"] = (*first.samples, *(s for s in second.samples if s.name not in taken))
     if second.healthy is False:
         gaps["healthy"] = False
     return replace(first, **gaps)

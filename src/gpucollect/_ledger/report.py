@@ -20,3 +20,4 @@ class Report(Struct, frozen=True, kw_only=True):
     vendor: str | None = None
     estimate: Estimate | None = None
     metrics: tuple[Metric, ...] = ()
+    second_hand: bool = False

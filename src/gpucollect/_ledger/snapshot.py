@@ -13,7 +13,7 @@ from gpucollect._model import Allocation, Device, Snapshot, SourceStatus, Usage
 from gpucollect._text import one_line
 
 
-def build_snapshot(reports: Sequence[Report], *, node: str, time: float) -> Snapshot:
+def snapshot_from_reports(reports: Sequence[Report], *, node: str, time: float) -> Snapshot:
     reports = place(reports, node)
     schedulers = [r.reading.allocations for r in reports if r.reading.allocations is not None]
     unreadable = [
@@ -38,9 +38,7 @@ def build_snapshot(reports: Sequence[Report], *, node: str, time: float) -> Snap
     for account in accounts:
         device, reader = account.device, account.reader
         holdings = merge_holdings(device, account.allocations)
-        attribution = Attribution(
-            device, holdings, account.measured, reader.estimate if reader else None
-        )
+        attribution = Attribution(device, holdings, account.measured, account.estimate)
         doubted = _group(account) in in_doubt or (device.node, None) in in_doubt
         if schedulers and (account.is_scheduled or not doubted):
             device = with_totals(device, list(holdings.values()))
@@ -67,7 +65,7 @@ def _group(account: Account) -> tuple[str | None, str]:
 
 def _mismatches(accounts: Sequence[Account]) -> Iterator[tuple[str, str]]:
     """Sources that read cards of a scheduled vendor, yet none of the scheduled ones."""
-    scheduled = {_group(a) for a in accounts if a.is_scheduled}
+    scheduled = {_group(a) for a in accounts if a.is_scheduled and not a.device.placeholder}
     unmatched = scheduled - {_group(a) for a in accounts if a.is_scheduled and a.was_read}
     for account in accounts:
         if account.reader and account.device.up and _group(account) in unmatched:

@@ -1,18 +1,20 @@
 """Refuse a declaration that would break a flag or a scrape, before anything runs."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpucollect._model import Metric
-from gpucollect._plugins.settings import settings_of
-from gpucollect._plugins.specs import Schema, SourceSpec
+from gpucollect._plugins.settings import Configurable, settings_of
+from gpucollect._plugins.specs import Schema, Source, SourceSpec
 
 _NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]*")
 _METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
+_RESOURCE = re.compile(r"[a-z0-9.-]+/[a-zA-Z0-9*._-]+")
 # These start the core's own flags, config keys and metric names.
-_RESERVED_SOURCES = {"web", "path", "timeout", "source", "disable", "schema"}
+RESERVED_NAMES = {"web", "path", "timeout", "source", "disable", "schema"}
 _RESERVED_METRICS = re.compile(r"gpucollect_(device|partition|container|source|exporter)_")
 
 
@@ -20,39 +22,92 @@ def check_sources(specs: Sequence[SourceSpec]) -> None:
     """Raise `ValueError` unless each spec is sound and they can all run together."""
     for spec in specs:
         _check_source(spec)
+        for metric in spec.metrics:
+            _check_own_metric(metric, spec)
     _refuse_repeats("source", (spec.name for spec in specs))
-    _refuse_repeats("metric", (metric.name for spec in specs for metric in spec.metrics))
+    _refuse_repeats("metric", (family_of(metric) for spec in specs for metric in spec.metrics))
+    # `a-b` and `a_b` are two flags, but one variable.
+    _refuse_repeats("variable", (s.variable for spec in specs for s in settings_of(spec).values()))
+
+
+def without_bad_metrics(
+    spec: SourceSpec, taken: Collection[str], problems: list[str]
+) -> SourceSpec:
+    """The spec less the metrics that are illegal, or of a family in `taken`."""
+    _check_source(spec)
+    kept: list[Metric] = []
+    for metric in spec.metrics:
+        try:
+            _check_own_metric(metric, spec)
+            _refuse_repeats("metric", (*taken, *map(family_of, kept), family_of(metric)))
+        except ValueError as error:
+            problems.append(f"{error}, so it is left out")
+        else:
+            kept.append(metric)
+    return replace(spec, metrics=tuple(kept))
+
+
+def family_of(metric: Metric) -> str:
+    """A registry knows the counter `x_total` as `x`, so it clashes with a gauge `x`."""
+    return metric.name.removesuffix("_total") if metric.type == "counter" else metric.name
+
+
+def check_opened(source: Source) -> Source:
+    if isinstance(source, type) or not callable(getattr(source, "read", None)):
+        raise ValueError(f"open() must return an object that has read(), not {source!r}")
+    return source
 
 
 def check_schema(schema: Schema) -> None:
     if not isinstance(schema, Schema):
         raise ValueError(f"expected a Schema, got {type(schema).__name__}")
     _check_name("schema", schema.name)
+    _check_list(f"the metrics of schema {schema.name!r}", schema.metrics)
     for metric in schema.metrics:
         _check_metric(metric)
-    _refuse_repeats("metric", (metric.name for metric in schema.metrics))
+    _refuse_repeats("metric", map(family_of, schema.metrics))
 
 
 def check_schemas_together(schemas: Sequence[Schema]) -> None:
-    _refuse_repeats("metric", (metric.name for schema in schemas for metric in schema.metrics))
+    _refuse_repeats(
+        "metric", (family_of(metric) for schema in schemas for metric in schema.metrics)
+    )
 
 
 def _check_source(spec: SourceSpec) -> None:
     if not isinstance(spec, SourceSpec):
         raise ValueError(f"expected a SourceSpec, got {type(spec).__name__}")
-    _check_name("source", spec.name)
-    if spec.name in _RESERVED_SOURCES:
-        raise ValueError(f"the source name {spec.name!r} is reserved")
-    if not (spec.settings is None or Struct in getattr(spec.settings, "__mro__", ())):
-        raise ValueError(f"the settings of source {spec.name!r} must be a msgspec Struct class")
-    settings_of(spec)
+    check_configurable("source", spec)
+    if not (spec.vendor is None or isinstance(spec.vendor, str)):
+        raise ValueError(f"the vendor of source {spec.name!r} must be text")
+    _check_list(f"the metrics of source {spec.name!r}", spec.metrics)
+    _check_list(f"the resources of source {spec.name!r}", spec.resources)
+    for resource in spec.resources:
+        if not (isinstance(resource, str) and _RESOURCE.fullmatch(resource)):
+            raise ValueError(f"the resource {resource!r} must look like 'example.com/gpu'")
+
+
+def check_configurable(kind: str, owner: Configurable) -> None:
+    _check_name(kind, owner.name)
+    if owner.name in RESERVED_NAMES:
+        raise ValueError(f"the {kind} name {owner.name!r} is reserved")
+    if not (owner.settings is None or Struct in getattr(owner.settings, "__mro__", ())):
+        raise ValueError(f"the settings of {kind} {owner.name!r} must be a msgspec Struct class")
+    settings_of(owner)
+
+
+def _check_own_metric(metric: Metric, spec: SourceSpec) -> None:
+    _check_metric(metric)
     prefix = f"gpucollect_{spec.vendor or spec.name}_".replace("-", "_")
-    for metric in spec.metrics:
-        _check_metric(metric)
-        if _RESERVED_METRICS.match(metric.name):
-            raise ValueError(f"metric {metric.name!r} is among the core's names")
-        if not metric.name.startswith(prefix):
-            raise ValueError(f"metric {metric.name!r} must start with {prefix!r}")
+    if _RESERVED_METRICS.match(metric.name):
+        raise ValueError(f"metric {metric.name!r} is among the core's names")
+    if not metric.name.startswith(prefix):
+        raise ValueError(f"metric {metric.name!r} must start with {prefix!r}")
+
+
+def _check_list(subject: str, value: object) -> None:
+    if isinstance(value, str) or not isinstance(value, Collection):
+        raise ValueError(f"{subject} must be a list, not {type(value).__name__}")
 
 
 def _check_name(kind: str, name: str) -> None:
@@ -63,10 +118,12 @@ def _check_name(kind: str, name: str) -> None:
 def _check_metric(metric: Metric) -> None:
     if not isinstance(metric, Metric):
         raise ValueError(f"expected a Metric, got {type(metric).__name__}")
-    if not _METRIC_NAME.fullmatch(metric.name):
+    if not (isinstance(metric.name, str) and _METRIC_NAME.fullmatch(metric.name)):
         raise ValueError(f"{metric.name!r} is not a legal metric name")
     if metric.type not in ("gauge", "counter") or not isinstance(metric.help, str):
         raise ValueError(f"metric {metric.name!r} needs a help text and the type gauge or counter")
+    if not isinstance(metric.unit, str):
+        raise ValueError(f"the unit of metric {metric.name!r} must be text")
     if metric.type == "counter" and not metric.name.endswith("_total"):
         raise ValueError(f"counter {metric.name!r} must end in '_total'")
     if metric.unit and not metric.name.removesuffix("_total").endswith(f"_{metric.unit}"):

@@ -1,6 +1,7 @@
 """Load each entry point by itself, so that a broken plugin costs only that plugin."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import pluggy
@@ -8,9 +9,10 @@ from importlib_metadata import EntryPoint, entry_points
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpucollect._plugins.checks import check_schema, check_sources
+from gpucollect._plugins import checks
+from gpucollect._plugins.settings import Configurable, Context, MissingSettings, build_settings
 from gpucollect._plugins.specs import API_VERSION, GROUP, Hooks, Schema, SourceSpec
-from gpucollect._text import describe, unknown_name
+from gpucollect._text import describe, one_line, unknown_name
 
 
 class Plugin(Struct, frozen=True, kw_only=True):
@@ -18,34 +20,65 @@ class Plugin(Struct, frozen=True, kw_only=True):
 
     name: str
     package: str
+    settings: type[Struct] | None = None
+    """Its own settings, which decide what sources it offers."""
     sources: tuple[SourceSpec, ...] = ()
     schemas: tuple[Schema, ...] = ()
     disabled: bool = False
     error: str | None = None
+    warnings: tuple[str, ...] = ()
+    """The parts of it that were refused."""
+
+    @property
+    def configurables(self) -> list[Configurable]:
+        return [self, *self.sources] if self.settings else list(self.sources)
 
 
-def discover(disable: Collection[str] = ()) -> list[Plugin]:
-    """Every installed plugin. One whose entry point is named in `disable` is not imported."""
+Given = Callable[[Plugin], object]
+"""What the user gave for a plugin's own settings."""
+
+
+class _UsersMistake(ValueError):
+    pass
+
+
+def discover(disable: Collection[str] = (), given: Given = lambda plugin: {}) -> list[Plugin]:
+    """Every installed plugin. One whose entry point is named in `disable` is not imported.
+
+    Only a mistake in what the user has `given` is raised, as a `ValueError`.
+    """
+    points = sorted(entry_points(group=GROUP), key=_load_order)
+    built_in = {point.name for point in points if _distribution(point)[0] == GROUP}
     plugins: list[Plugin] = []
-    for point in sorted(entry_points(group=GROUP), key=_load_order):
-        package = f"{point.dist.name} {point.dist.version}" if point.dist else "unknown"
+    for point in points:
+        package = " ".join(_distribution(point)).strip()
         plugin = Plugin(name=point.name, package=package, disabled=point.name in disable)
         if not plugin.disabled:
             try:
-                plugin = _load(point, plugin, plugins)
-            except (Exception, SystemExit) as error:
+                plugin = _admit(_load(point, plugin, given), plugins, built_in - {point.name})
+            except (_UsersMistake, KeyboardInterrupt):
+                raise
+            except BaseException as error:
                 plugin = replace(plugin, error=describe(error))
         plugins.append(plugin)
     return plugins
 
 
+def _distribution(point: EntryPoint) -> tuple[str, str]:
+    try:
+        assert point.dist is not None
+        return str(point.dist.name), str(point.dist.version)
+    except Exception:  # A half-removed package can keep its entry points and lose its metadata.
+        return "unknown", ""
+
+
 def _load_order(point: EntryPoint) -> tuple[bool, str, str]:
     # The first to claim a name keeps it, so a newly installed package cannot displace a built-in.
-    package = point.dist.name if point.dist else ""
+    package = _distribution(point)[0]
     return package != GROUP, package, point.name
 
 
-def _load(point: EntryPoint, plugin: Plugin, earlier: Sequence[Plugin]) -> Plugin:
+def _load(point: EntryPoint, plugin: Plugin, given: Given) -> Plugin:
     module = point.load()
     wanted = getattr(module, "GPUCOLLECT_API", API_VERSION)
     if not isinstance(wanted, int) or wanted > API_VERSION:
@@ -57,29 +90,90 @@ def _load(point: EntryPoint, plugin: Plugin, earlier: Sequence[Plugin]) -> Plugi
     if not manager.get_hookcallers(module):
         raise ValueError("it has no hook marked with @gpucollect.hookimpl")
 
-    sources = _returned(manager.hook.gpucollect_sources)
-    schemas = _returned(manager.hook.gpucollect_schemas)
-    check_sources([*(spec for other in earlier for spec in other.sources), *sources])
-    taken = {"native", *(schema.name for other in earlier for schema in other.schemas)}
-    for schema in schemas:
-        check_schema(schema)
-        if schema.name in taken:
-            raise ValueError(f"the schema name {schema.name!r} is already taken")
-        taken.add(schema.name)
-    return replace(plugin, sources=sources, schemas=schemas)
+    plugin = replace(plugin, settings=getattr(module, "GPUCOLLECT_SETTINGS", None))
+    hooks, settings = manager.hook, _own_settings(plugin, given)
+    return replace(
+        plugin,
+        sources=_returned(hooks.gpucollect_sources, plugin_settings=settings),
+        schemas=_returned(hooks.gpucollect_schemas),
+    )
 
 
-def _returned(hook: pluggy.HookCaller) -> tuple[Any, ...]:
-    results = hook()
+def _own_settings(plugin: Plugin, given: Given) -> Struct | None:
+    if plugin.settings is None:
+        return None
+    checks.check_configurable("plugin", plugin)
+    try:
+        return build_settings(plugin, given(plugin), Context())
+    except MissingSettings:
+        raise
+    except ValueError as error:
+        raise _UsersMistake(str(error)) from None
+
+
+def _returned(hook: pluggy.HookCaller, **arguments: object) -> tuple[Any, ...]:
+    results = hook(**arguments)
     for result in results:
-        if not isinstance(result, Iterable):
+        if isinstance(result, str) or not isinstance(result, Iterable):
             raise ValueError(f"{hook.name} must return a list, not {type(result).__name__}")
     return tuple(item for result in results for item in result)
 
 
-def silent_names(plugins: Iterable[Plugin]) -> set[str]:
-    """Plugins that are installed but not loaded. Settings meant for them are no mistake."""
-    return {plugin.name for plugin in plugins if plugin.disabled or plugin.error}
+def _admit(plugin: Plugin, earlier: Sequence[Plugin], reserved: Collection[str]) -> Plugin:
+    """The plugin less what is unsound or taken. With nothing left of it, it has failed."""
+    problems: list[str] = []
+    others = [spec for other in earlier for spec in other.sources]
+    taken = {*reserved, *(owner.name for owner in (*earlier, plugin) if owner.settings)}
+    sources: list[SourceSpec] = []
+    for offered in plugin.sources:
+        families = [checks.family_of(m) for spec in (*others, *sources) for m in spec.metrics]
+        try:
+            spec = checks.without_bad_metrics(offered, families, problems)
+            if spec.name in taken:
+                raise ValueError(f"the source name {spec.name!r} is already taken")
+            checks.check_sources([*others, *sources, spec])
+        except ValueError as error:
+            problems.append(str(error))
+        else:
+            sources.append(spec)
+    if plugin.settings and any(spec.name == plugin.name for spec in others):
+        raise ValueError(f"its settings would share their flags with source {plugin.name!r}")
+    schemas = _sound_schemas(plugin.schemas, earlier, problems)
+    if problems and not (sources or schemas):
+        raise ValueError("; ".join(problems))
+    warnings = tuple(map(one_line, problems))
+    return replace(plugin, sources=tuple(sources), schemas=schemas, warnings=warnings)
+
+
+def _sound_schemas(
+    offered: Iterable[Schema], earlier: Sequence[Plugin], problems: list[str]
+) -> tuple[Schema, ...]:
+    taken = {"native", *(schema.name for other in earlier for schema in other.schemas)}
+    kept = []
+    for schema in offered:
+        try:
+            checks.check_schema(schema)
+            if schema.name in taken:
+                raise ValueError(f"the schema name {schema.name!r} is already taken")
+        except ValueError as error:
+            problems.append(str(error))
+        else:
+            taken.add(schema.name)
+            kept.append(schema)
+    return tuple(kept)
+
+
+def silent_names(plugins: Collection[Plugin], mentioned: Iterable[str]) -> set[str]:
+    """Plugins that are installed but not loaded. Settings meant for them are no mistake.
+
+    Nobody knows what a failed plugin calls its sources, so any `mentioned` name may be one of
+    them, unless it looks like a name that is known.
+    """
+    names = {plugin.name for plugin in plugins if plugin.disabled or plugin.error}
+    if any(plugin.error or plugin.warnings for plugin in plugins):
+        known = {*checks.RESERVED_NAMES, *(o.name for p in plugins for o in p.configurables)}
+        names |= {name for name in mentioned if not get_close_matches(name, known, cutoff=0.8)}
+    return names
 
 
 def select_sources(
@@ -87,8 +181,9 @@ def select_sources(
 ) -> list[SourceSpec]:
     """The sources to run. A name that nothing installed has is a `ValueError`."""
     specs = [spec for plugin in plugins for spec in plugin.sources]
-    names = {spec.name for spec in specs} | silent_names(plugins)
-    for name in (*(only or ()), *disable):
+    mentioned = (*(only or ()), *disable)
+    names = {spec.name for spec in specs} | silent_names(plugins, mentioned)
+    for name in mentioned:
         if name not in names:
             raise ValueError(unknown_name("source", name, names))
     return [s for s in specs if s.name not in disable and (only is None or s.name in only)]

@@ -1,20 +1,18 @@
 """Turn a source's settings Struct into flags, variables and config keys, and back."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from os import PathLike, fspath
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct, inspect
-from msgspec.structs import fields, replace
+from msgspec.structs import asdict, fields, replace
 
 from gpucollect._plugins.specs import SourceSpec
-from gpucollect._text import unknown_name
-
-NODE_FIELD = "node_name"
+from gpucollect._text import describe, unknown_name
 
 _LISTS = (inspect.ListType, inspect.VarTupleType, inspect.SetType, inspect.FrozenSetType)
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
@@ -24,6 +22,28 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "": 1}
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _DURATION = re.compile(rf"{_NUMBER}|(?:{_NUMBER}(?:ms|s|m|h))+")
 _LONGEST_DURATION = 365 * 86400
+
+
+class Context(Struct, frozen=True, kw_only=True):
+    """What the collector knows. A settings field of the same name is filled in, and has no flag."""
+
+    node_name: str | None = None
+    vendor_resources: Mapping[str, str] = {}
+
+
+def context_for(specs: Iterable[SourceSpec], node: str | None) -> Context:
+    taught = {name: spec.vendor or spec.name for spec in specs for name in spec.resources}
+    return Context(node_name=node, vendor_resources=taught)
+
+
+class Configurable(Protocol):
+    """A source, or a plugin that has settings of its own."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def settings(self) -> type[Struct] | None: ...
 
 
 def parse_seconds(value: object) -> float:
@@ -100,11 +120,11 @@ def _plain(value: object) -> object:
     return fspath(value) if isinstance(value, PathLike) else value
 
 
-def settings_of(spec: SourceSpec) -> dict[str, Setting]:
+def settings_of(spec: Configurable) -> dict[str, Setting]:
     """The settings that a user can give this source, by field name."""
     found = {}
     for field in fields(spec.settings) if spec.settings else ():
-        if field.name != NODE_FIELD:
+        if field.name not in Context.__struct_fields__:
             shape, description = _unwrap(inspect.type_info(field.type))
             found[field.name] = Setting(
                 source=spec.name,
@@ -126,10 +146,10 @@ def _unwrap(shape: inspect.Type) -> tuple[inspect.Type, str]:
     return shape, ""
 
 
-def build_settings(spec: SourceSpec, given: object, node: str | None) -> Struct | None:
+def build_settings(spec: Configurable, given: object, context: Context) -> Struct | None:
     """What to pass to `open`, from a mapping or a ready Struct. Mistakes raise `ValueError`."""
-    wants_node = spec.settings is not None and NODE_FIELD in spec.settings.__struct_fields__
-    automatic = {NODE_FIELD: node} if wants_node else {}
+    wanted = spec.settings.__struct_fields__ if spec.settings else ()
+    automatic = {name: value for name, value in asdict(context).items() if name in wanted}
     if spec.settings is not None and isinstance(given, spec.settings):
         return replace(given, **automatic)
     if not isinstance(given, Mapping):
@@ -146,9 +166,15 @@ def build_settings(spec: SourceSpec, given: object, node: str | None) -> Struct 
         raise MissingSettings(f"needs {' and '.join(missing)}")
     try:
         return spec.settings(**values) if spec.settings else None
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{spec.name}: {error}") from None
+    except (Exception, SystemExit) as error:
+        if given and isinstance(error, TypeError | ValueError):
+            raise ValueError(f"{spec.name}: {error}") from None
+        raise BrokenSettings(f"its settings class failed: {describe(error)}") from None
 
 
 class MissingSettings(ValueError):
     """A setting that has no default was not given, so the source cannot start."""
+
+
+class BrokenSettings(RuntimeError):
+    """The plugin's own code failed, through no mistake of the user's."""

@@ -12,6 +12,7 @@ API_VERSION = 1
 GROUP = "gpucollect"
 
 hookimpl = pluggy.HookimplMarker(GROUP)
+"""Marks a plugin's `gpucollect_sources` or `gpucollect_schemas` function."""
 _hookspec = pluggy.HookspecMarker(GROUP)
 
 
@@ -33,6 +34,7 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     """A source, declared but not yet opened."""
 
     name: str
+    """Starts its flags, and is its `source` label."""
     open: Callable[[Any], Source]
     """Called with an instance of `settings`, or with `None`."""
     settings: type[Struct] | None = None
@@ -45,20 +47,25 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     """Divides what measured tenants leave of a device's figures among the other holders."""
     metrics: Sequence[Metric] = ()
     """The source's own metrics, named `gpucollect_<vendor>_...`."""
+    resources: Sequence[str] = ()
+    """The Kubernetes resources that count this vendor's devices. `*` matches any text."""
+    second_hand: bool = False
+    """It reads another program's figures, so a source that reads the same card itself wins."""
 
 
 class Schema(Struct, frozen=True, kw_only=True):
     """A set of metric families, and the function that reads their samples off a snapshot."""
 
     name: str
+    """What `--schema` calls it."""
     metrics: Sequence[Metric]
     samples: Callable[[Snapshot], Iterable[Sample]]
 
 
 class Hooks:
     @_hookspec
-    def gpucollect_sources(self) -> Iterable[SourceSpec]:
-        """The sources that this plugin offers."""
+    def gpucollect_sources(self, plugin_settings: Any) -> Iterable[SourceSpec]:
+        """The sources that this plugin offers. The argument can be left out."""
         raise NotImplementedError
 
     @_hookspec

@@ -4,13 +4,20 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import NoReturn, Self
 
-from gpucollect._ledger.snapshot import build_snapshot
+from gpucollect._ledger.snapshot import snapshot_from_reports
 from gpucollect._model import UNKNOWN_NODE, Snapshot
 from gpucollect._plugins.checks import check_sources
 from gpucollect._plugins.discovery import Plugin, discover, select_sources, silent_names
-from gpucollect._plugins.settings import MissingSettings, build_settings
+from gpucollect._plugins.settings import (
+    BrokenSettings,
+    Context,
+    MissingSettings,
+    build_settings,
+    context_for,
+)
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._runtime.journal import Journal, log
 from gpucollect._runtime.runner import Runner
@@ -50,7 +57,8 @@ class Collector:
             raise ValueError(f"timeout must be a number of seconds above 0, got {timeout}")
 
         named = (node or "").strip() or os.environ.get("NODE_NAME", "").strip() or None
-        self._runners = [Runner(s, _opener(s, settings.get(s.name, {}), named)) for s in specs]
+        context = context_for(specs, named)
+        self._runners = [Runner(s, _opener(s, settings.get(s.name, {}), context)) for s in specs]
         self._node = named or UNKNOWN_NODE
         self._timeout = timeout
         self._cache_seconds = cache_seconds
@@ -75,7 +83,7 @@ class Collector:
         """A collector over the installed plugins' sources: all of them, or `only` those named."""
         if isinstance(only, str) or isinstance(disable, str):
             raise TypeError("only and disable take a list of names, not one string")
-        plugins = discover(disable)
+        plugins = discover(disable, lambda plugin: (settings or {}).get(plugin.name, {}))
         warn_of_failures(plugins)
         specs = select_sources(plugins, only, disable)
         settings = settings_in_use(settings or {}, plugins, specs)
@@ -85,6 +93,7 @@ class Collector:
 
     @property
     def node(self) -> str:
+        """The name that its snapshots carry."""
         return self._node
 
     def snapshot(self) -> Snapshot:
@@ -103,7 +112,7 @@ class Collector:
         for runner in self._runners:
             runner.start(self._timeout)
         reports = [runner.finish(deadline) for runner in self._runners]
-        snapshot = build_snapshot(reports, node=self._node, time=time.time())
+        snapshot = snapshot_from_reports(reports, node=self._node, time=time.time())
         self._journal.record(snapshot)
         return snapshot
 
@@ -126,31 +135,35 @@ class Collector:
         self.close()
 
 
-def _opener(spec: SourceSpec, given: object, node: str | None) -> Callable[[], Source]:
+def _opener(spec: SourceSpec, given: object, context: Context) -> Callable[[], Source]:
     try:
-        settings = build_settings(spec, given, node)
+        settings = build_settings(spec, given, context)
     except MissingSettings as missing:
         if given:
             raise ValueError(f"{spec.name} {missing}") from None
-        reason = str(missing)
-
-        def refuse() -> NoReturn:
-            raise Unavailable(reason)
-
-        return refuse
+        return partial(_refuse, Unavailable, str(missing))
+    except BrokenSettings as broken:
+        return partial(_refuse, RuntimeError, str(broken))
     return lambda: spec.open(settings)
+
+
+def _refuse(kind: type[Exception], reason: str) -> NoReturn:
+    raise kind(reason)
 
 
 def warn_of_failures(plugins: Iterable[Plugin]) -> None:
     for plugin in plugins:
         if plugin.error:
             log.warning("plugin %s (%s) failed: %s", plugin.name, plugin.package, plugin.error)
+        for warning in plugin.warnings:
+            log.warning("plugin %s (%s): %s", plugin.name, plugin.package, warning)
 
 
 def settings_in_use(
     settings: Mapping[str, object], plugins: Collection[Plugin], chosen: Iterable[SourceSpec]
 ) -> dict[str, object]:
-    """Leave out the settings of sources that are installed but will not run."""
-    installed = {spec.name for plugin in plugins for spec in plugin.sources} | silent_names(plugins)
+    """Leave out the plugins' own settings, and those of installed sources that will not run."""
+    installed = {owner.name for plugin in plugins for owner in plugin.configurables}
+    installed |= silent_names(plugins, settings)
     idle = installed - {spec.name for spec in chosen}
     return {name: values for name, values in settings.items() if name not in idle}

@@ -34,8 +34,13 @@ def _problems(snapshot: Snapshot) -> Iterator[tuple[Hashable, str]]:
         for warning in source.warnings:
             yield ("warning", source.name, warning), f"source {source.name}: {warning}"
     already_said = {source.name for source in snapshot.sources if source.state == "down"}
+    read = {device.vendor for device in snapshot.devices if device.up is not None}
     for device in snapshot.devices:
-        if device.up is None:
+        if device.placeholder and device.vendor in read:
+            advice = "so their holders' use is unknown"
+            message = f"the scheduler's {device.vendor} IDs match no card that is read, {advice}"
+            yield ("placeholder", device.vendor), one_line(message)
+        elif device.up is None:
             advice = "so their use is unknown; `gpucollect plugins` says why"
             message = f"no active source reads this node's {device.vendor} devices, {advice}"
             yield ("vendor", device.vendor), one_line(message)

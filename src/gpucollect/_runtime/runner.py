@@ -9,9 +9,10 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from gpucollect._ledger.report import Report
-from gpucollect._ledger.validate import validate
 from gpucollect._model import Reading
+from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
+from gpucollect._runtime.readings import to_report
 from gpucollect._runtime.roster import Roster
 from gpucollect._text import describe
 
@@ -98,14 +99,11 @@ class Runner:
     def _read(self, deadline: float) -> Report:
         if self._source is None:
             try:
-                self._source = self._open_source()
+                self._source = check_opened(self._open_source())
             except Unavailable as reason:
                 return replace(self._report(Reading(error=str(reason) or None)), active=False)
         reading = self._source.read(max(deadline - time.monotonic(), 0.001))
-        if not isinstance(reading, Reading):
-            raise ValueError(f"read() must return a Reading, not {type(reading).__name__}")
-        reading, rejected = validate(reading, {metric.name for metric in self._spec.metrics})
-        return replace(self._report(reading), rejected=tuple(rejected))
+        return self._report(reading)
 
     def _without_answer(self) -> Report:
         now = time.monotonic()
@@ -117,15 +115,9 @@ class Runner:
                 return report
         return self._report(Reading(error="no answer before the deadline"))
 
-    def _report(self, reading: Reading) -> Report:
-        return Report(
-            name=self._spec.name,
-            reading=reading,
-            duration_seconds=time.monotonic() - self._started,
-            vendor=self._spec.vendor,
-            estimate=self._spec.estimate,
-            metrics=tuple(self._spec.metrics),
-        )
+    def _report(self, reading: object) -> Report:
+        report = to_report(self._spec.name, reading, self._spec)
+        return replace(report, duration_seconds=time.monotonic() - self._started)
 
     def _remembering(self, report: Report) -> Report:
         return replace(report, reading=self._roster.complete(report.reading))

@@ -9,8 +9,6 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-import msgspec
-
 from gpucollect._runtime.collector import Collector
 from gpucollect._runtime.journal import log
 from gpucollect._sinks.registry import Exposition
@@ -44,10 +42,7 @@ class Server(ThreadingTCPServer):
         self.routes: dict[str, tuple[str, Callable[[], bytes]]] = {
             "/": ("text/html; charset=utf-8", lambda: page),
             "/metrics": (_METRICS, lambda: exposition.text(collector.snapshot())),
-            "/api/v1/snapshot": (
-                "application/json",
-                lambda: msgspec.json.encode(collector.snapshot()),
-            ),
+            "/api/v1/snapshot": ("application/json", lambda: collector.snapshot().to_json()),
             # Neither probe reads a device: a restart cures no card, and would hide the evidence.
             "/-/healthy": (_TEXT, lambda: b"healthy\n"),
             "/-/ready": (_TEXT, lambda: b"ready\n"),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpucollect._ledger.validate import LABEL_NAME, conform, series_key
 from gpucollect._model import Metric, Sample, Snapshot
-from gpucollect._plugins.checks import check_schema, check_schemas_together
+from gpucollect._plugins.checks import check_schema, check_schemas_together, family_of
 from gpucollect._plugins.specs import Schema
 from gpucollect._runtime.collector import Collector, CollectorClosed
 from gpucollect._runtime.journal import log
@@ -64,8 +64,7 @@ class Exposition:
 def empty_family(metric: Metric) -> "Family":
     from prometheus_client import Metric as Family
 
-    name = metric.name.removesuffix("_total") if metric.type == "counter" else metric.name
-    return Family(name, metric.help, metric.type)
+    return Family(family_of(metric), metric.help, metric.type)
 
 
 class _Collected:
@@ -77,7 +76,10 @@ class _Collected:
 
 
 class PrometheusCollector:
-    """Register this with a prometheus-client registry to add a collector's series to it."""
+    """Register this with a prometheus-client registry to add a collector's series to it.
+
+    `schemas` defaults to the native one.
+    """
 
     def __init__(self, collector: Collector, *, schemas: Sequence[Schema] | None = None) -> None:
         self._collector = collector
@@ -88,6 +90,7 @@ class PrometheusCollector:
         return [empty_family(metric) for metric in self._exposition.metrics]
 
     def collect(self) -> list["Family"]:
+        """Take a snapshot. Once the collector is closed, there are no series."""
         try:
             return self._exposition.families(self._collector.snapshot())
         except CollectorClosed:  # The host's own metrics must outlive our collector.

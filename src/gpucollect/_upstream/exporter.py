@@ -3,11 +3,9 @@
 import re
 import time
 from collections.abc import Collection
+from typing import Any
 
-from prometheus_client.parser import text_string_to_metric_families
-
-from gpucollect._upstream.http import ConnectionDropped, Endpoint, Reply
-from gpucollect._upstream.records import Point, Scrape, UpstreamError
+from gpucollect._upstream.records import ConnectionDropped, Point, Reply, Scrape, UpstreamError
 
 _NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 # npu-exporter answers 503 to a request that follows another within 50 ms.
@@ -16,21 +14,23 @@ _RETRY_PAUSE_SECONDS = 0.15
 
 def parse_text(text: str, names: Collection[str] | None = None) -> Scrape:
     """The samples on a page, or only those with these `names`. A bad line costs only itself."""
+    from prometheus_client.parser import text_string_to_metric_families
+
     points: list[Point] = []
     warnings: dict[str, None] = {}
     for line in text.removeprefix("\ufeff").split("\n"):
         name = _NAME.match(line.lstrip())
         if name and (names is None or name[0] in names):
             try:
-                points.append(_parse_line(line))
+                (family,) = text_string_to_metric_families(line)
+                (sample,) = family.samples
+                points.append(_as_point(sample))
             except (ValueError, IndexError, OverflowError):
                 warnings[f"skipped a line of {name[0]} that is not a Prometheus sample"] = None
     return Scrape(points=tuple(points), warnings=tuple(warnings))
 
 
-def _parse_line(line: str) -> Point:
-    (family,) = text_string_to_metric_families(line)
-    (sample,) = family.samples
+def _as_point(sample: Any) -> Point:
     return Point(
         name=sample.name,
         labels={name: value for name, value in sample.labels.items() if value},
@@ -43,6 +43,8 @@ class Exporter:
     """An exporter's `/metrics` page. A URL that cannot be right is a `ValueError`."""
 
     def __init__(self, url: str) -> None:
+        from gpucollect._upstream.http import Endpoint
+
         self._endpoint = Endpoint(url, "/metrics")
 
     @property
@@ -75,4 +77,5 @@ class Exporter:
         return self._endpoint.get(deadline)
 
     def close(self) -> None:
+        """Drop the connection."""
         self._endpoint.close()

@@ -2,26 +2,16 @@
 
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
 from urllib.parse import unquote, urlencode
 
 import urllib3
 from urllib3.exceptions import HTTPError, LocationParseError, ProtocolError, ReadTimeoutError
 
 from gpucollect._text import describe
-from gpucollect._upstream.records import UpstreamError
+from gpucollect._upstream.records import ConnectionDropped, Reply, UpstreamError
 
 _LARGEST_BODY = 64 << 20
 _CHUNK = 64 << 10
-
-
-class Reply(NamedTuple):
-    status: int
-    body: bytes
-
-
-class ConnectionDropped(UpstreamError):
-    """The server accepted the connection, then reset or closed it."""
 
 
 def cause(error: BaseException) -> str:

@@ -10,8 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from gpucollect._text import one_line
-from gpucollect._upstream.http import Endpoint, Reply
-from gpucollect._upstream.records import Point, Scrape, UpstreamError
+from gpucollect._upstream.records import Point, Reply, Scrape, UpstreamError
 
 _LABEL = r"[a-zA-Z_][a-zA-Z0-9_]*"
 _STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`"""
@@ -52,6 +51,8 @@ class Prometheus:
         selector: str = "",
         window_seconds: float = 180,
     ) -> None:
+        from gpucollect._upstream.http import Endpoint
+
         self._endpoint = Endpoint(url, "/api/v1/query")
         self._window = math.ceil(window_seconds)
         self._labels = dict(labels or {})
@@ -103,6 +104,7 @@ class Prometheus:
         return all(point.labels.get(name, "") == value for name, value in self._labels.items())
 
     def close(self) -> None:
+        """Drop the connection."""
         self._endpoint.close()
 
 

@@ -1,12 +1,22 @@
 """What reading an upstream gives."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 
 
 class UpstreamError(RuntimeError):
     """An upstream could not be read. The text is one line, and holds no credentials."""
+
+
+class ConnectionDropped(UpstreamError):
+    """The server accepted the connection, then reset or closed it."""
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
 
 
 class Point(Struct, frozen=True, kw_only=True):
@@ -20,5 +30,7 @@ class Point(Struct, frozen=True, kw_only=True):
 
 
 class Scrape(Struct, frozen=True, kw_only=True):
+    """What one request gave, and a line for each thing that was skipped."""
+
     points: tuple[Point, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """Allocations and schedulable devices, from HAMi's annotations on this node and its pods."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,8 @@ GPUCOLLECT_API = 1
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """Where nodes and pods come from. A collector fills in the last two fields."""
+
     files: Annotated[
         tuple[str, ...],
         Meta(description="Nodes and pods saved by kubectl as JSON or YAML; - is standard input."),
@@ -23,6 +26,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         bool, Meta(description="Watch the cluster we run in, with the pod's service account.")
     ] = False
     node_name: str | None = None
+    vendor_resources: Mapping[str, str] = {}
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.files, self.kubeconfig or self.context, self.in_cluster))) > 1:
@@ -46,17 +50,20 @@ def _open(settings: Settings) -> Source:
     if settings.files:
         from gpucollect._sources.kubernetes.files import FileSource
 
-        return FileSource(settings.files, settings.node_name)
+        return FileSource(settings.files, settings.node_name, settings.vendor_resources)
 
     from gpucollect._sources.kubernetes import kubeconfig
     from gpucollect._sources.kubernetes.live import LiveSource
 
     if settings.in_cluster:
-        return LiveSource(kubeconfig.in_cluster(), settings.node_name)
-    return LiveSource(kubeconfig.load(settings.kubeconfig, settings.context), settings.node_name)
+        access = kubeconfig.in_cluster()
+    else:
+        access = kubeconfig.load(settings.kubeconfig, settings.context)
+    return LiveSource(access, settings.node_name, settings.vendor_resources)
 
 
 SOURCE = SourceSpec(name="kubernetes", open=_open, settings=Settings)
+"""The `kubernetes` source, for a collector that takes its sources directly."""
 
 
 @hookimpl

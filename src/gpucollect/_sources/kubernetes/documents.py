@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import yaml
 
+from gpucollect._sources.kubernetes.contents import without_nulls
 from gpucollect._text import decode
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -50,11 +51,3 @@ def _json_documents(text: str) -> Iterator[Any]:
     while start := _NOT_SPACE.search(text, position):
         document, position = decoder.raw_decode(text, start.start())
         yield document
-
-
-def without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): without_nulls(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [without_nulls(item) for item in value if item is not None]
-    return value

@@ -1,37 +1,27 @@
 """Nodes and pods from files that kubectl saved."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from gpucollect._model import Allocation, Reading, Tenant
+from gpucollect._sources.kubernetes.contents import Contents
 from gpucollect._sources.kubernetes.documents import load_documents
 from gpucollect._sources.kubernetes.hami.pods import node_of
-from gpucollect._sources.kubernetes.objects import Node, Pod
+from gpucollect._sources.kubernetes.hami.vendors import Taught
 from gpucollect._sources.kubernetes.reading import to_reading
 from gpucollect._text import describe, unknown_name
-
-
-@dataclass
-class _Contents:
-    nodes: dict[str, Node] = field(default_factory=dict)
-    pods: dict[str, Pod] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    skipped_pods: int = 0
 
 
 class FileSource:
     """Reads the files again whenever one of them changes."""
 
-    def __init__(self, names: Sequence[str], node: str) -> None:
+    def __init__(self, names: Sequence[str], node: str, taught: Taught) -> None:
         self._names = names
         self._node = node
+        self._taught = taught
         self._streams: dict[str, bytes] = {}
         self._stamps: list[object] | None = None
         self._reading = Reading()
@@ -39,10 +29,10 @@ class FileSource:
     def read(self, timeout: float) -> Reading:
         stamps = [_stamp(name) for name in self._names]
         if stamps != self._stamps:
-            contents, may_pass = _Contents(), False
+            contents, may_pass = Contents(), False
             for name in self._names:
                 try:
-                    _add_objects(load_documents(self._bytes_of(name)), name, contents)
+                    contents.add(load_documents(self._bytes_of(name)), name)
                 except OSError as error:
                     contents.errors.append(describe(error))
                     may_pass = True  # With no change to the file, so it is read again.
@@ -64,7 +54,7 @@ class FileSource:
             self._streams[name] = sys.stdin.buffer.read() if name == "-" else path.read_bytes()
         return self._streams[name]
 
-    def _to_reading(self, contents: _Contents) -> Reading:
+    def _to_reading(self, contents: Contents) -> Reading:
         node, pods = contents.nodes.get(self._node), list(contents.pods.values())
         errors = list(contents.errors)
         has_pods = any(node_of(pod) == self._node for pod in pods)
@@ -72,7 +62,8 @@ class FileSource:
         if others and not (node or has_pods):
             errors.append(f"{unknown_name('node', self._node, others)} (see --node-name)")
         # With a file unread, finding no pods does not show that the cards are free.
-        reading = to_reading(self._node, node, pods if has_pods or not errors else None)
+        known = pods if has_pods or not errors else None
+        reading = to_reading(self._node, node, known, self._taught)
         warnings = [*contents.warnings, *reading.warnings]
         if not (pods or errors):
             warnings.append("the files hold no pods, so every card reads as free; was -A left out?")
@@ -91,47 +82,3 @@ def _stamp(name: str) -> object:
     except OSError:
         return None
     return path.is_file() and (status.st_ino, status.st_size, status.st_ctime_ns)
-
-
-def _add_objects(documents: list[Any], name: str, contents: _Contents) -> None:
-    objects = list(_objects(documents, ""))
-    kinds = {kind for kind, _ in objects}
-    if not any(map(_is_kubernetes, documents)) or (kinds and not kinds & {"Node", "Pod"}):
-        raise ValueError("it holds no nodes or pods; save kubectl get nodes,pods -A -o json")
-    for kind, item in objects:
-        try:
-            if kind == "Node":
-                node = msgspec.convert(item, Node)
-                contents.nodes[node.metadata.name] = node
-            elif kind == "Pod":
-                pod = msgspec.convert(item, Pod)
-                contents.pods[pod.full_name] = pod
-        except msgspec.ValidationError as error:
-            metadata = item.get("metadata")
-            which = metadata.get("name") if isinstance(metadata, dict) else None
-            contents.warnings.append(f"{name}: {kind} {which!r} is skipped: {error}")
-            contents.skipped_pods += kind == "Pod"
-
-
-def _is_kubernetes(document: object) -> bool:
-    if isinstance(document, list):
-        return all(map(_is_kubernetes, document))
-    return isinstance(document, dict) and bool(document.keys() & {"kind", "items", "metadata"})
-
-
-def _objects(value: object, list_kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Flatten lists. The items of a `PodList` carry no kind of their own."""
-    if isinstance(value, list):
-        for item in value:
-            yield from _objects(item, list_kind)
-    elif isinstance(value, dict):
-        kind = str(value.get("kind", list_kind))
-        if "items" in value or kind.endswith("List"):
-            yield from _objects(value.get("items"), kind.removesuffix("List"))
-        else:
-            yield kind or _guess_kind(value), value
-
-
-def _guess_kind(item: dict[str, Any]) -> str:
-    spec = item.get("spec")
-    return "Pod" if isinstance(spec, dict) and "containers" in spec else "Node"

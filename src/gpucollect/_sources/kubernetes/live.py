@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpucollect._model import Reading
 from gpucollect._sources.kubernetes.client import Client
-from gpucollect._sources.kubernetes.hami.vendors import NODE_KEY
+from gpucollect._sources.kubernetes.hami.vendors import NODE_KEY, Taught
 from gpucollect._sources.kubernetes.kubeconfig import Access
 from gpucollect._sources.kubernetes.objects import Node, Pod
 from gpucollect._sources.kubernetes.reading import to_reading
@@ -23,10 +23,11 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class LiveSource:
-    def __init__(self, access: Access, node: str) -> None:
+    def __init__(self, access: Access, node: str, taught: Taught) -> None:
         if not _NODE_NAME.fullmatch(node):  # It goes into selectors, which it must not alter.
             raise ValueError(f"{node!r} cannot be the name of a Kubernetes node")
         self._name = node
+        self._taught = taught
         self._client = client = Client(access)
         self._node = Watch(client, "nodes", Node, {"fieldSelector": f"metadata.name={node}"})
         bound = {"fieldSelector": f"spec.nodeName={node},{_UNFINISHED}"}
@@ -54,7 +55,7 @@ class LiveSource:
         if self._latest is None or self._latest[0] != inputs:
             node = next(iter((nodes or {}).values()), None)
             pods = None if bound is None else _one_per_name([*booked, bound])
-            self._latest = inputs, to_reading(self._name, node, pods)
+            self._latest = inputs, to_reading(self._name, node, pods, self._taught)
         return replace(self._latest[1], error=next(filter(None, errors), None))
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ import urllib3
 from msgspec import Raw, Struct, field
 
 from gpucollect._sources.kubernetes.client import ApiError, Client, Status
-from gpucollect._sources.kubernetes.documents import without_nulls
+from gpucollect._sources.kubernetes.contents import without_nulls
 from gpucollect._sources.kubernetes.objects import Node, Pod
 from gpucollect._upstream.http import cause
 

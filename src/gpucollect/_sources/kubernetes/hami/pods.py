@@ -11,7 +11,13 @@ from gpucollect._model import Allocation, Tenant
 from gpucollect._sources.kubernetes import containers
 from gpucollect._sources.kubernetes.hami.register import Card
 from gpucollect._sources.kubernetes.hami.slots import Entry, assign, parse_slots
-from gpucollect._sources.kubernetes.hami.vendors import NODE_KEY, Kind, kind_of_allocation
+from gpucollect._sources.kubernetes.hami.vendors import (
+    NODE_KEY,
+    Kind,
+    Taught,
+    kind_of_allocation,
+    with_taught,
+)
 from gpucollect._sources.kubernetes.objects import Container, Pod
 
 MIB = 1 << 20
@@ -42,12 +48,13 @@ def _chosen_node(pod: Pod) -> str:
     return str(pod.metadata.annotations.get(NODE_KEY, ""))
 
 
-def grants(pod: Pod, registered: list[Kind]) -> list[Grant]:
+def grants(pod: Pod, registered: list[Kind], taught: Taught) -> list[Grant]:
     """Every entry that the pod's annotations record. One bad annotation is a `ValueError`."""
     resources = [r for c in containers.all_containers(pod) for r in containers.resources_of(c)]
     found: dict[Kind, list[Grant]] = {}
     for key, value in sorted(pod.metadata.annotations.items()):  # hami.io overwrites 4pd.io.
         if kind := kind_of_allocation(key, registered, resources):
+            kind = with_taught(kind, taught)
             try:
                 pairs = assign(parse_slots(str(value)), pod, kind)
             except ValueError as error:

@@ -7,7 +7,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gpucollect._sources.kubernetes.hami.vendors import KINDS, Derived, Kind, kind_of_register
+from gpucollect._sources.kubernetes.hami.vendors import (
+    KINDS,
+    Derived,
+    Kind,
+    Taught,
+    kind_of_register,
+    with_taught,
+)
 from gpucollect._sources.kubernetes.objects import Node
 from gpucollect._sources.kubernetes.quantity import parse_quantity
 
@@ -55,12 +62,13 @@ class _DrsCapacity(Struct):
     profiles: dict[str, Any]
 
 
-def registered_cards(node: Node, warnings: list[str]) -> list[tuple[Kind, Card]]:
+def registered_cards(node: Node, taught: Taught, warnings: list[str]) -> list[tuple[Kind, Card]]:
     """A register or an entry that cannot be read adds a warning and costs only itself."""
     found: dict[str, tuple[Kind, Card]] = {}
     # In reverse order hami.io comes before 4pd.io, whose keys linger after an upgrade.
     for key, value in sorted(node.metadata.annotations.items(), reverse=True):
         kind = kind_of_register(key)
+        kind = kind and with_taught(kind, taught)
         if kind is None or any(kind == other for other, _ in found.values()):
             continue
         problems: list[str] = []

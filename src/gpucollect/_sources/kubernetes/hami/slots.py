@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from gpucollect._sources.kubernetes.containers import all_containers, resources_of
@@ -60,7 +61,7 @@ def assign(slots: list[list[Entry]], pod: Pod, kind: Kind) -> list[tuple[Contain
 def _by_rank(count: int, pod: Pod, kind: Kind) -> list[Container] | None:
     domains = {name.partition("/")[0] for name in kind.resources}
     tests: tuple[Callable[[str], bool], ...] = (
-        lambda name: name in kind.resources,
+        lambda name: any(fnmatchcase(name, pattern) for pattern in kind.resources),
         # The count resource may be renamed or implied while `nvidia.com/gpumem` is not.
         lambda name: name.partition("/")[0] in domains,
     )

@@ -1,10 +1,14 @@
 """All that the core knows about vendors: their annotation keys, resource names and units."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 NODE_KEY = "hami.io/vgpu-node"
+
+Taught = Mapping[str, str]
+"""The vendor of each resource name, or pattern with `*`, that a plugin declares."""
 
 
 class Derived(NamedTuple):
@@ -112,9 +116,20 @@ def kind_of_allocation(key: str, registered: Iterable[Kind], resources: list[str
     return next(same_word, None) or _by_word(match[1], resources)
 
 
-def vendor_of_resource(name: str) -> str | None:
+def vendor_of_resource(name: str, taught: Taught) -> str | None:
     others = (vendor for vendor, pattern in _OTHER_RESOURCES.items() if pattern.fullmatch(name))
-    return _BY_RESOURCE.get(name) or next(others, None)
+    learnt = (vendor for pattern, vendor in taught.items() if fnmatchcase(name, pattern))
+    return _BY_RESOURCE.get(name) or next(others, None) or next(learnt, None)
+
+
+def with_taught(kind: Kind, taught: Taught) -> Kind:
+    """A word that the table lacks belongs to the plugin whose vendor or resource spells it."""
+    vendor = kind.vendor
+    if not kind.resources and vendor not in taught.values():
+        spelt = (v for name, v in taught.items() if vendor in re.split(r"[./]", name.lower()))
+        vendor = next(spelt, vendor)
+    names = (name for name, owner in taught.items() if owner == vendor)
+    return kind._replace(vendor=vendor, resources=tuple(dict.fromkeys((*kind.resources, *names))))
 
 
 def aliases_of(kind: Kind, card_id: str) -> tuple[str, ...]:

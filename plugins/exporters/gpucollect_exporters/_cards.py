@@ -1,0 +1,145 @@
+"""From one scrape to a `Reading`: find this node's cards, and the samples that are current."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpucollect import Device, Partition, Reading
+from gpucollect.upstream import Point, Scrape, Settings
+from gpucollect_exporters._figures import Figures
+from gpucollect_exporters._labels import filled, first
+from gpucollect_exporters._mapping import OF_CARDS, OF_PARTITIONS, Mapping
+
+# What relabelling commonly calls the node.
+_NODE_LABELS = ("node", "node_name", "nodename", "kubernetes_node")
+_PLACE_LABEL = re.compile(r"node|host|cluster", re.IGNORECASE)
+_CLUSTER_LABEL = re.compile(r"cluster", re.IGNORECASE)
+_SAME_SCRAPE_SECONDS = 2.0
+
+
+class CardReader(NamedTuple):
+    source: str
+    mapping: Mapping
+    settings: Settings
+
+    def reading(self, scrape: Scrape, now: float) -> Reading:
+        points, unplaced = self._of_this_node(scrape.points)
+        warnings = list(scrape.warnings)
+        cards = _grouped(points, self.mapping.labels.id)
+        devices = [self._device(*card, now, unplaced, warnings) for card in cards.items()]
+        return Reading(
+            devices=_with_unique_aliases(devices),
+            unplaced=unplaced,
+            error=self._problem(points, devices),
+            warnings=tuple(dict.fromkeys(warnings)),
+        )
+
+    def _of_this_node(self, points: Sequence[Point]) -> tuple[Sequence[Point], bool]:
+        """The samples, and whether they may still be of any node."""
+        if not self.settings.prometheus_url or self.settings.node_label:
+            return points, False
+        hosts = (*self.mapping.labels.host, *_NODE_LABELS)
+        names = (*hosts, *(f"exported_{name}" for name in hosts))
+        node = self.settings.node_name
+        own = [point for point in points if node and node in map(point.labels.get, names)]
+        return (own, False) if own else (points, True)
+
+    def _device(
+        self, name: str, points: list[Point], now: float, unplaced: bool, warnings: list[str]
+    ) -> Device:
+        device = self._identity(name, points, unplaced)
+        max_age = self.settings.max_age.total_seconds()
+        fresh = [p for p in points if p.time is None or abs(now - p.time) <= max_age]
+        if not fresh:
+            limit = f"--{self.source}.max-age, {max_age:g} s"
+            return replace(device, up=False, error=f"its samples are stale by more than {limit}")
+        if self.settings.prometheus_url:
+            if place := _disputed_label(fresh, _PLACE_LABEL if unplaced else _CLUSTER_LABEL):
+                advice = f"set --{self.source}.node-label or --{self.source}.selector"
+                error = f"series with different {place} labels have this ID; {advice}"
+                return Device(id=name, vendor=device.vendor, up=False, error=error)
+            fresh = _without_ended_series(fresh)
+
+        figures = Figures(self.mapping, fresh, OF_CARDS)
+        device = replace(device, **figures.values, partitions=self._partitions(fresh, warnings))
+        if not (figures.values or device.partitions):
+            causes = "; ".join(figures.problems) or "none of its samples holds a reading"
+            return replace(device, up=False, error=causes)
+        warnings += figures.problems
+        return device
+
+    def _identity(self, name: str, points: Sequence[Point], unplaced: bool) -> Device:
+        oldest_first = sorted(points, key=lambda point: point.time or 0)
+        labels = {key: value for point in oldest_first for key, value in point.labels.items()}
+        labels["node_name"] = "" if unplaced else self.settings.node_name or ""
+        templates = self.mapping.labels
+        index = first(templates.index, labels) or ""
+        return Device(
+            id=name,
+            vendor=self.mapping.vendor,
+            aliases=tuple(a for a in dict.fromkeys(filled(templates.aliases, labels)) if a != name),
+            model=first(templates.model, labels),
+            index=int(index) if index.isdecimal() and len(index) < 10 else None,
+            driver_version=first(templates.driver_version, labels),
+            pci_bus_id=first(templates.pci_bus_id, labels),
+        )
+
+    def _partitions(self, points: Sequence[Point], warnings: list[str]) -> tuple[Partition, ...]:
+        partitions = []
+        for name, own in _grouped(points, self.mapping.labels.partition).items():
+            figures = Figures(self.mapping, own, OF_PARTITIONS)
+            profile = first(self.mapping.labels.partition_profile, own[0].labels)
+            partitions.append(Partition(id=name, profile=profile, **figures.values))
+            warnings += figures.problems
+        return tuple(partitions)
+
+    def _problem(self, points: Sequence[Point], devices: Sequence[Device]) -> str | None:
+        if not points:
+            rule = next(rule for rules in self.mapping.rules.values() for rule in rules)
+            example = self.mapping.prefixes[0] + rule.metric[0]
+            return f"no samples such as {example}; check that the exporter runs and finds its cards"
+        if not devices:
+            return f"no sample has the labels for an ID: {' or '.join(self.mapping.labels.id)}"
+        if not any(device.up for device in devices):
+            return f"no card can be read: {devices[0].error}"
+        return None
+
+
+def _grouped(points: Iterable[Point], templates: Sequence[str]) -> dict[str, list[Point]]:
+    groups: dict[str, list[Point]] = defaultdict(list)
+    for point in points:
+        if name := first(templates, point.labels):
+            groups[name].append(point)
+    return dict(sorted(groups.items()))
+
+
+def _disputed_label(points: Iterable[Point], pattern: re.Pattern[str]) -> str | None:
+    seen: dict[str, str] = {}
+    pairs = (pair for point in points for pair in point.labels.items())
+    return next((k for k, v in pairs if pattern.search(k) and seen.setdefault(k, v) != v), None)
+
+
+def _without_ended_series(points: Sequence[Point]) -> list[Point]:
+    """A range query also finds series that have ended, such as a removed partition's."""
+
+    def groups(point: Point) -> tuple[tuple[str | None, ...], ...]:
+        return (point.name,), (point.labels.get("job"), point.labels.get("instance"))
+
+    newest: dict[tuple[str | None, ...], float] = defaultdict(float)
+    for point in points:
+        for group in groups(point):
+            newest[group] = max(newest[group], point.time or 0)
+    return [
+        point
+        for point in points
+        if all((point.time or 0) >= newest[group] - _SAME_SCRAPE_SECONDS for group in groups(point))
+    ]
+
+
+def _with_unique_aliases(devices: Sequence[Device]) -> tuple[Device, ...]:
+    """Two devices that share an alias, as two partitions share a serial number, would be merged."""
+    uses = Counter(name for device in devices for name in (device.id, *device.aliases))
+    return tuple(replace(d, aliases=tuple(a for a in d.aliases if uses[a] == 1)) for d in devices)

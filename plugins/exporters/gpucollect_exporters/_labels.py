@@ -1,0 +1,31 @@
+"""Read names off a series' labels."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PCI_ADDRESS = re.compile(r"0{0,4}([0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", re.IGNORECASE)
+
+
+def label(labels: Mapping[str, str], name: str) -> str:
+    """Prometheus renames an exporter's label when the target has one of the same name."""
+    return labels.get(f"exported_{name}") or labels.get(name, "")
+
+
+def filled(templates: Iterable[str], labels: Mapping[str, str]) -> Iterator[str]:
+    """Each template whose labels are all there. A bare name stands for that label."""
+    for template in templates:
+        pieces = _PLACEHOLDER.split(template) if "{" in template else ["", template]
+        pieces[1::2] = [label(labels, name) for name in pieces[1::2]]
+        if all(pieces[1::2]):
+            yield _as_linux_spells_it("".join(pieces))
+
+
+def first(templates: Iterable[str], labels: Mapping[str, str]) -> str | None:
+    return next(filled(templates, labels), None)
+
+
+def _as_linux_spells_it(text: str) -> str:
+    """A PCI address must read the same from every source. Any other text stays as it is."""
+    match = _PCI_ADDRESS.fullmatch(text)
+    return match[1].lower() if match else text

@@ -1,0 +1,179 @@
+"""The shipped mappings, on captures and on the traps that their exporters set."""
+
+import pytest
+
+import gpucollect_exporters
+from gpucollect.testing import check_source
+from support import GIB, MIB
+from support.cli import embedded, run
+from support.exporters import dcgm, figures, page
+
+ONE = "00000000-0000-0000-0000-000000000001"
+# Utilization, bytes used, bytes in all, degrees and watts, worked out by hand from each file.
+SAMPLES = {
+    "real-dcgm-t4": ("dcgm", {f"GPU-{ONE}": (0, 0, 16105078784, 24, 14.512)}),
+    "real-amd-early-fragment": ("amd", {ONE: (0, None, 68702000000, None, 41)}),
+    "real-hygon-fragment": (
+        "hygon",
+        {
+            "SERIAL0000000001": (None, None, 34342961152, 46, None),
+            "SERIAL0000000002": (None, None, 34342961152, 47, None),
+        },
+    ),
+    "reconstructed-amd": ("amd", {"node-a-0": (0.87, 157286400000, 206141652992, 66, 540)}),
+    "reconstructed-cambricon": ("cambricon", {ONE: (0.4, 8 * GIB, 24 * GIB, 48, 71)}),
+    "reconstructed-hygon": ("hygon", {"SERIAL0000000001": (0.3, 4 * GIB, 34342961152, 46, 112)}),
+    "reconstructed-intel-1x": ("intel", {ONE: (0.42, 4 * GIB, 16 * GIB, 57, 88.5)}),
+    "reconstructed-metax": ("metax", {f"GPU-{ONE}": (0.55, 16 * GIB, 64 * GIB, 41.25, 183.5)}),
+}
+
+
+@pytest.fixture
+def read(npu):
+    def cards(name, text):
+        npu.page = text
+        check_source(gpucollect_exporters.source(name), {"url": npu.url})
+        with embedded(**{name: {"url": npu.url}}) as collector:
+            return collector.snapshot().devices
+
+    return cards
+
+
+def test_every_sample_is_covered(samples):
+    assert {path.stem for path in samples.glob("other-exporters/*.prom")} == SAMPLES.keys()
+
+
+@pytest.mark.parametrize("file", SAMPLES)
+def test_a_sample_gives_the_right_bytes_ratios_and_watts(samples, read, file):
+    name, expected = SAMPLES[file]
+    devices = read(name, (samples / f"other-exporters/{file}.prom").read_text())
+    assert {device.id: figures(device) for device in devices} == expected
+    assert {(d.up, d.vendor) for d in devices} == {(True, name.replace("dcgm", "nvidia"))}
+
+
+def test_each_is_inactive_until_given_a_url():
+    listing = run("plugins", "--disable=nvidia", "--disable=ascend").stdout
+    for name in ("dcgm", "cambricon", "hygon", "metax", "amd", "intel"):
+        assert f"inactive  set --{name}.url or --{name}.prometheus-url" in listing
+
+
+def test_dcgm_identity_and_energy(read):
+    labels = {"pci_bus_id": "00000000:00:1E.0", "modelName": "Tesla T4", "gpu": 3}
+    (card,) = read("dcgm", dcgm(labels=labels, TOTAL_ENERGY_CONSUMPTION=48287135000))
+    assert (card.pci_bus_id, card.model, card.index) == ("0000:00:1e.0", "Tesla T4", 3)
+    assert (card.energy_joules, card.utilization_ratio) == (48287135, 0.57)
+
+
+@pytest.mark.parametrize("blank", [9223372036854775794, 2147483634, 140737488355330, "NaN"])
+def test_dcgms_blank_values_are_missing(read, blank):
+    (card,) = read("dcgm", dcgm(FB_USED=blank, GPU_TEMP=blank, POWER_USAGE=blank))
+    assert figures(card) == (0.57, None, None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("fields", "total"),
+    [
+        ({"FB_RESERVED": None}, 14913 * MIB),
+        ({"FB_FREE": None}, None),
+        ({"FB_TOTAL": 4096}, 4 * GIB),
+    ],
+)
+def test_dcgms_total_depends_on_the_operators_field_list(read, fields, total):
+    assert read("dcgm", dcgm(**fields))[0].memory_total_bytes == total
+
+
+def test_a_figure_that_dcgm_repeats_for_each_pod_counts_once(read):
+    (card,) = read("dcgm", "".join(dcgm(labels={"pod": pod}, POWER_USAGE=70) for pod in "ab"))
+    assert figures(card) == (0.57, 3000 * MIB, 15360 * MIB, None, 70)
+
+
+def test_mig_instances_are_partitions_and_power_stays_on_the_card(read):
+    def instance(number, used, active):
+        labels = {"GPU_I_ID": number, "GPU_I_PROFILE": "1g.10gb"}
+        fields = {"GPU_UTIL": 0, "FB_USED": used, "FB_FREE": 9984 - used, "FB_RESERVED": 0}
+        busy = page({"UUID": "GPU-a"} | labels, DCGM_FI_PROF_GR_ENGINE_ACTIVE=active)
+        return dcgm(labels=labels, POWER_USAGE=250, **fields) + busy
+
+    (card,) = read("dcgm", instance(7, 1000, 0.5) + instance(8, 24, 0))
+    assert figures(card) == (None, GIB, None, None, 250)
+    assert [(p.id, p.profile, p.utilization_ratio) for p in card.partitions] == [
+        ("7", "1g.10gb", 0.5),
+        ("8", "1g.10gb", 0),
+    ]
+    assert card.partitions[0].memory_total_bytes == 9984 * MIB
+
+
+def test_a_metax_cards_dies_are_merged(read):
+    def die(number, busy, degrees, state):
+        labels = {"uuid": "u", "die_id": number}
+        memory = page(labels | {"type": "vram"}, mx_memory_used=1 << 20, mx_memory_total=32 << 20)
+        host = page(labels | {"type": "xtt"}, mx_memory_used=8192, mx_memory_total=2.64e8)
+        rest = page(labels, mx_gpu_usage=busy, mx_chip_hotspot_temp=degrees, mx_gpu_state=state)
+        return memory + host + rest
+
+    text = die(0, 80, 50, 1) + die(1, 20, 61, 0) + page({"uuid": "u"}, mx_board_power=300500)
+    (card,) = read("metax", text)
+    assert (*figures(card), card.healthy) == (0.5, 2 * GIB, 64 * GIB, 61, 300.5, False)
+
+
+def test_cambricons_slices_are_not_the_card(read):
+    whole = page({"uuid": "u", "vf": ""}, mlu_utilization=40, mlu_power_usage=71, mlu_health=1)
+    (card,) = read("cambricon", page({"uuid": "u", "vf": 1}, mlu_utilization=80) + whole)
+    assert (card.utilization_ratio, card.power_watts, card.healthy) == (0.4, 71, True)
+
+
+def amd(gpu, partition, **values):
+    labels = {"hostname": "h", "gpu_id": gpu, "gpu_partition_id": partition, "serial_number": "s"}
+    return page(labels, gpu_used_vram=1024, gpu_total_vram=24576, **values)
+
+
+def test_amd_without_a_prefix_and_with_other_sensors(read):
+    sensors = {"gpu_junction_temperature": 0, "gpu_edge_temperature": 48}
+    (card,) = read("amd", amd(0, "NA", gpu_power_usage=65535, gpu_package_power=310, **sensors))
+    assert figures(card) == (None, GIB, 24 * GIB, 48, 310)
+
+
+@pytest.mark.parametrize(
+    ("second_id", "expected"),
+    [
+        (0, [(0.9, 2 * GIB, 48 * GIB, None, 500)]),
+        (1, [(0.9, GIB, 24 * GIB, None, 500), (None, GIB, 24 * GIB, None, None)]),
+    ],
+)
+def test_the_zeros_of_amds_later_partitions_are_not_readings(read, second_id, expected):
+    first = amd(0, 0, gpu_gfx_activity=90, gpu_power_usage=500)
+    devices = read("amd", first + amd(second_id, 1, gpu_gfx_activity=0, gpu_power_usage=0))
+    assert [figures(device) for device in devices] == expected
+
+
+def test_intels_tiles_are_used_only_without_a_series_for_the_card(read):
+    def part(ratio, used, **tile):
+        return page({"uuid": "u"} | tile, xpum_engine_ratio=ratio, xpum_memory_used_bytes=used)
+
+    tiles = part(0.2, GIB, sub_dev=0) + part(0.6, 2 * GIB, sub_dev=1)
+    assert figures(read("intel", tiles)[0])[:3] == (0.4, 3 * GIB, None)
+    whole = part(0.5, 4 * GIB) + page({"uuid": "u"}, xpum_memory_ratio=0)
+    assert figures(read("intel", tiles + whole)[0])[:3] == (0.5, 4 * GIB, None)
+
+
+def test_intel_2(read):
+    def of(values, **labels):
+        return page({"pci_bdf": "0000:4D:00.0"} | labels, **values)
+
+    text = "".join(
+        (
+            of({"hw_gpu_utilization_ratio": 0.9}, hw_gpu_task="compute", hw_name="e0"),
+            of({"hw_gpu_utilization_ratio": 0.1}, hw_gpu_task="copy", hw_name="e1"),
+            of(
+                {"hw_memory_usage_bytes": GIB, "hw_memory_size_bytes": 16 * GIB},
+                hw_memory_location="device",
+            ),
+            of({"hw_memory_usage_bytes": 9 * GIB}, hw_memory_location="system"),
+            of({"hw_temperature_celsius": 60}, hw_sensor_location="gpu", statistic="max"),
+            of({"hw_temperature_celsius": 75}, hw_sensor_location="memory", statistic="max"),
+            of({"hw_power_watts": 120}, hw_sensor_location="card"),
+            of({"hw_power_watts": 95}, hw_sensor_location="package"),
+        )
+    )
+    (card,) = read("intel", text)
+    assert (card.id, *figures(card)) == ("0000:4d:00.0", 0.5, GIB, 16 * GIB, 60, 120)

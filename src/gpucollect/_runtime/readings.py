@@ -1,0 +1,54 @@
+"""From readings to a snapshot, with no collector."""
+
+import time as clock
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from gpucollect._ledger.report import Report
+from gpucollect._ledger.snapshot import snapshot_from_reports
+from gpucollect._ledger.validate import validate
+from gpucollect._model import Reading, Snapshot
+from gpucollect._plugins.checks import check_sources
+from gpucollect._plugins.specs import SourceSpec
+from gpucollect._text import unknown_name
+
+
+def build_snapshot(
+    readings: Mapping[str, Reading] | Iterable[Reading],
+    *,
+    node: str,
+    sources: Iterable[SourceSpec] = (),
+    time: float | None = None,
+) -> Snapshot:
+    """Validate, join and attribute readings as a collector does, with no I/O and no thread.
+
+    `readings` maps each source's name to its reading; those in a plain list are named
+    `source-0` and so on. A spec in `sources` lends its `vendor`, `estimate` and `metrics` to the
+    reading of its name, and is not opened. `time` defaults to now.
+    """
+    if not isinstance(readings, Mapping):
+        readings = {f"source-{number}": reading for number, reading in enumerate(readings)}
+    if not (isinstance(node, str) and node):
+        raise ValueError(f"node must be the node's name, got {node!r}")
+    listed = list(sources)
+    check_sources(listed)
+    specs = {spec.name: spec for spec in listed}
+    for name in specs.keys() - readings.keys():
+        raise ValueError(f"a spec needs a reading: {unknown_name('reading', name, readings)}")
+    reports = [to_report(name, reading, specs.get(name)) for name, reading in readings.items()]
+    return snapshot_from_reports(reports, node=node, time=clock.time() if time is None else time)
+
+
+def to_report(name: str, reading: object, spec: SourceSpec | None) -> Report:
+    """What the ledger may trust of a source's answer."""
+    if not isinstance(reading, Reading):
+        raise ValueError(f"read() must return a Reading, not {type(reading).__name__}")
+    metrics = tuple(spec.metrics) if spec else ()
+    kept, rejected = validate(reading, {metric.name for metric in metrics})
+    report = Report(name=name, reading=kept, rejected=tuple(rejected), metrics=metrics)
+    if spec is None:
+        return report
+    return replace(
+        report, vendor=spec.vendor, estimate=spec.estimate, second_hand=bool(spec.second_hand)
+    )

@@ -1,0 +1,185 @@
+"""Hold a source to the plugin contract."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from typing import TypeVar
+
+from gpucollect._ledger.attribute import Attribution
+from gpucollect._ledger.holdings import merge_holdings
+from gpucollect._model import Device, Reading
+from gpucollect._plugins.checks import check_opened, check_sources
+from gpucollect._plugins.settings import build_settings, context_for
+from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
+from gpucollect._runtime.collector import DEFAULT_TIMEOUT
+from gpucollect._runtime.readings import to_report
+from gpucollect._testing.builders import NODE, allocation
+from gpucollect._testing.units import unit_mistakes
+from gpucollect._text import describe
+
+Result = TypeVar("Result")
+
+_SHORT_TIMEOUT = 0.1
+_GRACE_SECONDS = 0.3
+_PATIENCE_SECONDS = DEFAULT_TIMEOUT + 2
+# A busy machine can delay any one call, so only a source that is always late is at fault.
+_DEADLINE_ATTEMPTS = 3
+_MOST_LISTED = 20
+
+_HONOUR_DEADLINE = "pass its timeout on to every call that can block, to keep the deadline"
+_ADVICE = {
+    "is not declared": "add a Metric for it to SourceSpec(metrics=...)",
+    "is reported twice": "a duplicate is dropped, so give each its own ID or labels",
+}
+
+
+class _CannotGoOn(Exception):
+    pass
+
+
+def check_source(spec: SourceSpec, settings: object = None, *, node: str = NODE) -> None:
+    """Open, read and close the source twice, and raise `AssertionError` with advice on any fault.
+
+    `settings` is a mapping or the source's own Struct. Point it at a stand-in for the hardware
+    that reports a busy card: a percentage of 0 or 1 cannot be told from a ratio.
+    """
+    __tracebackhide__ = True
+    problems: list[str] = []
+    try:
+        for problem in _problems(spec, settings, node):
+            problems.append(problem)
+    except _CannotGoOn as reason:
+        problems.append(str(reason))
+    if problems:
+        lines = "".join(f"\n- {line}" for line in list(dict.fromkeys(problems))[:_MOST_LISTED])
+        raise AssertionError(f"source {getattr(spec, 'name', spec)!r} does not conform:{lines}")
+
+
+def _problems(spec: SourceSpec, given: object, node: str) -> Iterator[str]:
+    try:
+        check_sources([spec])
+        settings = build_settings(spec, {} if given is None else given, context_for([spec], node))
+    except (ValueError, RuntimeError) as error:
+        raise _CannotGoOn(str(error)) from None
+
+    readings: list[Reading] = []
+    for first in (True, False):  # The second opening stands for a restart of the exporter.
+        trial = _Trial()
+        source = trial.call("open()", lambda: check_opened(spec.open(settings)))
+        try:
+            for _ in range(2):
+                answer = trial.call("read()", source.read, DEFAULT_TIMEOUT)
+                yield from _reading_problems(spec, answer, readings)
+            if first:
+                yield from _deadline_problems(trial, source)
+        finally:
+            closing = [] if trial.is_stuck else _close_problems(trial, source)
+        yield from closing
+    yield from _identity_problems(readings)
+    yield from _estimate_problems(spec, readings[0])
+
+
+class _Trial:
+    """Makes one call at a time on a daemon thread, so that one that hangs fails the check."""
+
+    is_stuck = False
+
+    def call(self, what: str, function: Callable[..., Result], *arguments: object) -> Result:
+        outcome = self.attempt(what, function, *arguments)
+        error = outcome.exception()
+        if isinstance(error, Unavailable):
+            advice = "give settings that point it at a stand-in for the hardware"
+            raise _CannotGoOn(f"it is inactive ({error}), so nothing can be checked; {advice}")
+        if error is not None:
+            raise _CannotGoOn(f"{what} raised: {describe(error)}")
+        return outcome.result()
+
+    def attempt(
+        self, what: str, function: Callable[..., Result], *arguments: object
+    ) -> Future[Result]:
+        outcome: Future[Result] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(function(*arguments))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        thread = threading.Thread(target=run, name="gpucollect-check", daemon=True)
+        thread.start()
+        if not wait([outcome], _PATIENCE_SECONDS).done:
+            self.is_stuck = True
+            advice = _HONOUR_DEADLINE if what == "read()" else "it must not block"
+            raise _CannotGoOn(f"{what} has not returned after {_PATIENCE_SECONDS:g} s; {advice}")
+        thread.join()
+        return outcome
+
+
+def _reading_problems(spec: SourceSpec, answer: Reading, kept: list[Reading]) -> Iterator[str]:
+    try:
+        report = to_report(spec.name, answer, spec)
+    except ValueError as error:
+        raise _CannotGoOn(str(error)) from None
+    yield from unit_mistakes(answer)
+    for line in report.rejected:
+        yield "; ".join([line, *(advice for sign, advice in _ADVICE.items() if sign in line)])
+    reading = report.reading
+    if reading.error is not None:
+        raise _CannotGoOn(f"its reading says that it is down: {reading.error}")
+    if not (reading.devices or reading.allocations or reading.usage):
+        raise _CannotGoOn("its reading is empty, so nothing can be checked")
+    for device in reading.devices:
+        if spec.vendor not in (None, device.vendor):
+            yield f"Device {device.id!r} has vendor {device.vendor!r}, not {spec.vendor!r}"
+    yield from _shared_names(reading)
+    kept.append(reading)
+
+
+def _shared_names(reading: Reading) -> Iterator[str]:
+    owners: dict[tuple[str | None, str], Device] = {}
+    for device in (device for device in reading.devices if device.up is not None):
+        for name in (device.id, *device.aliases):
+            other = owners.setdefault((device.node, name), device)
+            if other is not device:
+                pair = f"{other.id!r} and {device.id!r}"
+                yield f"devices {pair} have the duplicate name {name!r}, so they would be merged"
+
+
+def _deadline_problems(trial: _Trial, source: Source) -> Iterator[str]:
+    """Raising is a proper answer to a deadline that is too short."""
+    took = 0.0
+    for _ in range(_DEADLINE_ATTEMPTS):
+        started = time.monotonic()
+        trial.attempt("read()", source.read, _SHORT_TIMEOUT)
+        took = time.monotonic() - started
+        if took <= _SHORT_TIMEOUT + _GRACE_SECONDS:
+            return
+    yield f"read(timeout={_SHORT_TIMEOUT}) took {took:.1f} s; {_HONOUR_DEADLINE}"
+
+
+def _close_problems(trial: _Trial, source: Source) -> list[str]:
+    if not callable(getattr(source, "close", None)):
+        return ["it has no close() method; add one, even if it does nothing"]
+    for which, advice in (("close()", "it must not"), ("a second close()", "make it repeatable")):
+        if error := trial.attempt(which, source.close).exception():
+            return [f"{which} raised: {describe(error)}; {advice}"]
+    return []
+
+
+def _identity_problems(readings: list[Reading]) -> Iterator[str]:
+    first, *later = ({device.id for device in reading.devices} for reading in readings)
+    for when, ids in zip(("between two reads", *["after a restart"] * 2), later, strict=True):
+        if ids != first:
+            yield (
+                f"its device IDs are unstable: {sorted(first - ids)} became {sorted(ids - first)} "
+                f"{when}; use a UUID, serial number or PCI address"
+            )
+            return
+
+
+def _estimate_problems(spec: SourceSpec, reading: Reading) -> Iterator[str]:
+    for device in reading.devices if spec.estimate else ():
+        size = (device.memory_total_bytes or 1 << 30) // 4
+        held = [allocation(f"pod-{n}", device.id, memory_bytes=n * size) for n in (1, 2)]
+        yield from Attribution(device, merge_holdings(device, held), (), spec.estimate).problems

@@ -1,0 +1,65 @@
+"""The settings that every source which reads an exporter has."""
+
+from datetime import timedelta
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gpucollect._upstream.exporter import Exporter
+from gpucollect._upstream.prometheus import Prometheus
+
+# Looking back further than we accept lets a card be called stale before it disappears.
+_EXTRA_WINDOW_SECONDS = 30
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """Use or extend this as a source's settings. A mistake in them is a `ValueError`."""
+
+    url: Annotated[str, Meta(description="This node's exporter, as HOST:PORT or a URL.")] = ""
+    prometheus_url: Annotated[
+        str, Meta(description="A Prometheus that scrapes the exporter, to read instead.")
+    ] = ""
+    node_label: Annotated[
+        str, Meta(description="The label that holds the node's name in that Prometheus.")
+    ] = ""
+    selector: Annotated[
+        str, Meta(description='More matchers for that Prometheus, such as job="exporter".')
+    ] = ""
+    # Exporters refresh as rarely as once a minute; the rest is room for scrapes and clock skew.
+    max_age: Annotated[
+        timedelta, Meta(description="Older samples count as failed reads. Default: 150s.")
+    ] = timedelta(seconds=150)
+    node_name: str | None = None
+    """A collector fills this in."""
+
+    def __post_init__(self) -> None:
+        if self.url and self.prometheus_url:
+            raise ValueError("give url or prometheus-url, not both; an empty flag clears one")
+        if self.max_age <= timedelta(0):
+            raise ValueError("max-age must be above 0")
+        if self.url or self.prometheus_url:
+            self._reader().close()  # It connects to nothing yet, but checks what was typed.
+
+    def connect(self, source: str) -> tuple[Exporter | Prometheus, str]:
+        """The reader, and a description of it for messages that names `source`'s flags."""
+        if self.prometheus_url and self.node_label and not self.node_name:
+            advice = "set --node-name or NODE_NAME"
+            raise ValueError(f"--{source}.node-label needs a node name: {advice}")
+        reader = self._reader()
+        origin = reader.url
+        # A wrong label finds nothing, just as a dead exporter does, so failures name the filters.
+        if self.prometheus_url and self.node_label:
+            origin += f" where {self.node_label}={self.node_name} (--{source}.node-label)"
+        if self.prometheus_url and self.selector:
+            origin += f" with {self.selector} (--{source}.selector)"
+        return reader, origin
+
+    def _reader(self) -> Exporter | Prometheus:
+        if not self.prometheus_url:
+            return Exporter(self.url)
+        return Prometheus(
+            self.prometheus_url,
+            labels={self.node_label: self.node_name or ""} if self.node_label else None,
+            selector=self.selector,
+            window_seconds=self.max_age.total_seconds() + _EXTRA_WINDOW_SECONDS,
+        )
