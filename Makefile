@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_FLAGS ?=
 
-.PHONY: demo test lint golden
+.PHONY: demo test lint golden reference
 
 demo: .venv/.installed
 	$(BIN)/gpucollect serve --demo --node-name demo $(DEMO_FLAGS)
@@ -16,9 +16,13 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# Rewrite the golden scrape and the metric reference after a deliberate change. Read the diff.
+# Rewrite the golden scrape after a deliberate change. Read the diff.
 golden: .venv/.installed-dev
 	GPUCOLLECT_UPDATE_GOLDEN=1 $(BIN)/pytest tests/test_golden.py
+
+# Rewrite the generated references and the list of the public surface. Read the diff.
+reference: .venv/.installed-dev
+	$(BIN)/python tools/reference.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

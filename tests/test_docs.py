@@ -10,15 +10,11 @@ from contextlib import suppress
 
 import pytest
 
+import reference
 from support.cli import run
+from support.docs import blocks
 from support.programs import ROOT, eventually, free_ports, require, spawn
 from support.prometheus import query
-
-
-def blocks(text, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert found
-    return found
 
 
 def test_the_readmes_walk_through(tmp_path):
@@ -71,3 +67,25 @@ def test_the_example_config_file_is_accepted(tmp_path):
     config = tmp_path / "gpucollect.toml"
     config.write_text(blocks((ROOT / "docs/configuration.md").read_text(), "toml")[0])
     assert "only in a pod" in run("plugins", "--config", config, "--source=kubernetes").stdout
+
+
+@pytest.mark.parametrize("file", reference.generated(), ids=lambda file: file.name)
+def test_generated_files_are_current(file):
+    assert reference.generated()[file] == file.read_text(), "if it is meant, run `make reference`"
+
+
+def test_links_between_pages_lead_somewhere():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("[ep]*/*/README.md")]
+    links = [
+        (page, *match)
+        for page in pages
+        for match in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
+    assert len(links) > 30
+    for page, path, anchor in links:
+        target = page.parent / path if path else page
+        assert target.exists(), (page, path)
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+            assert anchor in slugs, (page, path, anchor)

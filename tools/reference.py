@@ -1,0 +1,141 @@
+"""Write the files that are generated from the code. A test fails when one is stale."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import griffe
+import msgspec
+
+import api
+import gpucollect
+from gpucollect._cli import _gpucollect
+from gpucollect._plugins.discovery import Plugin, discover
+from gpucollect._plugins.settings import settings_of
+from gpucollect._plugins.specs import API_VERSION
+from gpucollect._schemas.native import NATIVE
+from gpucollect._sinks.http import Server
+from gpucollect._sinks.registry import Exposition
+
+_METRIC_TABLE = "| Metric | Type | Meaning |\n|---|---|---|\n"
+_API_INTRODUCTION = """# API reference
+
+`make reference` writes this page from the code. [Embedding](python.md) and
+[Plugins](plugins.md) show it in use.
+
+Records are frozen [msgspec](https://jcristharif.com/msgspec/) Structs, built with keywords.
+`None` means unknown.
+"""
+
+
+def generated() -> dict[Path, str]:
+    metrics_page = api.ROOT / "docs/metrics.md"
+    rows = "".join(f"| `{m.name}` | {m.type} | {m.help} |\n" for m in _metrics())
+    return {
+        api.ROOT / "docs/api.md": "\n".join(_api_page()).rstrip() + "\n",
+        metrics_page: metrics_page.read_text().partition(_METRIC_TABLE)[0] + _METRIC_TABLE + rows,
+        api.ROOT / "public-surface.txt": "\n".join(_surface()) + "\n",
+        api.ROOT / "src/gpucollect/snapshot.schema.json": _snapshot_schema(),
+    }
+
+
+def _built_in() -> list[Plugin]:
+    return [plugin for plugin in discover() if plugin.package.startswith("gpucollect ")]
+
+
+def _metrics() -> list[gpucollect.Metric]:
+    own = (metric for plugin in _built_in() for spec in plugin.sources for metric in spec.metrics)
+    return [*NATIVE.metrics, *own]
+
+
+def _api_page() -> Iterator[str]:
+    yield _API_INTRODUCTION
+    yield "| Type | Is |\n|---|---|"
+    model = (api.ROOT / "src/gpucollect/_model.py").read_text()
+    for name, meaning in re.findall(r"^(\w+) = ((?:Annotated|Literal).*)$", model, re.MULTILINE):
+        yield f"| `{name}` | `{meaning}` |"
+    for module, members in api.exported():
+        yield f"\n## `{module.path}`\n\n{api.text_of(module)}"
+        for name, item in members.items():
+            yield f"\n### `{module.path}.{name}`"
+            yield from _described(name, item)
+
+
+def _described(name: str, item: griffe.Object) -> Iterator[str]:
+    if (signature := api.signature(name, item)) != name:
+        yield f"\n```text\n{signature}\n```"
+    if text := api.text_of(item):
+        yield f"\n{text}"
+    fields, methods = api.members_of(item)
+    if fields:
+        yield "\n| Field | Type | Default | Meaning |\n|---|---|---|---|"
+    for field in fields:
+        (kind, description), default = api.type_of(field), api.default_of(field)
+        cells = (f"`{field.name}`", f"`{kind}`", f"`{default}`" if default else "")
+        meaning = " ".join((api.text_of(field) or description).split())
+        yield "| " + " | ".join(cell.replace("|", "\\|") for cell in (*cells, meaning)) + " |"
+    for method in methods:
+        if not method.name.startswith("_"):
+            yield f"\n`{api.signature(method.name, method)}`\n\n{api.text_of(method)}".rstrip()
+
+
+def _surface() -> Iterator[str]:
+    yield "# Everything that programs may rely on. `make reference` writes this file."
+    yield "# A line that changes or goes away is a break, unless it only gains an optional part."
+    for module, members in api.exported():
+        for name, item in members.items():
+            path = f"{module.path}.{name}"
+            yield f"python {api.signature(path, item)}"
+            fields, methods = api.members_of(item)
+            for field in fields:
+                default = f" = {value}" if (value := api.default_of(field)) else ""
+                yield f"python {path}.{field.name}: {api.type_of(field)[0]}{default}"
+            yield from (f"python {api.signature(f'{path}.{m.name}', m)}" for m in methods)
+    yield f"plugin GPUCOLLECT_API = {API_VERSION}"
+    hooks = griffe.load("gpucollect._plugins.specs.Hooks", search_paths=[api.ROOT / "src"])
+    yield from (f"hook {api.signature(name, hook)}" for name, hook in hooks.functions.items())
+    yield from _command_line()
+    yield from _routes()
+    yield from (f"metric {metric.name} {metric.type}" for metric in _metrics())
+
+
+def _command_line() -> Iterator[str]:
+    owners = (owner for plugin in _built_in() for owner in plugin.configurables)
+    settings = {s.flag: s for owner in owners for s in settings_of(owner).values()}
+    for name, command in sorted(_gpucollect.commands.items()):
+        context = command.make_context(name, [], resilient_parsing=True)
+        for parameter in command.get_params(context):
+            flags = [*parameter.opts, *parameter.secondary_opts]
+            # The sources' flags are listed once, below, unless they have a short form.
+            if not (parameter.name or "").startswith("setting_") or len(parameter.opts) > 1:
+                kind = parameter.type
+                choices = f" {'|'.join(kind.choices)}" if isinstance(kind, click.Choice) else ""
+                yield f"command {name} {' '.join(flags)}{choices}"
+    yield from (f"setting {flag} {setting.variable}" for flag, setting in settings.items())
+
+
+def _routes() -> Iterator[str]:
+    with (
+        gpucollect.Collector([], node="any") as collector,
+        Server("127.0.0.1", 0, collector, Exposition([])) as server,
+    ):
+        yield from (f"route {path} {kind}" for path, (kind, _) in server.routes.items())
+
+
+def _snapshot_schema() -> str:
+    schema = msgspec.json.schema(gpucollect.Snapshot)
+    schema["$defs"]["Snapshot"]["required"].insert(0, "version")
+    described = next(api.exported())[1]
+    for name, definition in schema["$defs"].items():
+        for field in api.members_of(described[name])[0]:
+            if field.docstring and field.name in definition["properties"]:
+                definition["properties"][field.name]["description"] = api.text_of(field)
+    heading = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(heading | schema, indent=1, sort_keys=True) + "\n"
+
+
+if __name__ == "__main__":
+    for file, contents in generated().items():
+        file.write_text(contents)
