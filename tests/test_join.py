@@ -1,5 +1,6 @@
 """Joining several sources' readings, and keeping impossible values out."""
 
+import itertools
 from fractions import Fraction
 
 import pytest
@@ -141,3 +142,39 @@ def test_only_declared_legal_and_distinct_samples_are_kept():
     snapshot = snapshot_of(spec(Reading(devices=(card(samples=(good, *bad)),)), metrics=metrics))
     assert snapshot.devices[0].samples == (good,)
     assert snapshot.sources[0].rejected_values == len(bad)
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_record_with_both_names_joins_the_two_that_have_one(order):
+    records = [card(id="pci"), card(id="uuid"), card(id="uuid", aliases=["pci"])]
+    snapshot = snapshot_of(*(spec(Reading(devices=[records[n]]), f"s{n}") for n in order))
+    assert len(snapshot.devices) == 1
+
+
+def test_two_cards_of_one_source_stay_two_though_they_share_an_alias():
+    twins = [card(id=name, aliases=["serial"]) for name in "ab"]
+    assert [d.id for d in snapshot_of(spec(Reading(devices=twins))).devices] == ["a", "b"]
+
+
+def test_a_card_keeps_its_name_while_a_second_hand_source_stands_in():
+    own = Device(id="pci", vendor="acme", aliases=["serial"], up=False)
+    relayed = spec(Reading(devices=[card(id="serial")]), "relay", second_hand=True)
+    (device,) = snapshot_of(relayed, spec(Reading(devices=[own]))).devices
+    assert (device.id, device.up, device.memory_used_bytes) == ("pci", True, 600)
+
+
+def test_an_empty_process_list_survives_a_schedulers_record():
+    idle = Reading(devices=[card(processes=(), processes_complete=True)])
+    listed = Reading(devices=[Device(id="c0", vendor="acme", up=None)], allocations=[holds("a", 5)])
+    (row,) = snapshot_of(spec(idle), spec(listed, "hami")).usage
+    assert (row.memory_bytes, row.memory_method) == (0, "measured")
+
+
+@pytest.mark.parametrize(
+    ("vendor", "listed", "placed"), [("acme", "X-c0", 1), ("acme", "X-0", 0), ("other", "c0", 0)]
+)
+def test_only_a_unique_name_of_the_same_vendor_places_a_card(vendor, listed, placed):
+    anywhere = Reading(devices=[card(aliases=["X-c0", "X-0"])], unplaced=True)
+    here = Reading(devices=[Device(id=listed, vendor=vendor, up=None)])
+    (device,) = snapshot_of(spec(anywhere), spec(here, "hami")).devices
+    assert (device.memory_used_bytes is not None) == placed

@@ -129,6 +129,7 @@ def test_the_built_ins_are_plugins_like_any_other():
         ("def gpucollect_sources(): return []", "no hook marked"),
         (returning("[]", "gpucollect_sources(extra)"), "extra"),
         (returning("[]", "gpucollect_source()"), "unknown hook"),
+        (returning("None"), "must return a list, not NoneType"),
         (returning("7"), "must return a list"),
         (returning("[7]"), "expected a SourceSpec"),
         (returning("[g.SourceSpec(name='ascend', open=id)]"), "'ascend' is already taken"),
@@ -248,3 +249,28 @@ def test_a_plugins_schema_is_chosen_by_name_and_its_faults_cost_only_itself(inst
     assert "schema broken: ZeroDivisionError" in result.stderr
     clash = run("collect", "--schema=mib", "--schema=twin", status=2)
     assert "'used_mib' is already taken" in clash.stderr
+
+
+def test_a_vendors_own_plugin_keeps_a_name_that_a_shipped_mapping_has(install):
+    install("vendor", ECHO.replace('name="echo"', 'name="amd"'))
+    series = collect("--source=amd", "--amd.long-word=mine", "--strict")
+    assert series.labels("device_info")["model"].startswith("mine")
+
+
+def test_a_failed_plugin_does_not_swallow_the_flags_of_a_source_of_its_name(install, npu):
+    install("ascend", "1 / 0")
+    assert collect("--source=ascend", "--ascend.url", npu.url).value("source_up") == 0
+
+
+def test_settings_for_a_disabled_plugins_source_are_ignored_with_a_warning():
+    result = run("collect", "--demo", "--disable=exporters", "--dcgm.url=x")
+    assert "settings for 'dcgm' are ignored" in result.stderr
+    assert collect("--demo", "--exporters.estimate=dcgm").value("source_up") == 1
+
+
+def test_a_schema_cannot_repeat_a_sources_own_metric(install):
+    metric = "gpucollect.Metric(help='', name='gpucollect_acme_x')"
+    sample = "samples=[gpucollect.Sample(name='gpucollect_acme_x', value=3)], model="
+    install("acme", acme_with(f"metrics=[{metric}]").replace("model=", sample))
+    install("schemas", SCHEMA.replace("used_mib", "gpucollect_acme_x"))
+    assert collect("--source=acme", "--schema=mib", "--schema=native").value("acme_x") == 3

@@ -53,3 +53,11 @@ def test_unknown_stays_unknown():
 def test_impossible_input_is_refused_by_name(allocated, figures, named):
     with pytest.raises(ValueError, match=named):
         split_by_memory(allocated, **figures)
+
+
+def test_fractional_allocations_keep_their_proportions():
+    shares = split_by_memory({"a": 0.25, "b": 0.75}, memory_bytes=100, utilization_ratio=0.8)
+    assert [(s.memory_bytes, s.utilization_ratio) for s in shares.values()] == [
+        (25, 0.2),
+        (75, 0.6),
+    ]

@@ -47,8 +47,11 @@ def test_a_sound_source_passes_and_is_closed():
         ([device(temperature_celsius=61500)], "millidegrees"),
         ([device(memory_used_bytes=17 * GIB)], "more memory than it has"),
         ([device(), device()], "'card-0' is reported twice.*duplicate"),
-        ([device("a", aliases=["x"]), device("b", aliases=["x"])], "duplicate name 'x'"),
         ([device(samples=[Sample(name="gpucollect_fixed_x", value=1)])], "not declared; add"),
+        ([device(), allocation("a", "0")], "names none of its devices"),
+        ([gpucollect.Usage(device_id="a", tenant=gpucollect.Tenant())], "empty Tenant"),
+        ([device(up=False, error="lost")], "every device is down"),
+        ([device(error="lost")], "up=False"),
         ([Reading()], "empty"),
         ([Reading(error="no driver")], "down: no driver"),
     ],
@@ -124,6 +127,10 @@ def greedy(card, holders):
         (spec(lambda: 1 / 0), r"read\(\) raised: ZeroDivisionError"),
         (spec(GOOD, vendor="other"), "has vendor 'test', not 'other'"),
         (spec(GOOD, estimate=greedy), "hands out more memory_bytes"),
+        (
+            spec(GOOD, estimate=lambda _, held: [] * sum(h.memory_bytes for h in held)),
+            "can be None",
+        ),
         (spec(GOOD, metrics=[LOAD]), "must start with 'gpucollect_acme_'"),
         (SourceSpec(name="a", open=unavailable), "inactive.*stand-in"),
         (gpucollect_demo, "expected a SourceSpec, got module"),
@@ -162,6 +169,10 @@ def test_builders_and_queries():
         series.value("gpucollect_device_up")
     with pytest.raises(AssertionError, match="did you mean 'gpucollect_device_up'"):
         series.value("gpucollect_device_upp")
+    with pytest.raises(AssertionError, match=r"value is unknown\n.*impossible utilization"):
+        render(fixed_source(device(utilization_ratio=55))).value(
+            "gpucollect_device_utilization_ratio"
+        )
     with pytest.raises(AssertionError, match="appears 2 times"):
         testing.Series('a{b=""} 1\na 2\n')
 

@@ -89,7 +89,9 @@ def test_new_plugin_joins_other_files_and_takes_back_a_failed_write(tmp_path):
     assert 'acme = "gpucollect_acme"' in (tmp_path / "pyproject.toml").read_text()
 
 
-@pytest.mark.parametrize("name", ["../up", "a b", "9x", "", "x-", "é", "nvidia", "amd", "web"])
+@pytest.mark.parametrize(
+    "name", ["../up", "a b", "9x", "", "x-", "é", "nvidia", "exporters", "web"]
+)
 def test_new_plugin_refuses_a_name_that_cannot_work(name, tmp_path):
     result = run("new-plugin", name, "--directory", tmp_path / "new", status=2)
     assert len(result.stderr.splitlines()) == 1

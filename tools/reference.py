@@ -42,7 +42,7 @@ def generated() -> dict[Path, str]:
 
 
 def _built_in() -> list[Plugin]:
-    return [plugin for plugin in discover() if plugin.package.startswith("gpucollect ")]
+    return [plugin for plugin in discover() if plugin.is_built_in]
 
 
 def _metrics() -> list[gpucollect.Metric]:

@@ -1,7 +1,7 @@
 """Other vendors' cards, read from their own exporters by declarative mappings."""
 
-import re
 from collections.abc import Iterator
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -19,7 +19,6 @@ __all__ = ["load_mapping", "source"]
 GPUCOLLECT_API = 1
 
 _SHIPPED = Path(__file__).with_name("mappings")
-_SOURCE_NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]*")
 
 
 def source(name: str) -> gpucollect.SourceSpec:
@@ -35,8 +34,8 @@ def load_mapping(path: str | PathLike[str]) -> gpucollect.SourceSpec:
     file = Path(path).expanduser()
     mapping = read_mapping(file)
     return gpucollect.SourceSpec(
-        name=_name_of(file),
-        open=lambda settings: MappedExporter(_name_of(file), mapping, settings),
+        name=file.stem,
+        open=partial(MappedExporter, file.stem, mapping, shipped=file.parent == _SHIPPED),
         settings=Settings,
         vendor=mapping.vendor,
         estimate=estimate if mapping.estimate else None,
@@ -95,11 +94,4 @@ def _files_by_name(path: Path) -> dict[str, Path]:
     files = sorted(path.glob("[!.]*.toml")) if path.is_dir() else [path]
     if not files:
         raise ValueError(f"{path} holds no .toml file")
-    return {_name_of(file): file for file in files}
-
-
-def _name_of(file: Path) -> str:
-    if not _SOURCE_NAME.fullmatch(file.stem):
-        rule = "a letter, then letters, digits, - or _"
-        raise ValueError(f"{file}: the file's name becomes the source's, so it must be {rule}")
-    return file.stem
+    return {file.stem: file for file in files}

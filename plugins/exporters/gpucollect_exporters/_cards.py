@@ -1,8 +1,8 @@
 """From one scrape to a `Reading`: find this node's cards, and the samples that are current."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from gpucollect import Device, Partition, Reading
 from gpucollect.upstream import Point, Scrape, Settings
 from gpucollect_exporters._figures import Figures
-from gpucollect_exporters._labels import filled, first
+from gpucollect_exporters._labels import filled, first, is_pci_address
 from gpucollect_exporters._mapping import OF_CARDS, OF_PARTITIONS, Mapping
 
 # What relabelling commonly calls the node.
 _NODE_LABELS = ("node", "node_name", "nodename", "kubernetes_node")
 _PLACE_LABEL = re.compile(r"node|host|cluster", re.IGNORECASE)
 _CLUSTER_LABEL = re.compile(r"cluster", re.IGNORECASE)
+_SKIPPED_LINE = re.compile(r"skipped a line of (\S+)")
 _SAME_SCRAPE_SECONDS = 2.0
 
 
@@ -24,14 +25,21 @@ class CardReader(NamedTuple):
     source: str
     mapping: Mapping
     settings: Settings
+    expects_all: bool
+    """A shipped mapping names figures that are optional, but a user's may have a typing mistake."""
 
     def reading(self, scrape: Scrape, now: float) -> Reading:
         points, unplaced = self._of_this_node(scrape.points)
         warnings = list(scrape.warnings)
         cards = _grouped(points, self.mapping.labels.id)
+        if unplaced and any(map(is_pci_address, cards)):
+            advice = f"set --{self.source}.node-label"
+            return Reading(error=f"its IDs are PCI addresses, which every node has; {advice}")
         devices = [self._device(*card, now, unplaced, warnings) for card in cards.items()]
+        if self.expects_all and any(device.up for device in devices):
+            warnings += self._never_found(devices)
         return Reading(
-            devices=_with_unique_aliases(devices),
+            devices=tuple(devices),
             unplaced=unplaced,
             error=self._problem(points, devices),
             warnings=tuple(dict.fromkeys(warnings)),
@@ -63,7 +71,7 @@ class CardReader(NamedTuple):
                 return Device(id=name, vendor=device.vendor, up=False, error=error)
             fresh = _without_ended_series(fresh)
 
-        figures = Figures(self.mapping, fresh, OF_CARDS)
+        figures = Figures(self.mapping, fresh, OF_CARDS, _damaged(warnings))
         device = replace(device, **figures.values, partitions=self._partitions(fresh, warnings))
         if not (figures.values or device.partitions):
             causes = "; ".join(figures.problems) or "none of its samples holds a reading"
@@ -90,11 +98,18 @@ class CardReader(NamedTuple):
     def _partitions(self, points: Sequence[Point], warnings: list[str]) -> tuple[Partition, ...]:
         partitions = []
         for name, own in _grouped(points, self.mapping.labels.partition).items():
-            figures = Figures(self.mapping, own, OF_PARTITIONS)
+            figures = Figures(self.mapping, own, OF_PARTITIONS, _damaged(warnings))
             profile = first(self.mapping.labels.partition_profile, own[0].labels)
             partitions.append(Partition(id=name, profile=profile, **figures.values))
             warnings += figures.problems
         return tuple(partitions)
+
+    def _never_found(self, devices: Sequence[Device]) -> Iterator[str]:
+        for key, quantity in OF_CARDS.items():
+            rules = self.mapping.rules.get(key)
+            if rules and all(getattr(device, quantity.field) is None for device in devices):
+                names = ", ".join(dict.fromkeys(name for rule in rules for name in rule.names))
+                yield f"{key}: no card has a value; check {names}, `where` and the ID's labels"
 
     def _problem(self, points: Sequence[Point], devices: Sequence[Device]) -> str | None:
         if not points:
@@ -106,6 +121,10 @@ class CardReader(NamedTuple):
         if not any(device.up for device in devices):
             return f"no card can be read: {devices[0].error}"
         return None
+
+
+def _damaged(warnings: Iterable[str]) -> set[str]:
+    return {match[1] for match in map(_SKIPPED_LINE.match, warnings) if match}
 
 
 def _grouped(points: Iterable[Point], templates: Sequence[str]) -> dict[str, list[Point]]:
@@ -126,7 +145,7 @@ def _without_ended_series(points: Sequence[Point]) -> list[Point]:
     """A range query also finds series that have ended, such as a removed partition's."""
 
     def groups(point: Point) -> tuple[tuple[str | None, ...], ...]:
-        return (point.name,), (point.labels.get("job"), point.labels.get("instance"))
+        return ("name", point.name), ("job", point.labels.get("job"))
 
     newest: dict[tuple[str | None, ...], float] = defaultdict(float)
     for point in points:
@@ -137,9 +156,3 @@ def _without_ended_series(points: Sequence[Point]) -> list[Point]:
         for point in points
         if all((point.time or 0) >= newest[group] - _SAME_SCRAPE_SECONDS for group in groups(point))
     ]
-
-
-def _with_unique_aliases(devices: Sequence[Device]) -> tuple[Device, ...]:
-    """Two devices that share an alias, as two partitions share a serial number, would be merged."""
-    uses = Counter(name for device in devices for name in (device.id, *device.aliases))
-    return tuple(replace(d, aliases=tuple(a for a in d.aliases if uses[a] == 1)) for d in devices)

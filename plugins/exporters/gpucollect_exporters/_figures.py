@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from collections.abc import Mapping as Table
 from fractions import Fraction
 from typing import Any
 
 from gpucollect.upstream import Point
-from gpucollect_exporters._labels import label
+from gpucollect_exporters._labels import as_exported, label
 from gpucollect_exporters._mapping import Mapping, Quantity, Rule
 
 _MERGES: dict[str, Callable[[Sequence[Fraction]], Fraction]] = {
@@ -27,11 +27,17 @@ class Figures:
     """`values` by the record's field names, and the `problems` behind any that are missing."""
 
     def __init__(
-        self, mapping: Mapping, points: Iterable[Point], quantities: Table[str, Quantity]
+        self,
+        mapping: Mapping,
+        points: Sequence[Point],
+        quantities: Table[str, Quantity],
+        damaged: Collection[str],
     ) -> None:
+        """`damaged` are the families that lost a line, which may have been one card's part."""
+        self._damaged = damaged
         self._mapping = mapping
         self._points: dict[str, list[Point]] = defaultdict(list)
-        for point in points:
+        for point in as_exported(points):
             self._points[point.name].append(point)
         self.values: dict[str, Any] = {}
         self.problems: list[str] = []
@@ -48,7 +54,7 @@ class Figures:
         for rule in self._mapping.rules.get(key, ()):
             for name in rule.metric:
                 try:
-                    value = self._apply(rule, name) * quantity.units[rule.unit]
+                    value = self._apply(rule, name, quantity)
                     self.values[quantity.field] = _checked(value, quantity, name, rule.unit)
                 except _NoValue as reason:
                     problems += [f"{key}: {text}" for text in reason.args]
@@ -56,28 +62,46 @@ class Figures:
                     return
         self.problems += problems[:1]
 
-    def _apply(self, rule: Rule, name: str) -> Fraction:
-        value = sum((self._merged(rule, addend) for addend in (name, *rule.plus)), Fraction())
+    def _apply(self, rule: Rule, name: str, quantity: Quantity) -> Fraction:
+        factor = _exact(rule.scale) * quantity.units[rule.unit]
+        # A -1 for one die must not vanish in the card's sum or mean.
+        limits = min(quantity.possible[0], 0) / factor, quantity.possible[1] / factor
+        possible = (0, math.inf) if rule.divide_by else limits
+        value = sum(
+            (self._merged(rule, addend, possible) for addend in (name, *rule.plus)), Fraction()
+        )
         for addend in rule.plus_if_present:
             try:
-                value += self._merged(rule, addend)
+                value += self._merged(rule, addend, possible)
             except _NoValue as reason:
                 if reason.args:
                     raise
-        divisor = self._merged(rule, rule.divide_by) if rule.divide_by else 1
+        divisor = self._merged(rule, rule.divide_by, possible) if rule.divide_by else 1
         if not divisor:
             raise _NoValue
-        return value / divisor * _exact(rule.scale)
+        return value / divisor * factor
 
-    def _merged(self, rule: Rule, name: str) -> Fraction:
+    def _merged(self, rule: Rule, name: str, possible: tuple[float | Fraction, ...]) -> Fraction:
         parts: dict[tuple[str, ...], list[Point]] = defaultdict(list)
         for point in self._matching(rule, name):
             parts[tuple(label(point.labels, part) for part in rule.parts)].append(point)
-        if whole := parts.get(("",) * len(rule.parts)):
-            return self._agreed(rule, whole)
-        if not (parts and rule.merge):
+        if not parts:
             raise _NoValue
-        return _MERGES[rule.merge]([self._agreed(rule, copies) for copies in parts.values()])
+        whole = parts.get(("",) * len(rule.parts))
+        if not whole and rule.merge in ("sum", "mean"):
+            self._require_every(rule.parts[0], {part[0] for part in parts}, name)
+        values = [self._agreed(rule, copies) for copies in ([whole] if whole else parts.values())]
+        if not all(possible[0] <= value <= possible[1] for value in values):
+            raise _NoValue(f"{name} has a value that is impossible in {rule.unit}")
+        return _MERGES[rule.merge or "sum"](values)
+
+    def _require_every(self, part: str, found: set[str], name: str) -> None:
+        """One die's figure must not pass for the card's."""
+        if any(prefix + name in self._damaged for prefix in self._mapping.prefixes):
+            raise _NoValue(f"{name} lost a line, which may have been one of its parts")
+        known = {label(point.labels, part) for own in self._points.values() for point in own}
+        if "" not in found and (missing := known - found - {""}):
+            raise _NoValue(f"{name} has no series where {part} is {min(missing)}")
 
     def _matching(self, rule: Rule, name: str) -> list[Point]:
         families = (self._points.get(prefix + name) for prefix in self._mapping.prefixes)
@@ -99,7 +123,7 @@ class Figures:
             if other.time == newest.time and other.value != newest.value:
                 differing = {name for name, _ in other.labels.items() ^ newest.labels.items()}
                 which = ", ".join(sorted(differing)) or "no label"
-                advice = "the mapping needs `where` or `parts`"
+                advice = "name that in `where` or `parts`"
                 raise _NoValue(f"{newest.name} has several values that differ in {which}; {advice}")
         return _exact(newest.value)
 

@@ -1,7 +1,11 @@
 """Read names off a series' labels."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from gpucollect.upstream import Point
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PCI_ADDRESS = re.compile(r"0{0,4}([0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", re.IGNORECASE)
@@ -23,6 +27,20 @@ def filled(templates: Iterable[str], labels: Mapping[str, str]) -> Iterator[str]
 
 def first(templates: Iterable[str], labels: Mapping[str, str]) -> str | None:
     return next(filled(templates, labels), None)
+
+
+def is_pci_address(text: str) -> bool:
+    return _PCI_ADDRESS.fullmatch(text) is not None
+
+
+def as_exported(points: Sequence[Point]) -> Sequence[Point]:
+    """Once one series has `exported_pod`, `pod` on the others is the scrape target's own."""
+    names = {name for point in points for name in point.labels}
+    targets = {name for name in names if f"exported_{name}" in names}
+    return [
+        replace(point, labels={k: v for k, v in point.labels.items() if k not in targets})
+        for point in points
+    ]
 
 
 def _as_linux_spells_it(text: str) -> str:

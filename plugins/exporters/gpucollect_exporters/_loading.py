@@ -94,7 +94,10 @@ def _value(given: object, field: FieldInfo, path: str) -> Any:
     is_list = tuple in (get_origin(field.type), *map(get_origin, get_args(field.type)[:1]))
     try:
         listed = [given] if is_list and not isinstance(given, list) else given
-        return msgspec.convert(listed, field.type)
+        value = msgspec.convert(listed, field.type)
+        if field.name == "no_reading" and any(isinstance(m, tuple) and m[0] > m[1] for m in value):
+            raise msgspec.ValidationError
+        return value
     except msgspec.ValidationError as error:
         key = field.encode_name
         example = _TEMPLATE_EXAMPLE if path == "labels." and key != "host" else _EXAMPLES.get(key)

@@ -12,12 +12,12 @@ from gpucollect_exporters._mapping import Mapping
 
 
 class MappedExporter:
-    def __init__(self, name: str, mapping: Mapping, settings: Settings) -> None:
+    def __init__(self, name: str, mapping: Mapping, settings: Settings, *, shipped: bool) -> None:
         if not (settings.url or settings.prometheus_url):
             raise Unavailable(f"set --{name}.url or --{name}.prometheus-url")
         self._upstream, self._origin = settings.connect(name)
         self._families = mapping.families
-        self._cards = CardReader(name, mapping, settings)
+        self._cards = CardReader(name, mapping, settings, expects_all=not shipped)
 
     def read(self, timeout: float) -> Reading:
         reading = self._cards.reading(self._upstream.fetch(self._families, timeout), time.time())

@@ -115,7 +115,7 @@ def test_through_prometheus_a_node_gets_only_its_own_cards(fleet, tmp_path):
 
 def test_an_id_that_every_node_has_needs_the_node_label(fleet):
     url, _ = fleet
-    assert through(url, "n2", "intel")[0] == {}
+    assert "--intel.node-label" in through(url, "n2", "intel")[1]
     assert through(url, "n2", "intel", node_label="host")[0]["0000:4d:00.0"].power_watts == 2
 
 

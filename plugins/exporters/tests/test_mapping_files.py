@@ -81,6 +81,7 @@ def test_a_file_takes_the_place_of_the_shipped_one_of_its_name(mapping, npu):
 def test_a_bad_file_costs_only_its_own_source(mapping, npu):
     npu.page = dcgm()
     mapping.write_text(MINIMAL.replace("unit", "units"))
+    mapping.with_name("a copy.toml").write_text(MINIMAL)
     mapping.with_name("kubernetes.toml").write_text(MINIMAL)
     flags = ("--exporters.mapping", mapping.parent, "--acme.url", npu.url, "--dcgm.url", npu.url)
     listing = run("plugins", "--disable=nvidia", *flags).stdout
@@ -111,6 +112,7 @@ def test_wrong_usage_is_one_line(flag, cause):
         (MINIMAL + "where = { die = 0 }", "utilization.where: .*quoted values"),
         (MINIMAL + 'parts = "die"', "utilization.merge: it is missing"),
         (MINIMAL + 'parts = "die"\nmerge = "avg"', "utilization.merge: 'avg'.*sum"),
+        (MINIMAL + "no-reading = [[9, 1]]", "utilization.no-reading: .*lowest, highest"),
         (MINIMAL + "scale = 0", "utilization.scale: 0 is not valid"),
         (MINIMAL + '[[power]]\nmetric="a"\nunit="W"\n[[power]]\nunit="W"', r"power\[2\].metric"),
         (MINIMAL + '[partition-memory-used]\nmetric="a"\nunit="GB"', "labels.partition"),
@@ -154,3 +156,18 @@ def test_a_page_that_does_not_fit_gives_no_figure_and_says_why(mapping, npu, tex
     reading = read(mapping, npu.url)
     assert cause in reading.error
     assert not any(device.up or device.utilization_ratio for device in reading.devices)
+
+
+@pytest.mark.parametrize("second", ["-1", "150", "1,5"])
+def test_a_bad_part_does_not_vanish_in_the_mean(mapping, npu, second):
+    npu.page = PAGE.replace('core="1"} 20', f'core="1"}} {second}').replace("} 80", "} 40")
+    reading = read(mapping, npu.url)
+    assert figures(reading.devices[0])[:2] == (None, 4 * GIB)
+    assert any(warning.startswith("utilization: zeta_busy") for warning in reading.warnings)
+
+
+def test_a_figure_that_matches_nothing_gets_a_warning(mapping, npu):
+    npu.page = PAGE
+    mapping.write_text(ACME.replace('"used"', '"Used"'))
+    (warning,) = read(mapping, npu.url).warnings
+    assert warning.startswith("memory-used: no card has a value; check zeta_memory_mib")

@@ -177,3 +177,14 @@ def test_intel_2(read):
     )
     (card,) = read("intel", text)
     assert (card.id, *figures(card)) == ("0000:4d:00.0", 0.5, GIB, 16 * GIB, 60, 120)
+
+
+def test_one_dies_figure_does_not_pass_for_the_cards(read):
+    first = page({"uuid": "u", "die_id": 0}, mx_gpu_usage=80, mx_chip_hotspot_temp=50)
+    (card,) = read("metax", first + page({"uuid": "u", "die_id": 1}, mx_chip_hotspot_temp=60))
+    assert figures(card) == (None, None, None, 60, None)
+
+
+def test_the_cards_own_series_is_found_under_a_targets_pod_label(read):
+    share = dcgm(labels={"pod": "exporter", "exported_pod": "a"}, GPU_UTIL=30)
+    assert read("dcgm", share + dcgm(labels={"pod": "exporter"}))[0].utilization_ratio == 0.57

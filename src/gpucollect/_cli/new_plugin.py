@@ -53,8 +53,8 @@ def _check_name(name: str) -> None:
         raise click.UsageError(f"{name!r} must be a letter, then letters, digits, - or _")
     with redirect_stdout(sys.stderr):
         # Its own package may be installed already, but nothing can take a built-in's place.
-        built_in = [plugin for plugin in discover() if plugin.package.split()[0] == "gpucollect"]
-    taken = {p.name for p in built_in} | {spec.name for p in built_in for spec in p.sources}
+        built_in = [plugin for plugin in discover() if plugin.is_built_in]
+    taken = {plugin.name for plugin in built_in}
     if name in taken | RESERVED_NAMES:
         raise click.UsageError(f"the name {name!r} is taken by gpucollect; try {name}-native")
 

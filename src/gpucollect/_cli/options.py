@@ -12,7 +12,7 @@ from gpucollect._cli.config import Config, load_config
 from gpucollect._cli.setup import Setup, gather_settings, settings_offered, usage_errors
 from gpucollect._plugins.discovery import Plugin, discover, silent_names
 from gpucollect._plugins.settings import Setting, settings_of
-from gpucollect._runtime.collector import DEFAULT_TIMEOUT
+from gpucollect._runtime.collector import DEFAULT_TIMEOUT, ignored_sources
 
 _SHORT_FLAGS = {
     "--demo.enabled": ["--demo"],
@@ -123,7 +123,8 @@ def _option(name: str, setting: Setting) -> click.Option:
 def _ignored_options(plugins: Sequence[Plugin], args: Sequence[str]) -> Iterator[click.Option]:
     """Accept the flags of a plugin that is disabled or broken, so that the rest still starts."""
     mentioned = [match[1] for match in map(_DOTTED_FLAG.match, args) if match]
-    names = silent_names(plugins, mentioned)
+    loaded = {owner.name for plugin in plugins for owner in plugin.configurables}
+    names = (silent_names(plugins, ()) | ignored_sources(plugins, mentioned)) - loaded
     prefixes = tuple(f"--{negation}{name}." for name in names for negation in ("", "no-"))
     flags = {argument.partition("=")[0] for argument in args if argument.startswith(prefixes)}
     for flag, short in _SHORT_FLAGS.items():

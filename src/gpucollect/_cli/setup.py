@@ -127,7 +127,7 @@ class Setup:
 
     def _only(self, settings: Mapping[str, Mapping[str, object]]) -> set[str] | None:
         """The sources that were asked for, or `None` for all."""
-        flagged = {setting.source for setting, _ in self.given}
+        flagged = {setting.source for setting, _ in self.given} & self._specs().keys()
         demo = {"demo"} if self._demo_is_on(settings) else set()
         if named := self._names("source"):
             # Whoever types -f or --demo beside --source means it.

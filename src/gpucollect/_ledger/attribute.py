@@ -90,7 +90,9 @@ class Attribution:
         remainder = replace(self._device, **{_DEVICE_FIELD[quantity]: left})
         try:
             rows = list(self._estimate(remainder, tuple(waiting.values())))
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             self.problems.append(f"its estimate failed: {describe(error)}")
             return {}
 

@@ -1,9 +1,10 @@
 """Gather what every source says about each device into one account."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import reduce
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import asdict, replace
 
@@ -32,56 +33,61 @@ class Account:
         return bool(self.allocations) or self.device.memory_allocatable_bytes is not None
 
 
-def place(reports: Sequence[Report], node: str) -> list[Report]:
-    """Cut each unplaced reading down to the devices that another source puts on a node."""
-    if not any(report.reading.unplaced for report in reports):
-        return list(reports)
-    homes: dict[str | None, set[str]] = defaultdict(set)
-    for reading in (report.reading for report in reports if not report.reading.unplaced):
-        for device in reading.devices:
-            homes[device.id].add(device.node or node)
-        for allocation in reading.allocations or ():
-            homes[allocation.device_id].add(allocation.node or node)
-    # An ID that two nodes claim cannot be placed.
-    home = {name: nodes.pop() for name, nodes in homes.items() if name and len(nodes) == 1}
-    return [
-        replace(report, reading=_placed(report.reading, home))
-        if report.reading.unplaced
-        else report
-        for report in reports
-    ]
+class _Record(NamedTuple):
+    device: Device
+    reader: Report | None
+    """`None` if the source only lists the device."""
+    order: int
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.device.id, *self.device.aliases
 
-def _placed(reading: Reading, home: dict[str, str]) -> Reading:
-    devices = tuple(replace(d, node=home[d.id]) for d in reading.devices if d.id in home)
-    usage = tuple(replace(u, node=home[u.device_id]) for u in reading.usage if u.device_id in home)
-    error = reading.error
-    if error is None and not devices:
-        error = (
-            "none of the devices it reports is registered on this node; check the node's "
-            "exporter and the Kubernetes source, or set the source's node label"
-        )
-    elif error is None and not any(_has_figures(device) for device in devices):
-        error = f"no device of this node can be read: {devices[0].error}"
-    return replace(reading, devices=devices, usage=usage, error=error)
+    @property
+    def rank(self) -> tuple[int, ...]:
+        return _READ_FIRST[self.device.up], *self.naming_rank
 
-
-def _has_figures(device: Device) -> bool:
-    return device.memory_used_bytes is not None or device.utilization_ratio is not None
+    @property
+    def naming_rank(self) -> tuple[int, ...]:
+        return 2 if self.reader is None else self.reader.second_hand, self.order
 
 
 def join(reports: Sequence[Report], node: str) -> list[Account]:
     """One account for each device that any source reads, lists or allocates."""
     book = _Book(reports, node)
-    listed = [(device, report) for report in reports for device in report.reading.devices]
-    listed.sort(key=lambda pair: (_READ_FIRST[pair[0].up], pair[1].second_hand))
-    for device, report in listed:
-        book.add(device, report if device.up is not None else None)
+    for records in _same_devices(reports, node):
+        book.add(records)
     for report in reports:
         book.post(report.reading.allocations or (), lambda account: account.allocations)
     for report in reports:
         book.post(report.reading.usage, lambda account: account.measured)
     return sorted(book.accounts, key=lambda a: (a.device.node, a.device.vendor, a.device.id))
+
+
+def _same_devices(reports: Sequence[Report], node: str) -> Iterable[list[_Record]]:
+    """Records that share a name on a node, directly or through a third record."""
+    groups: dict[tuple[str, str], list[_Record]] = {}
+    listed = ((device, report) for report in reports for device in _distinct(report.reading))
+    for order, (device, report) in enumerate(listed):
+        record = _Record(device, None if device.up is None else report, order)
+        home = device.node or node
+        met = {other.order: other for n in record.names for other in groups.get((home, n), ())}
+        group = [*met.values(), record]
+        groups |= {(home, name): group for member in group for name in member.names}
+    return {id(group): group for group in groups.values()}.values()
+
+
+def _distinct(reading: Reading) -> Iterator[Device]:
+    """Two devices that one source reads are two, even with one serial number between them."""
+    read = (device for device in reading.devices if device.up is not None)
+    uses = Counter((d.node, name) for d in read for name in {d.id, *d.aliases})
+    for device in reading.devices:
+        if device.aliases and device.up is not None:
+            yield replace(
+                device, aliases=tuple(a for a in device.aliases if uses[device.node, a] < 2)
+            )
+        else:
+            yield device
 
 
 class _Book:
@@ -92,17 +98,22 @@ class _Book:
         ranked = sorted(reports, key=lambda report: report.second_hand)
         self._readers = {r.vendor: r for r in reversed(ranked) if r.active and r.vendor}
 
-    def add(self, device: Device, reader: Report | None) -> Account:
-        node = device.node or self._node
-        names = [(node, name) for name in (device.id, *device.aliases)]
-        account = next((self._by_name[name] for name in names if name in self._by_name), None)
-        if account is None:
-            account = self._open(replace(device, node=node), reader)
-        else:
-            account.device = _merge(account.device, device)
-            account.estimate = account.estimate or (reader.estimate if reader else None)
-        for name in names:
-            self._by_name.setdefault(name, account)
+    def add(self, records: Sequence[_Record]) -> Account:
+        """Open the account of one device, from every source's record of it."""
+        ranked = sorted(records, key=lambda record: record.rank)
+        # Its series keep their name while the source that named it cannot read it.
+        namer = min(ranked, key=lambda record: record.naming_rank).device
+        names = dict.fromkeys(name for record in ranked for name in record.names)
+        device = replace(
+            reduce(_merge, (record.device for record in ranked)),
+            id=namer.id,
+            node=namer.node or self._node,
+            aliases=tuple(name for name in names if name != namer.id),
+        )
+        readers = [record.reader for record in ranked if record.reader]
+        account = self._open(device, readers[0] if readers else None)
+        account.estimate = next((r.estimate for r in readers if r.estimate), account.estimate)
+        self._by_name |= {(namer.node or self._node, name): account for name in names}
         return account
 
     def post(self, rows: Iterable[Row], column: Callable[[Account], list[Row]]) -> None:
@@ -116,7 +127,8 @@ class _Book:
         if account := self._by_name.get((row.node or self._node, device_id)):
             return account
         vendor = row.vendor or _UNKNOWN_VENDOR
-        return self.add(Device(id=device_id, vendor=vendor, node=row.node, up=None), None)
+        device = Device(id=device_id, vendor=vendor, node=row.node, up=None)
+        return self.add([_Record(device, None, 0)])
 
     def _open(self, device: Device, reader: Report | None) -> Account:
         was_read = reader is not None
@@ -134,8 +146,10 @@ def _merge(first: Device, second: Device) -> Device:
     known = asdict(first)
     gaps = {name: value for name, value in asdict(second).items() if known[name] in (None, ())}
     gaps.pop("error", None)
-    if "processes" in gaps:
+    if first.processes is None:
         gaps["processes_complete"] = second.processes_complete
+    else:  # An empty list is a finding, not a gap.
+        gaps.pop("processes", None)
     if "power_watts" not in gaps or first.power_scope:
         # A scope describes one source's figure, and can be its reason for giving none.
         gaps.pop("power_scope", None)

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from gpucollect._ledger.attribute import Attribution
 from gpucollect._ledger.holdings import merge_holdings, with_totals
-from gpucollect._ledger.join import Account, join, place
+from gpucollect._ledger.join import Account, join
+from gpucollect._ledger.place import place
 from gpucollect._ledger.report import Report
 from gpucollect._model import Allocation, Device, Snapshot, SourceStatus, Usage
 from gpucollect._text import one_line

@@ -1,8 +1,9 @@
 """Divide a card's figures in proportion to allocated memory."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from fractions import Fraction
 from typing import TypeVar
 
 from msgspec import Struct
@@ -18,7 +19,7 @@ class Share(Struct, frozen=True, kw_only=True):
 
 
 def split_by_memory(
-    allocated: Mapping[Key, int],
+    allocated: Mapping[Key, float],
     *,
     memory_bytes: int | None = None,
     utilization_ratio: float | None = None,
@@ -34,7 +35,7 @@ def split_by_memory(
     if not 0 <= (utilization_ratio or 0) <= 1:
         raise ValueError(f"utilization_ratio must be from 0 to 1, got {utilization_ratio}")
 
-    weights = [int(amount) for amount in allocated.values()]
+    weights = _whole_numbers(allocated.values())
     unknown = [None] * len(weights)
     memory = unknown if memory_bytes is None else _split_bytes(int(memory_bytes), weights)
     busy = unknown if utilization_ratio is None else _split_ratio(utilization_ratio, weights)
@@ -47,6 +48,13 @@ def split_by_memory(
 def _require_amount(name: str, value: float | None) -> None:
     if value is None or not 0 <= value < math.inf:
         raise ValueError(f"{name} must be finite and not negative, got {value}")
+
+
+def _whole_numbers(amounts: Iterable[float]) -> list[int]:
+    """In the same proportions, so that 0.25 and 0.75 weigh as 1 and 3 do."""
+    exact = [Fraction(str(amount)) for amount in amounts]
+    scale = math.lcm(*(amount.denominator for amount in exact))
+    return [int(amount * scale) for amount in exact]
 
 
 def _split_bytes(amount: int, weights: list[int]) -> list[int]:

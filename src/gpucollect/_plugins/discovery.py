@@ -30,6 +30,18 @@ class Plugin(Struct, frozen=True, kw_only=True):
     """The parts of it that were refused."""
 
     @property
+    def is_built_in(self) -> bool:
+        return self.package.partition(" ")[0] == GROUP
+
+    @property
+    def gives_way(self) -> bool:
+        """A shipped mapping must not displace a vendor's own plugin of the same name."""
+        return self.is_built_in and self.settings is not None
+
+    def failed(self, error: BaseException) -> "Plugin":
+        return Plugin(name=self.name, package=self.package, error=describe(error))
+
+    @property
     def configurables(self) -> list[Configurable]:
         return [self, *self.sources] if self.settings else list(self.sources)
 
@@ -48,20 +60,32 @@ def discover(disable: Collection[str] = (), given: Given = lambda plugin: {}) ->
     Only a mistake in what the user has `given` is raised, as a `ValueError`.
     """
     points = sorted(entry_points(group=GROUP), key=_load_order)
-    built_in = {point.name for point in points if _distribution(point)[0] == GROUP}
-    plugins: list[Plugin] = []
-    for point in points:
-        package = " ".join(_distribution(point)).strip()
-        plugin = Plugin(name=point.name, package=package, disabled=point.name in disable)
-        if not plugin.disabled:
-            try:
-                plugin = _admit(_load(point, plugin, given), plugins, built_in - {point.name})
-            except (_UsersMistake, KeyboardInterrupt):
-                raise
-            except BaseException as error:
-                plugin = replace(plugin, error=describe(error))
-        plugins.append(plugin)
-    return plugins
+    plugins = [_loaded(point, point.name in disable, given) for point in points]
+    reserved = {plugin.name for plugin in plugins if plugin.is_built_in}
+    admitted: dict[int, Plugin] = {}
+    for position, plugin in sorted(enumerate(plugins), key=lambda pair: pair[1].gives_way):
+        if plugin.gives_way:
+            others = (p for p in admitted.values() if not p.is_built_in)
+            names = {name for p in others for name in (p.name, *(s.name for s in p.sources))}
+            plugin = replace(
+                plugin, sources=tuple(s for s in plugin.sources if s.name not in names)
+            )
+        try:
+            admitted[position] = _admit(plugin, [*admitted.values()], reserved - {plugin.name})
+        except Exception as error:
+            admitted[position] = plugin.failed(error)
+    return [admitted[position] for position in sorted(admitted)]
+
+
+def _loaded(point: EntryPoint, disabled: bool, given: Given) -> Plugin:
+    package = " ".join(_distribution(point)).strip()
+    plugin = Plugin(name=point.name, package=package, disabled=disabled)
+    try:
+        return plugin if disabled else _load(point, plugin, given)
+    except (_UsersMistake, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        return plugin.failed(error)
 
 
 def _distribution(point: EntryPoint) -> tuple[str, str]:
@@ -81,7 +105,9 @@ def _load_order(point: EntryPoint) -> tuple[bool, str, str]:
 def _load(point: EntryPoint, plugin: Plugin, given: Given) -> Plugin:
     module = point.load()
     wanted = getattr(module, "GPUCOLLECT_API", API_VERSION)
-    if not isinstance(wanted, int) or wanted > API_VERSION:
+    if not isinstance(wanted, int):
+        raise ValueError(f"GPUCOLLECT_API must be a whole number, not {wanted!r}")
+    if wanted > API_VERSION:
         raise ValueError(f"it needs plugin API {wanted!r}, and this gpucollect has {API_VERSION}")
     manager = pluggy.PluginManager(GROUP)
     manager.add_hookspecs(Hooks)
@@ -113,7 +139,7 @@ def _own_settings(plugin: Plugin, given: Given) -> Struct | None:
 
 def _returned(hook: pluggy.HookCaller, **arguments: object) -> tuple[Any, ...]:
     results = hook(**arguments)
-    for result in results:
+    for result in results or [None] * len(hook.get_hookimpls()):  # pluggy leaves out a None.
         if isinstance(result, str) or not isinstance(result, Iterable):
             raise ValueError(f"{hook.name} must return a list, not {type(result).__name__}")
     return tuple(item for result in results for item in result)
@@ -166,11 +192,11 @@ def _sound_schemas(
 def silent_names(plugins: Collection[Plugin], mentioned: Iterable[str]) -> set[str]:
     """Plugins that are installed but not loaded. Settings meant for them are no mistake.
 
-    Nobody knows what a failed plugin calls its sources, so any `mentioned` name may be one of
+    Nobody knows what such a plugin calls its sources, so any `mentioned` name may be one of
     them, unless it looks like a name that is known.
     """
     names = {plugin.name for plugin in plugins if plugin.disabled or plugin.error}
-    if any(plugin.error or plugin.warnings for plugin in plugins):
+    if names or any(plugin.warnings for plugin in plugins):
         known = {*checks.RESERVED_NAMES, *(o.name for p in plugins for o in p.configurables)}
         names |= {name for name in mentioned if not get_close_matches(name, known, cutoff=0.8)}
     return names
@@ -182,7 +208,8 @@ def select_sources(
     """The sources to run. A name that nothing installed has is a `ValueError`."""
     specs = [spec for plugin in plugins for spec in plugin.sources]
     mentioned = (*(only or ()), *disable)
-    names = {spec.name for spec in specs} | silent_names(plugins, mentioned)
+    failed = any(plugin.error or plugin.warnings for plugin in plugins)
+    names = {spec.name for spec in specs} | silent_names(plugins, mentioned if failed else ())
     for name in mentioned:
         if name not in names:
             raise ValueError(unknown_name("source", name, names))

@@ -159,11 +159,20 @@ def warn_of_failures(plugins: Iterable[Plugin]) -> None:
             log.warning("plugin %s (%s): %s", plugin.name, plugin.package, warning)
 
 
+def ignored_sources(plugins: Collection[Plugin], mentioned: Iterable[str]) -> set[str]:
+    """The names that may be sources of a plugin which is not loaded. Each gets a warning."""
+    guessed = silent_names(plugins, mentioned) - silent_names(plugins, ())
+    for name in sorted(guessed):
+        log.warning("settings for %r are ignored: no loaded plugin has that source", name)
+    return guessed
+
+
 def settings_in_use(
     settings: Mapping[str, object], plugins: Collection[Plugin], chosen: Iterable[SourceSpec]
 ) -> dict[str, object]:
     """Leave out the plugins' own settings, and those of installed sources that will not run."""
     installed = {owner.name for plugin in plugins for owner in plugin.configurables}
-    installed |= silent_names(plugins, settings)
+    installed |= silent_names(plugins, ())
+    installed |= ignored_sources(plugins, settings.keys() - installed)
     idle = installed - {spec.name for spec in chosen}
     return {name: values for name, values in settings.items() if name not in idle}

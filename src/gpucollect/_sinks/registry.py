@@ -47,14 +47,19 @@ class Exposition:
         problems: list[str] = []
         try:
             given = [conform(sample, Sample, problems) for sample in schema.samples(snapshot)]
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             given, problems = [], [describe(error)]
-        declared = {metric.name for metric in schema.metrics}
+        taken = set(map(family_of, snapshot.metrics)) if NATIVE in self._schemas else set()
+        declared = {metric.name for metric in schema.metrics if family_of(metric) not in taken}
         kept: dict[object, Sample] = {}
         for sample in filter(None, given):
             legal = sample.name in declared and all(map(LABEL_NAME.fullmatch, sample.labels))
             if not legal or kept.setdefault(series_key(sample), sample) is not sample:
-                problems.append(f"{sample.name} is undeclared, repeated or has an illegal label")
+                problems.append(
+                    f"{sample.name} is undeclared, taken, repeated or has an illegal label"
+                )
         if problems and schema.name not in self._warned:
             self._warned.add(schema.name)
             log.warning("schema %s: %s", schema.name, one_line(problems[0]))

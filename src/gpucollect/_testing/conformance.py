@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from gpucollect._ledger.attribute import Attribution
 from gpucollect._ledger.holdings import merge_holdings
-from gpucollect._model import Device, Reading
+from gpucollect._model import Allocation, Reading, Tenant, Usage
 from gpucollect._plugins.checks import check_opened, check_sources
 from gpucollect._plugins.settings import build_settings, context_for
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
@@ -129,21 +129,26 @@ def _reading_problems(spec: SourceSpec, answer: Reading, kept: list[Reading]) ->
         raise _CannotGoOn(f"its reading says that it is down: {reading.error}")
     if not (reading.devices or reading.allocations or reading.usage):
         raise _CannotGoOn("its reading is empty, so nothing can be checked")
+    if reading.devices and all(device.up is False for device in reading.devices):
+        raise _CannotGoOn(f"every device is down ({reading.devices[0].error}), so none is checked")
+    yield from _row_problems(reading)
     for device in reading.devices:
+        if device.up and device.error:
+            yield f"Device {device.id!r} has an error but is up; give it up=False"
         if spec.vendor not in (None, device.vendor):
             yield f"Device {device.id!r} has vendor {device.vendor!r}, not {spec.vendor!r}"
-    yield from _shared_names(reading)
     kept.append(reading)
 
 
-def _shared_names(reading: Reading) -> Iterator[str]:
-    owners: dict[tuple[str | None, str], Device] = {}
-    for device in (device for device in reading.devices if device.up is not None):
-        for name in (device.id, *device.aliases):
-            other = owners.setdefault((device.node, name), device)
-            if other is not device:
-                pair = f"{other.id!r} and {device.id!r}"
-                yield f"devices {pair} have the duplicate name {name!r}, so they would be merged"
+def _row_problems(reading: Reading) -> Iterator[str]:
+    names = {name for device in reading.devices for name in (device.id, *device.aliases)}
+    rows: tuple[Allocation | Usage, ...] = (*(reading.allocations or ()), *reading.usage)
+    for row in (row for row in rows if row.device_id):
+        subject = f"{type(row).__name__} {row.device_id!r}"
+        if names and row.device_id not in names and row.vendor is None:
+            yield f"{subject} names none of its devices; use the Device's id, or give a vendor"
+        if row.tenant == Tenant():
+            yield f"{subject} has an empty Tenant; name its pod, container or job"
 
 
 def _deadline_problems(trial: _Trial, source: Source) -> Iterator[str]:
@@ -182,4 +187,7 @@ def _estimate_problems(spec: SourceSpec, reading: Reading) -> Iterator[str]:
     for device in reading.devices if spec.estimate else ():
         size = (device.memory_total_bytes or 1 << 30) // 4
         held = [allocation(f"pod-{n}", device.id, memory_bytes=n * size) for n in (1, 2)]
-        yield from Attribution(device, merge_holdings(device, held), (), spec.estimate).problems
+        for holders in (held, [*held, allocation("of-unknown-size", device.id)]):
+            holdings = merge_holdings(device, holders)
+            for problem in Attribution(device, holdings, (), spec.estimate).problems:
+                yield problem + ("" if holders is held else "; a holder's size can be None")

@@ -23,6 +23,7 @@ class Series:
         from prometheus_client.parser import text_string_to_metric_families
 
         self.text: str = text
+        self._remarks = ""
         self.samples: list[Sample] = [
             Sample(name=sample.name, value=sample.value, labels=sample.labels)
             for family in text_string_to_metric_families(text)
@@ -54,7 +55,10 @@ class Series:
         if len(found) == 1:
             return found[0]
         if not named:
-            raise AssertionError(unknown_name("series", name, {s.name for s in self.samples}))
+            if name in (metric.name for metric in NATIVE.metrics):
+                raise AssertionError(f"{name} has no series: its value is unknown{self._remarks}")
+            known = {sample.name for sample in self.samples}
+            raise AssertionError(unknown_name("series", name, known) + self._remarks)
         listed = "".join(f"\n  {sample.labels}" for sample in (found or named)[:_MOST_LISTED])
         raise AssertionError(f"{len(found)} series of {name} match {labels}; there are:{listed}")
 
@@ -71,9 +75,19 @@ def render(
     """
     exposition = Exposition((NATIVE,) if schemas is None else schemas)
     if len(subjects) == 1 and isinstance(subjects[0], Snapshot):
-        return Series(exposition.text(subjects[0]).decode())
+        return _rendered(subjects[0], exposition)
     specs = [subject for subject in subjects if isinstance(subject, SourceSpec)]
     if len(specs) != len(subjects):
         raise TypeError("give SourceSpecs or one Snapshot; fixed_source() wraps a Reading")
     with Collector(specs, node=node, settings=settings, timeout=_TIMEOUT_SECONDS) as collector:
-        return Series(exposition.text(collector.snapshot()).decode())
+        return _rendered(collector.snapshot(), exposition)
+
+
+def _rendered(snapshot: Snapshot, exposition: Exposition) -> Series:
+    series = Series(exposition.text(snapshot).decode())
+    series._remarks = "".join(
+        f"\n  source {source.name} is {source.state}: {remark}"
+        for source in snapshot.sources
+        for remark in filter(None, (source.error, *source.warnings))
+    )
+    return series

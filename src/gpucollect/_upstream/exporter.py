@@ -16,6 +16,7 @@ def parse_text(text: str, names: Collection[str] | None = None) -> Scrape:
     """The samples on a page, or only those with these `names`. A bad line costs only itself."""
     from prometheus_client.parser import text_string_to_metric_families
 
+    names = {names} if isinstance(names, str) else names
     points: list[Point] = []
     warnings: dict[str, None] = {}
     for line in text.removeprefix("\ufeff").split("\n"):

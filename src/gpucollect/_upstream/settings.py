@@ -35,8 +35,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.url and self.prometheus_url:
             raise ValueError("give url or prometheus-url, not both; an empty flag clears one")
-        if self.max_age <= timedelta(0):
-            raise ValueError("max-age must be above 0")
+        if not (isinstance(self.max_age, timedelta) and self.max_age > timedelta(0)):
+            raise ValueError("max-age must be above 0, and in Python a timedelta")
         if self.url or self.prometheus_url:
             self._reader().close()  # It connects to nothing yet, but checks what was typed.
 

@@ -24,6 +24,7 @@ class Amdgpu:
 
     def __init__(self, settings: Settings) -> None:
         self._drm = settings.sysfs_path / "class/drm"
+        self._known: dict[Path, gpucollect.Device] = {}
         self._stuck: dict[Path, Future[gpucollect.Device]] = {}
         if not find_cards(self._drm):
             raise gpucollect.Unavailable(f"no AMD card in {self._drm}")
@@ -31,26 +32,35 @@ class Amdgpu:
     def read(self, timeout: float) -> gpucollect.Reading:
         deadline = time.monotonic() + timeout
         stuck = {folder: call for folder, call in self._stuck.items() if not call.done()}
-        cards = {folder: identify(folder) for folder in find_cards(self._drm)}
-        calls = {folder: _start(folder, c) for folder, c in cards.items() if folder not in stuck}
+        folders = find_cards(self._drm)
+        calls = {folder: self._start(folder) for folder in folders if folder not in stuck}
         wait(calls.values(), deadline - time.monotonic())
         self._stuck = stuck | {folder: call for folder, call in calls.items() if not call.done()}
         devices = (
-            replace(card, up=False, error="a read of its files has not returned")
+            replace(self._identity(folder), up=False, error="a read of its files has not returned")
             if folder in self._stuck
             else calls[folder].result()
-            for folder, card in cards.items()
+            for folder in folders
         )
         return gpucollect.Reading(devices=tuple(devices))
 
+    def _identity(self, folder: Path) -> gpucollect.Device:
+        """A card that is resetting no longer gives its names, so the last ones are kept."""
+        return self._known.get(folder) or gpucollect.Device(id=folder.name, vendor=VENDOR)
+
+    def _start(self, folder: Path) -> Future[gpucollect.Device]:
+        call: Future[gpucollect.Device] = Future()
+
+        def run() -> None:
+            if not self._identity(folder).aliases:
+                self._known[folder] = identify(folder)
+            call.set_result(read_card(folder, self._known[folder]))
+
+        threading.Thread(target=run, daemon=True).start()
+        return call
+
     def close(self) -> None:
         """No file stays open."""
-
-
-def _start(folder: Path, card: gpucollect.Device) -> Future[gpucollect.Device]:
-    call: Future[gpucollect.Device] = Future()
-    threading.Thread(target=lambda: call.set_result(read_card(folder, card)), daemon=True).start()
-    return call
 
 
 SOURCE = gpucollect.SourceSpec(

@@ -29,6 +29,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     vendor_resources: Mapping[str, str] = {}
 
     def __post_init__(self) -> None:
+        if isinstance(self.files, str):
+            raise ValueError("files takes a list of names, not one string")
         if sum(map(bool, (self.files, self.kubeconfig or self.context, self.in_cluster))) > 1:
             choices = "-f, --kubeconfig (or --context) and --in-cluster"
             raise ValueError(f"choose one of {choices}; variables and the config file count too")
