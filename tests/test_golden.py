@@ -14,6 +14,7 @@ from support.cli import collect, run
 from support.cluster import gpu_node, gpu_pod, npu_node, npu_pod, save
 from support.npu import chip, vdie
 from support.nvml import card, uuid
+from support.procfs import Procfs
 from support.programs import require
 from support.series import Series
 
@@ -36,6 +37,7 @@ def scrape(driver, npu, tmp_path):
     )
     cluster = save(tmp_path, node, *pods)
     sources = ("--demo", "--source=nvidia", "--source=ascend")  # Only the demo has partitions.
+    sources += ("--path.procfs", Procfs(tmp_path / "proc", host=False).root)
     return run("collect", "--node-name=n1", *sources, "--ascend.url", npu.url, "-f", cluster).stdout
 
 

@@ -26,6 +26,8 @@ Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Method = Literal["measured", "exclusive", "proportional", "fallback", "unknown"]
 
 UNKNOWN_NODE = "unknown"
+SHORT_ID = 12
+"""A container without a name goes by this many digits of its ID, as in `docker ps`."""
 _SNAPSHOT_VERSION = 1
 
 
@@ -63,12 +65,16 @@ class Process(Struct, frozen=True, kw_only=True):
     utilization_ratio: Ratio | None = None
     partition: Name | None = None
     tenant: Tenant | None = None
+    cgroup: str | None = None
+    """Its control group, if the collector found it. With no tenant, it runs on the host."""
 
 
 class Partition(Struct, frozen=True, kw_only=True):
     """A hardware slice of a device, such as a MIG instance."""
 
     id: Name
+    aliases: tuple[Name, ...] = ()
+    """Its names among all of the node's devices, such as MIG UUIDs."""
     profile: str | None = None
     compute_ratio: Ratio | None = None
     """The slice's share of the device's compute."""
@@ -149,6 +155,12 @@ class Allocation(Struct, frozen=True, kw_only=True):
     """It runs before the rest of its pod, never beside it, so they count as the larger of them."""
     shares: Count = 1
     """How many of the scheduler's slots on the device it takes."""
+    alias: Name | None = None
+    """What is held, by a name that counts only if a source reports a device or partition of it."""
+    tentative: bool = False
+    """It gives way to a firmer allocation of the same pod and vendor, as the kubelet's do."""
+    source: str | None = None
+    """The source that reported it. The ledger fills this in."""
 
 
 class Usage(Struct, frozen=True, kw_only=True):
@@ -163,6 +175,27 @@ class Usage(Struct, frozen=True, kw_only=True):
     utilization_ratio: Ratio | None = None
     memory_method: Method = "unknown"
     utilization_method: Method = "unknown"
+    memory_limit_bytes: Bytes | None = None
+    """What the tenant is held to inside its container."""
+    utilization_limit_ratio: Ratio | None = None
+    self_reported: bool = False
+    """It could be forged, so it counts only for a holder whose processes are hidden."""
+    source: str | None = None
+    """The source that reported figures for this very tenant. The ledger fills this in."""
+
+
+class Pod(Struct, frozen=True, kw_only=True):
+    """Gives a name to any `Tenant` that has no namespace and one of `uids` as its pod."""
+
+    namespace: Name
+    name: Name
+    node: Name | None = None
+    uids: tuple[Name, ...] = ()
+    """A static pod has two: the API server's, and the one in its control group."""
+    containers: Mapping[str, str] = {}
+    """Each container's name and its runtime's ID, which is empty before it starts."""
+    labels: Mapping[str, str] = {}
+    """Those chosen for export."""
 
 
 class Reading(Struct, frozen=True, kw_only=True):
@@ -173,6 +206,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     """`None` says nothing about allocations; an empty tuple says that there are none."""
     usage: tuple[Usage, ...] = ()
     """Measured figures only."""
+    pods: tuple[Pod, ...] = ()
     unplaced: bool = False
     """The devices may be on any node: keep those that another source places on ours."""
     error: str | None = None
@@ -208,6 +242,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     devices: tuple[Device, ...] = ()
     allocations: tuple[Allocation, ...] = ()
     usage: tuple[Usage, ...] = ()
+    pods: tuple[Pod, ...] = ()
+    """The known pods among the tenants."""
     sources: tuple[SourceStatus, ...] = ()
     metrics: tuple[Metric, ...] = ()
     """The declarations behind the devices' `samples`."""

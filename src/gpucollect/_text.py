@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 import traceback
 from collections.abc import Iterable
 
@@ -22,11 +23,11 @@ def decode(data: bytes) -> str:
         raise ValueError(f"byte {error.start} is not UTF-8 or UTF-16 text") from None
 
 
-def one_line(text: str) -> str:
+def one_line(text: str, *, longest: int = _LONGEST_MESSAGE) -> str:
     """Make foreign text safe for a log or a terminal: one bounded line, no control characters."""
     line = " ".join(text.split())
-    if len(line) > _LONGEST_MESSAGE:
-        line = line[:_LONGEST_MESSAGE] + "..."
+    if len(line) > longest:
+        line = line[:longest] + "..."
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
@@ -54,3 +55,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name, choices, n=1):
         return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
     return f"unknown {kind} {name!r}; known: {', '.join(choices) or 'none'}"
+
+
+def pod_label_name(key: str) -> str:
+    """A Kubernetes label's name in Prometheus, as kube-state-metrics spells it."""
+    return "label_" + re.sub(r"[^a-zA-Z0-9_]", "_", key)

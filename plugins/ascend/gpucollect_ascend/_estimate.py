@@ -1,31 +1,39 @@
 """Estimate each container's use of a shared chip from the memory it was allocated."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from gpucollect import Allocation, Device, Usage, split_by_memory
+from gpucollect import Allocation, Device, Tenant, Usage, split_by_memory
 
 
 def estimate(device: Device, holders: Sequence[Allocation]) -> list[Usage]:
     """Split the chip's figures by allocated memory. One that cannot be split falls back to 0."""
-    allocated = {holder.tenant: holder.memory_bytes or 0 for holder in holders}
+    weights = _weights(holders)
     shares = split_by_memory(
-        allocated,
+        weights or {holder.tenant: 0 for holder in holders},
         memory_bytes=device.memory_used_bytes or 0,
         utilization_ratio=device.utilization_ratio or 0.0,
     )
-    sizes_known = all(holder.memory_bytes is not None for holder in holders)
-    nothing_allocated = sizes_known and not any(allocated.values())
+    nothing_allocated = weights is not None and not any(weights.values())
     no_memory = device.memory_used_bytes is None or nothing_allocated
     no_utilization = device.utilization_ratio is None or nothing_allocated
     return [
         Usage(
             device_id=device.id,
             tenant=tenant,
-            # With an allocation of unknown size in the sum, every share would be a guess.
-            memory_bytes=share.memory_bytes if sizes_known or no_memory else None,
-            utilization_ratio=share.utilization_ratio if sizes_known or no_utilization else None,
+            memory_bytes=share.memory_bytes if weights or no_memory else None,
+            utilization_ratio=share.utilization_ratio if weights or no_utilization else None,
             memory_method="fallback" if no_memory else "proportional",
             utilization_method="fallback" if no_utilization else "proportional",
         )
         for tenant, share in shares.items()
     ]
+
+
+def _weights(holders: Sequence[Allocation]) -> Mapping[Tenant, float] | None:
+    """`None` with an allocation of unknown size in the sum: every share would be a guess."""
+    if all(holder.memory_bytes is not None for holder in holders):
+        return {holder.tenant: holder.memory_bytes or 0 for holder in holders}
+    # Some of Huawei's templates state no memory, which then goes with their AI Cores.
+    if all(holder.compute_ratio and holder.memory_bytes is None for holder in holders):
+        return {holder.tenant: holder.compute_ratio or 0 for holder in holders}
+    return None

@@ -2,13 +2,16 @@
 
 import time
 from pathlib import Path
+from typing import Annotated
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from gpucollect import Reading, Unavailable, upstream
 from gpucollect_ascend._chips import Clock
 from gpucollect_ascend._names import FAMILIES, VENDOR
 from gpucollect_ascend._reading import to_reading
+from gpucollect_ascend._soft_slices import with_soft_slices
 
 _DEVICE_FOLDER = Path("/dev")
 _LOCAL_EXPORTER = "http://127.0.0.1:8082"
@@ -16,6 +19,15 @@ _LOCAL_EXPORTER = "http://127.0.0.1:8082"
 
 class Settings(upstream.Settings, frozen=True, kw_only=True):
     """With neither URL, npu-exporter is read on loopback if the node has Ascend chips."""
+
+    monitor_url: Annotated[
+        str, Meta(description="HAMi's soft-slice monitor on this node, such as HOST:9395.")
+    ] = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.monitor_url:
+            upstream.Exporter(self.monitor_url).close()
 
 
 class Ascend:
@@ -25,16 +37,23 @@ class Ascend:
                 raise Unavailable("no /dev/davinci*; set --ascend.url or --ascend.prometheus-url")
             settings = replace(settings, url=_LOCAL_EXPORTER)
         self._upstream, self._origin = settings.connect(VENDOR)
+        self._monitor = upstream.Exporter(settings.monitor_url) if settings.monitor_url else None
         self._max_age = settings.max_age.total_seconds()
         self._all_nodes = bool(settings.prometheus_url and not settings.node_label)
 
     def read(self, timeout: float) -> Reading:
+        deadline = time.monotonic() + timeout
         scrape = self._upstream.fetch(FAMILIES, timeout)
         clock = Clock(now=time.time(), max_age=self._max_age)
-        return to_reading(scrape, clock, origin=self._origin, all_nodes=self._all_nodes)
+        reading = to_reading(scrape, clock, origin=self._origin, all_nodes=self._all_nodes)
+        if self._monitor is None:
+            return reading
+        return with_soft_slices(reading, self._monitor, deadline - time.monotonic())
 
     def close(self) -> None:
         self._upstream.close()
+        if self._monitor:
+            self._monitor.close()
 
 
 def parse_text(text: str, *, now: float | None = None) -> Reading:

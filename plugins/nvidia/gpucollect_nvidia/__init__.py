@@ -1,6 +1,7 @@
 """NVIDIA cards, read through NVML."""
 
 import gpucollect
+from gpucollect_nvidia._metrics import METRICS
 
 __all__ = ["SOURCE"]
 
@@ -13,7 +14,9 @@ def _open(settings: None) -> gpucollect.Source:
     return Nvidia()
 
 
-SOURCE = gpucollect.SourceSpec(name="nvidia", open=_open, vendor="nvidia", isolate=True)
+SOURCE = gpucollect.SourceSpec(
+    name="nvidia", open=_open, vendor="nvidia", isolate=True, metrics=METRICS, host_pids=True
+)
 """The `nvidia` source. Open it with `None`."""
 
 

@@ -1,6 +1,7 @@
 """Make NVML calls, and sort their errors by what to do about them."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import pynvml
@@ -19,44 +20,71 @@ SICK = {
     pynvml.NVML_ERROR_IRQ_ISSUE,
 }
 FORBIDDEN = {pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM}
-_TRY_OLDER = {
+UNSUPPORTED = {
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
     pynvml.NVML_ERROR_DEPRECATED,
     pynvml.NVML_ERROR_NOT_SUPPORTED,
 }
 _ABSENT = {pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_DATA}
+_FORBIDDEN_SECONDS = 60.0
 
 
 def explain(error: Any) -> str:
     return f"{error} (NVML error {error.value})"
 
 
+class Refusals:
+    """What one card has refused, so that it is not asked again in every cycle."""
+
+    def __init__(self) -> None:
+        self.unsupported: set[Hashable] = set()
+        self.forbidden_until: dict[Hashable, float] = {}
+
+    def clear(self) -> None:
+        self.unsupported.clear()
+        self.forbidden_until.clear()
+
+
 class Calls:
     """One card's calls in one cycle. Only an error that concerns the whole card is raised."""
 
-    def __init__(self) -> None:
+    def __init__(self, refusals: Refusals) -> None:
+        self.refusals = refusals
         self.failed: dict[str, str] = {}
         self.forbidden: list[str] = []
 
-    def get(self, what: str, *newest_first: Callable[[], Any]) -> Any:
-        """The answer of the first call that this driver has, or `None`."""
-        for call in newest_first:
+    def get(self, what: str, *newest_first: Callable[[], Any], detail: Hashable = None) -> Any:
+        """The answer of the first call that this driver has, or `None`.
+
+        `what` goes into messages. `detail` tells apart calls that share it.
+        """
+        if time.monotonic() < self.refusals.forbidden_until.get((what, detail), 0):
+            self.forbidden.append(what)
+            return None
+        for number, call in enumerate(newest_first):
+            if (what, detail, number) in self.refusals.unsupported:
+                continue
             try:
                 return call()
             except UnicodeDecodeError:
                 self.failed[what] = "the driver's answer is not text"
             except pynvml.NVMLError as error:
-                if error.value in _TRY_OLDER:
+                if error.value in UNSUPPORTED:
+                    self.refusals.unsupported.add((what, detail, number))
                     continue
-                if error.value in SICK or error.value in NEEDS_INIT:
-                    raise
-                if error.value in FORBIDDEN:
-                    self.forbidden.append(what)
-                elif error.value not in _ABSENT:
-                    self.failed[what] = explain(error)
+                self._note(what, detail, error)
             break
         return None
 
     def went_wrong(self, what: str) -> bool:
         return what in self.failed or what in self.forbidden
+
+    def _note(self, what: str, detail: Hashable, error: Any) -> None:
+        if error.value in SICK or error.value in NEEDS_INIT:
+            raise error
+        if error.value in FORBIDDEN:
+            self.forbidden.append(what)
+            self.refusals.forbidden_until[what, detail] = time.monotonic() + _FORBIDDEN_SECONDS
+        elif error.value not in _ABSENT:
+            self.failed[what] = explain(error)

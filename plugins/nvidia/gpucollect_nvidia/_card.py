@@ -1,13 +1,22 @@
 """Read one card. Percent, milliwatts and NVML's error codes end here."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import pynvml
 from msgspec.structs import replace
 
-from gpucollect import Device
-from gpucollect_nvidia._calls import FORBIDDEN, NEEDS_INIT, SICK, Calls, explain
-from gpucollect_nvidia._processes import read_processes
+from gpucollect import Device, Sample
+from gpucollect_nvidia import _metrics as metrics
+from gpucollect_nvidia._calls import FORBIDDEN, NEEDS_INIT, SICK, Calls, Refusals, explain
+from gpucollect_nvidia._fields import read_fields
+from gpucollect_nvidia._gpm import Profiler
+from gpucollect_nvidia._metrics import sample
+from gpucollect_nvidia._mig import is_enabled, read_instances
+from gpucollect_nvidia._pcie import PcieMeter
+from gpucollect_nvidia._processes import ProcessReader
+from gpucollect_nvidia._sensors import read_sensors
+from gpucollect_nvidia._xid import XidWatcher
 
 _ESSENTIAL = ("memory", "utilization")
 
@@ -21,23 +30,41 @@ class Outcome(NamedTuple):
 class Card:
     """The card at one NVML index. It keeps its identity, which a lost card no longer gives."""
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, xids: XidWatcher) -> None:
+        self._xids = xids
+        self._refusals = Refusals()
+        self._profiler = Profiler()
+        self._processes = ProcessReader()
+        self.pcie = PcieMeter()
+        self._has_mig = False
         self._index = index
         self._handle: Any = None
         self._failed_before = False
         self._identity = self._unidentified()
 
+    @property
+    def is_identified(self) -> bool:
+        return self._identity != self._unidentified()
+
     def down(self, cause: str) -> Device:
-        return replace(self._identity, up=False, error=cause)
+        return replace(
+            self._identity, up=False, error=cause, samples=self._xids.samples(self._identity.id)
+        )
 
     def forget_handle(self) -> None:
         self._handle = None
+
+    def release(self) -> None:
+        """Before NVML is shut down, and with no call running."""
+        self.forget_handle()
+        self._profiler.release()
 
     def forget_identity(self) -> None:
         self._handle, self._identity = None, self._unidentified()
 
     def read(self) -> Outcome:
-        calls = Calls()
+        self.pcie.wait()
+        calls = Calls(self._refusals)
         try:
             if self._handle is None:
                 self._attach(calls)
@@ -45,13 +72,14 @@ class Card:
         except UnicodeDecodeError:
             return Outcome(self.down("its UUID is not text"))
         except pynvml.NVMLError as error:
-            if error.value in FORBIDDEN and self._identity == self._unidentified():
+            if error.value in FORBIDDEN and not self.is_identified:
                 # The count includes cards that this container was not given.
                 return Outcome(None, (f"card {self._index} is left out: {explain(error)}",))
             healthy = False if error.value in SICK else None
             device = replace(self.down(explain(error)), healthy=healthy)
             stale = self._failed_before and error.value not in SICK | FORBIDDEN
             self._failed_before = True
+            self._refusals.clear()
             return Outcome(device, needs_init=error.value in NEEDS_INIT or stale)
 
         return self._judge(device, calls)
@@ -68,7 +96,9 @@ class Card:
         if causes:
             self.forget_handle()
         if causes := causes + _impossible(device):
-            device = replace(device, up=False, error="; ".join(causes))
+            device = replace(
+                device, up=False, error="; ".join(causes), healthy=device.healthy and None
+            )
         warnings = (f"{device.id}: cannot read {what}: {why}" for what, why in problems.items())
         return Outcome(device, tuple(warnings), needs_init)
 
@@ -76,12 +106,17 @@ class Card:
         return Device(id=f"unidentified-{self._index}", vendor="nvidia", index=self._index)
 
     def _attach(self, calls: Calls) -> None:
+        self._refusals.clear()
+        self._profiler.release()
         handle = pynvml.nvmlDeviceGetHandleByIndex(self._index)
         # The UUID is kept at once, so that a card which fails on the next call has its name.
         self._identity = replace(self._identity, id=pynvml.nvmlDeviceGetUUID(handle))
         bus_id = calls.get("its PCI address", lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId)
+        # GKE and DRA name a card by its device file, whose number is not the index.
+        minor = calls.get("its minor number", lambda: pynvml.nvmlDeviceGetMinorNumber(handle))
         self._identity = replace(
             self._identity,
+            aliases=() if minor is None else (f"nvidia{minor}",),
             model=calls.get("its name", lambda: pynvml.nvmlDeviceGetName(handle)),
             driver_version=calls.get("the driver version", pynvml.nvmlSystemGetDriverVersion),
             pci_bus_id=_as_sysfs_names_it(bus_id) if bus_id else None,
@@ -89,6 +124,34 @@ class Card:
         self._handle = handle
 
     def _measure(self, calls: Calls) -> Device:
+        handle = self._handle
+        has_mig = is_enabled(handle, calls)
+        if has_mig is not None and has_mig != self._has_mig:
+            self._has_mig = has_mig
+            self._refusals.clear()
+        calls.get("XID events", lambda: self._xids.watch(handle, self._identity.id))
+        device = self._basics(calls)
+        instances = read_instances(handle, self._identity, calls) if self._has_mig else None
+        profiles = self._profiler.read(handle, instances, calls)
+        fields = read_fields(handle, device.driver_version, calls)
+        sensors = read_sensors(handle, calls)
+        rates = () if profiles.has_pcie else self.pcie.read(handle, fields, calls)
+        samples = (*device.samples, *sensors, *fields.samples, *profiles.samples, *rates)
+        if has_mig is not None:
+            samples += (sample(metrics.MIG_ENABLED, has_mig),)
+        return replace(
+            device,
+            # An XID is an event, which the card may well have got over.
+            healthy=not any(s.value and s.name in metrics.SIGNS_OF_ILLNESS for s in samples),
+            partitions=tuple(
+                replace(one.partition, utilization_ratio=profiles.busy.get(one.number))
+                for one in instances or ()
+            ),
+            processes=self._processes.read(handle, instances, calls),
+            samples=(*samples, *self._xids.samples(device.id)),
+        )
+
+    def _basics(self, calls: Calls) -> Device:
         handle, chip = self._handle, pynvml.NVML_TEMPERATURE_GPU
         memory = calls.get(
             "memory",
@@ -97,7 +160,7 @@ class Card:
             lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
         )
         has_memory = memory is not None and memory.total > 0  # Unified memory can read as 0.
-        percent = calls.get("utilization", lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+        busy = calls.get("utilization", lambda: pynvml.nvmlDeviceGetUtilizationRates(handle))
         celsius = calls.get(
             "temperature",
             lambda: pynvml.nvmlDeviceGetTemperatureV(handle, chip),
@@ -109,12 +172,21 @@ class Card:
             self._identity,
             memory_total_bytes=memory.total if has_memory else None,
             memory_used_bytes=memory.used if has_memory else None,
-            utilization_ratio=None if percent is None else percent / 100,
+            utilization_ratio=None if busy is None else busy.gpu / 100,
             temperature_celsius=None if celsius is None else float(celsius),
             power_watts=None if power is None else power / 1000,
             energy_joules=None if energy is None else energy / 1000,
-            processes=read_processes(handle, calls),
+            samples=tuple(_memory_samples(memory if has_memory else None, busy)),
         )
+
+
+def _memory_samples(memory: Any, busy: Any) -> Iterator[Sample]:
+    if busy is not None and busy.memory <= 100:
+        yield sample(metrics.MEMORY_BUSY, busy.memory / 100)
+    if memory is not None and memory.used <= memory.total:
+        yield sample(metrics.MEMORY_FREE, memory.free)
+        if hasattr(memory, "reserved"):
+            yield sample(metrics.MEMORY_RESERVED, memory.reserved)
 
 
 def _impossible(device: Device) -> list[str]:

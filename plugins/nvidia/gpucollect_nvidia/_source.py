@@ -10,8 +10,10 @@ import pynvml
 from gpucollect import Device, Reading, Unavailable
 from gpucollect_nvidia._calls import NO_LIBRARY, explain
 from gpucollect_nvidia._card import Card, Outcome
+from gpucollect_nvidia._xid import XidWatcher
 
 _LONGEST_INIT_PAUSE_SECONDS = 60.0
+_BACKGROUND_SECONDS = 0.2
 _STUCK = "a driver call has not returned"
 
 
@@ -19,6 +21,7 @@ class Nvidia:
     def __init__(self) -> None:
         self._cards: list[Card] = []
         self._unanswered: dict[Card, Future[Outcome]] = {}
+        self._xids = XidWatcher()
         self._initialized = False
         self._init_after: float | None = None
         self._init_pause = 0.0
@@ -28,9 +31,13 @@ class Nvidia:
         deadline = time.monotonic() + timeout
         self._unanswered = {c: call for c, call in self._unanswered.items() if not call.done()}
         due = self._init_after is not None and time.monotonic() >= self._init_after
-        if due and not self._unanswered:  # Shutting down under a running call can crash.
-            self._init()
-        self._count_cards()
+        try:
+            if due and self._is_quiet():
+                self._init()
+            self._count_cards()
+        except RuntimeError as error:
+            # The XIDs that led up to this must stay in view.
+            return Reading(devices=self._last_known(str(error)), error=str(error))
 
         calls = {card: _start(card) for card in self._cards if card not in self._unanswered}
         wait(calls.values(), max(deadline - time.monotonic(), 0))
@@ -45,8 +52,20 @@ class Nvidia:
         )
 
     def close(self) -> None:
-        if all(call.done() for call in self._unanswered.values()):
+        if self._is_quiet():
             self._shut_down()
+        self._xids.stop()
+
+    def _is_quiet(self) -> bool:
+        """Shutting NVML down under a running call can crash."""
+        if not all(call.done() for call in self._unanswered.values()):
+            return False
+        return (
+            all(card.pcie.wait(_BACKGROUND_SECONDS) for card in self._cards) and self._xids.stop()
+        )
+
+    def _last_known(self, cause: str) -> tuple[Device, ...]:
+        return tuple(card.down(cause) for card in self._cards if card.is_identified)
 
     def _devices(self, outcomes: dict[Card, Outcome]) -> tuple[Device, ...]:
         found = {c: outcomes[c].device if c in outcomes else c.down(_STUCK) for c in self._cards}
@@ -72,7 +91,8 @@ class Nvidia:
 
     def _shut_down(self) -> None:
         for card in self._cards:
-            card.forget_handle()
+            card.release()
+        self._xids.release()
         # NVML counts inits for the whole process, so a second shutdown would be someone else's.
         if self._initialized:
             self._initialized = False
@@ -99,7 +119,9 @@ class Nvidia:
             kept = self._cards[:count]
             for card in kept:
                 card.forget_handle()
-            self._cards = kept + [Card(index) for index in range(len(kept), count)]
+            for card in set(self._cards[count:]) - self._unanswered.keys():
+                card.release()
+            self._cards = kept + [Card(index, self._xids) for index in range(len(kept), count)]
 
 
 def _start(card: Card) -> Future[Outcome]:

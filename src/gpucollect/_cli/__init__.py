@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from gpucollect._cli.collect import collect
+from gpucollect._cli.explain import explain
 from gpucollect._cli.new_plugin import new_plugin
 from gpucollect._cli.plugins import plugins
 from gpucollect._cli.serve import serve
@@ -19,7 +20,7 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[serve, collect, plugins, new_plugin],
+    commands=[serve, collect, explain, plugins, new_plugin],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gpucollect", message="%(prog)s %(version)s")

@@ -22,6 +22,7 @@ class Config(Struct, frozen=True, kw_only=True):
     cache_seconds: float | str | None = None
     demo: bool = False
     listen_address: str | None = None
+    procfs: str | None = None
     tables: dict[str, dict[str, Any]] = {}
 
     def names(self, key: str) -> list[str]:
@@ -29,7 +30,7 @@ class Config(Struct, frozen=True, kw_only=True):
         return [value] if isinstance(value, str) else value
 
 
-_TOP_LEVEL = set(Config.__struct_fields__) - {"listen_address", "tables"}
+_TOP_LEVEL = set(Config.__struct_fields__) - {"listen_address", "procfs", "tables"}
 
 
 def load_config(path: str) -> Config:
@@ -39,7 +40,8 @@ def load_config(path: str) -> Config:
         tables = {key: value for key, value in document.items() if isinstance(value, dict)}
         options = _known({k: v for k, v in document.items() if k not in tables}, _TOP_LEVEL, "key")
         web = _known(tables.pop("web", {}), {"listen_address"}, "web key")
-        return msgspec.convert(options | web | {"tables": tables}, Config)
+        paths = _known(tables.pop("path", {}), {"procfs"}, "path key")
+        return msgspec.convert(options | web | paths | {"tables": tables}, Config)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
     except ValueError as error:

@@ -39,6 +39,9 @@ def _shared_options() -> list[click.Option]:
             "--schema", "NAME", "Metric names to use. Repeatable. Default: native.", multiple=True
         ),
         option("--timeout", "SECONDS", f"Deadline of a collection. Default: {DEFAULT_TIMEOUT:g}."),
+        click.Option(
+            ["procfs", "--path.procfs"], metavar="DIR", help="The host's /proc. Default: /proc."
+        ),
         option("--config", "FILE", "A TOML file of these settings. Flags and variables beat it."),
     ]
 

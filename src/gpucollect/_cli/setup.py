@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 import click
@@ -17,7 +18,12 @@ from gpucollect._model import SourceStatus
 from gpucollect._plugins.discovery import Plugin, select_sources
 from gpucollect._plugins.settings import Setting, parse_seconds, settings_of
 from gpucollect._plugins.specs import SourceSpec
-from gpucollect._runtime.collector import DEFAULT_TIMEOUT, Collector, settings_in_use
+from gpucollect._runtime.collector import (
+    DEFAULT_PROCFS,
+    DEFAULT_TIMEOUT,
+    Collector,
+    settings_in_use,
+)
 from gpucollect._runtime.journal import log
 from gpucollect._schemas.native import NATIVE
 from gpucollect._sinks.registry import Exposition
@@ -103,12 +109,19 @@ class Setup:
                 settings=settings_in_use(settings, self.plugins, specs),
                 timeout=timeout,
                 cache_seconds=cache_seconds,
+                procfs=self.procfs(),
             )
         files = settings.get("kubernetes", {}).get("files")
         if isinstance(files, list | tuple) and "-" in files:
             # kubectl can take longer to answer than a collection may, so wait for it here.
             sys.stdin = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()))
         return collector
+
+    def procfs(self) -> str:
+        given: str | None = self.flags["procfs"] or self.config.procfs
+        if given and not Path(given).is_dir():
+            raise click.UsageError(f"path.procfs: no such directory: {given}")
+        return given or DEFAULT_PROCFS
 
     def exposition(self) -> Exposition:
         offered = (schema for plugin in self.plugins for schema in plugin.schemas)
@@ -130,8 +143,8 @@ class Setup:
         flagged = {setting.source for setting, _ in self.given} & self._specs().keys()
         demo = {"demo"} if self._demo_is_on(settings) else set()
         if named := self._names("source"):
-            # Whoever types -f or --demo beside --source means it.
-            return {*named, *demo, *(flagged & {"kubernetes"})}
+            # Whoever types -f, a socket or --demo beside --source means it.
+            return {*named, *demo, *(flagged & {"kubernetes", "kubelet"})}
         # Simulated cards are not mixed with real ones unless a flag asks for those too.
         return demo | flagged if demo else None
 

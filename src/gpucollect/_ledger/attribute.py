@@ -52,6 +52,7 @@ class Attribution:
             utilization_ratio=utilization_ratio,
             memory_method=memory_method,
             utilization_method=utilization_method,
+            **self._measurements.details(slot),
         )
 
     def _decide(self, quantity: Quantity) -> Figures:
@@ -63,6 +64,10 @@ class Attribution:
                 share = partition.compute_ratio
                 whole = None if share is None else whole * share
             figures |= self._exclusive(partition.id, whole, figures)
+            # A slice has no figures for each process, but its only user causes all of its load.
+            user = self._measurements.sole_user(partition.id)
+            if user and user[1] == partition.id and user not in figures and whole is not None:
+                figures[user] = (tidy(whole), "exclusive")
         whole = getattr(self._device, _DEVICE_FIELD[quantity])
         figures |= self._exclusive(None, whole, figures)
         return figures | self._estimated(quantity, _left(whole, figures.values()), figures)

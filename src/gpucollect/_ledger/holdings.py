@@ -1,6 +1,6 @@
 """Add up the allocations on one device."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -33,7 +33,22 @@ def merge_holdings(device: Device, allocations: Iterable[Allocation]) -> dict[Sl
     entries: dict[Slot, list[Allocation]] = defaultdict(list)
     for allocation in allocations:
         entries[allocation.tenant, allocation.partition].append(allocation)
-    return {slot: _merged(device, parts) for slot, parts in entries.items()}
+    # Two pods can share one DRA claim, and two compute instances one partition's memory.
+    claims = Counter(
+        partition
+        for (_, partition), parts in entries.items()
+        if any(part.exclusive and not part.init for part in parts)
+    )
+    return {
+        slot: _merged(device, [_shared(part) for part in parts] if claims[slot[1]] > 1 else parts)
+        for slot, parts in entries.items()
+    }
+
+
+def _shared(part: Allocation) -> Allocation:
+    if not part.exclusive or part.memory_bytes is not None:
+        return part
+    return replace(part, exclusive=False, compute_ratio=None)
 
 
 def _merged(device: Device, parts: list[Allocation]) -> Allocation:
@@ -43,6 +58,9 @@ def _merged(device: Device, parts: list[Allocation]) -> Allocation:
     exclusive = any(part.exclusive for part in parts)
     if exclusive and memory is None:
         memory = capacity
+    if exclusive and compute is None:
+        held = (p for p in device.partitions if p.id == parts[0].partition)
+        compute = next((partition.compute_ratio for partition in held), None)
     return replace(
         parts[0],
         device_id=device.id,

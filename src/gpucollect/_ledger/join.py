@@ -60,7 +60,9 @@ def join(reports: Sequence[Report], node: str) -> list[Account]:
     for report in reports:
         book.post(report.reading.allocations or (), lambda account: account.allocations)
     for report in reports:
-        book.post(report.reading.usage, lambda account: account.measured)
+        # A tenant must not be able to conjure up a device.
+        rows = (row for row in report.reading.usage if not row.self_reported or book.has(row))
+        book.post(rows, lambda account: account.measured)
     return sorted(book.accounts, key=lambda a: (a.device.node, a.device.vendor, a.device.id))
 
 
@@ -122,6 +124,9 @@ class _Book:
         fresh = [(into, row) for into, row in placed if all(r.tenant != row.tenant for r in into)]
         for into, row in fresh:
             into.append(row)
+
+    def has(self, row: Usage) -> bool:
+        return (row.node or self._node, row.device_id) in self._by_name
 
     def _find(self, device_id: str, row: Allocation | Usage) -> Account:
         if account := self._by_name.get((row.node or self._node, device_id)):

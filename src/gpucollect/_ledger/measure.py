@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from gpucollect._ledger.holdings import Slot, sum_if_known, tidy
 from gpucollect._model import Device, Process, Tenant, Usage
 
 Quantity = Literal["memory_bytes", "utilization_ratio"]
+
+_DETAILS = ("memory_limit_bytes", "utilization_limit_ratio", "self_reported", "source")
 
 
 class Measurements:
@@ -31,6 +33,19 @@ class Measurements:
                 if value is not None:
                     known[slot] = value
         return known if quantity == "memory_bytes" else self._capped(known)
+
+    def details(self, slot: Slot) -> dict[str, Any]:
+        """What a source says of the slot besides its use."""
+        row = next(iter(self._slices.get(slot, ())), None)
+        return {name: getattr(row, name) for name in _DETAILS} if row else {}
+
+    def sole_user(self, partition: str) -> Slot | None:
+        """The one tenant that runs anything in the partition, if that is known."""
+        if not self._device.processes_complete:
+            return None
+        tenants = {p.tenant for p in self._device.processes or () if p.partition == partition}
+        tenant = tenants.pop() if len(tenants) == 1 else None
+        return self._slot(tenant, partition) if tenant else None
 
     def _capped(self, ratios: dict[Slot, float]) -> dict[Slot, float]:
         # A card figure from another time window says nothing about these, so only 1 binds them.

@@ -8,14 +8,17 @@ from msgspec.structs import replace
 from gpucollect._ledger.attribute import Attribution
 from gpucollect._ledger.holdings import merge_holdings, with_totals
 from gpucollect._ledger.join import Account, join
+from gpucollect._ledger.match import match_use_to_holders
 from gpucollect._ledger.place import place
+from gpucollect._ledger.reconcile import reconcile
 from gpucollect._ledger.report import Report
 from gpucollect._model import Allocation, Device, Snapshot, SourceStatus, Usage
 from gpucollect._text import one_line
 
 
 def snapshot_from_reports(reports: Sequence[Report], *, node: str, time: float) -> Snapshot:
-    reports = place(reports, node)
+    reports = reconcile(place(reports, node), node)
+    pods = {(p.node or node, p.namespace, p.name): p for r in reports for p in r.reading.pods}
     schedulers = [r.reading.allocations for r in reports if r.reading.allocations is not None]
     unreadable = [
         replace(allocation, node=allocation.node or node)
@@ -37,9 +40,10 @@ def snapshot_from_reports(reports: Sequence[Report], *, node: str, time: float) 
         problems[name].append(warning)
 
     for account in accounts:
-        device, reader = account.device, account.reader
-        holdings = merge_holdings(device, account.allocations)
-        attribution = Attribution(device, holdings, account.measured, account.estimate)
+        reader = account.reader
+        device, held, measured = match_use_to_holders(account, pods.keys())
+        holdings = merge_holdings(device, held)
+        attribution = Attribution(device, holdings, measured, account.estimate)
         doubted = _group(account) in in_doubt or (device.node, None) in in_doubt
         if schedulers and (account.is_scheduled or not doubted):
             device = with_totals(device, list(holdings.values()))
@@ -49,12 +53,15 @@ def snapshot_from_reports(reports: Sequence[Report], *, node: str, time: float) 
         if reader:
             problems[reader.name] += attribution.problems
 
+    rows: list[Allocation | Usage] = [*unreadable, *usage]
+    tenants = {(row.node, row.tenant.namespace, row.tenant.pod) for row in rows}
     return Snapshot(
         node=node,
         time=time,
         devices=tuple(devices),
         allocations=(*allocations, *unreadable),
         usage=tuple(usage),
+        pods=tuple(replace(pods[key], node=key[0]) for key in sorted(pods) if key in tenants),
         sources=tuple(_status(report, problems[report.name]) for report in reports),
         metrics=tuple(metric for report in reports for metric in report.metrics),
     )

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from gpucollect._model import Allocation, Device, Partition, Process, Reading, Sample, Usage
+from gpucollect._model import Allocation, Device, Partition, Pod, Process, Reading, Sample, Usage
 
 Record = TypeVar("Record", bound=Struct)
 WithMemory = TypeVar("WithMemory", Device, Partition)
@@ -22,6 +22,7 @@ _MEMBERS: dict[str, type[Struct]] = {
     "usage": Usage,
     "partitions": Partition,
     "processes": Process,
+    "pods": Pod,
     "samples": Sample,
 }
 _UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)

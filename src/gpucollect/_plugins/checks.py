@@ -15,7 +15,9 @@ _METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 _RESOURCE = re.compile(r"[a-z0-9.-]+/[a-zA-Z0-9*._-]+")
 # These start the core's own flags, config keys and metric names.
 RESERVED_NAMES = {"web", "path", "timeout", "source", "disable", "schema"}
-_RESERVED_METRICS = re.compile(r"gpucollect_(device|partition|container|source|exporter)_")
+_RESERVED_METRICS = re.compile(
+    r"gpucollect_((device|partition|container|source|exporter)_|pod_info$)"
+)
 
 
 def check_sources(specs: Sequence[SourceSpec]) -> None:

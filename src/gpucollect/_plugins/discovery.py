@@ -14,6 +14,8 @@ from gpucollect._plugins.settings import Configurable, Context, MissingSettings,
 from gpucollect._plugins.specs import API_VERSION, GROUP, Hooks, Schema, SourceSpec
 from gpucollect._text import describe, one_line, unknown_name
 
+_ALWAYS_BUILT_IN = ("ascend", "demo", "kubernetes", "nvidia")
+
 
 class Plugin(Struct, frozen=True, kw_only=True):
     """One entry point, and what came of loading it."""
@@ -35,8 +37,8 @@ class Plugin(Struct, frozen=True, kw_only=True):
 
     @property
     def gives_way(self) -> bool:
-        """A shipped mapping must not displace a vendor's own plugin of the same name."""
-        return self.is_built_in and self.settings is not None
+        """A source that a release adds must not displace an installed plugin's of that name."""
+        return self.is_built_in and self.name not in _ALWAYS_BUILT_IN
 
     def failed(self, error: BaseException) -> "Plugin":
         return Plugin(name=self.name, package=self.package, error=describe(error))
@@ -61,7 +63,7 @@ def discover(disable: Collection[str] = (), given: Given = lambda plugin: {}) ->
     """
     points = sorted(entry_points(group=GROUP), key=_load_order)
     plugins = [_loaded(point, point.name in disable, given) for point in points]
-    reserved = {plugin.name for plugin in plugins if plugin.is_built_in}
+    reserved = {plugin.name for plugin in plugins if plugin.is_built_in and not plugin.gives_way}
     admitted: dict[int, Plugin] = {}
     for position, plugin in sorted(enumerate(plugins), key=lambda pair: pair[1].gives_way):
         if plugin.gives_way:

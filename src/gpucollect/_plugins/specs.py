@@ -49,6 +49,8 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     """The source's own metrics, named `gpucollect_<vendor>_...`."""
     resources: Sequence[str] = ()
     """The Kubernetes resources that count this vendor's devices. `*` matches any text."""
+    host_pids: bool = False
+    """Its process lists are whole and of this host, so the collector finds their tenants."""
     second_hand: bool = False
     """It reads another program's figures, so a source that reads the same card itself wins."""
 

@@ -19,11 +19,13 @@ from gpucollect._plugins.settings import (
     context_for,
 )
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
+from gpucollect._processes.procfs import Procfs
 from gpucollect._runtime.journal import Journal, log
 from gpucollect._runtime.runner import Runner
 from gpucollect._text import unknown_name
 
 DEFAULT_TIMEOUT = 5.0
+DEFAULT_PROCFS = "/proc"
 _CLOSE_SECONDS = 1.0
 
 
@@ -36,7 +38,8 @@ class Collector:
 
     `node` defaults to the variable `NODE_NAME`. `settings` maps a source's name to its settings,
     as a mapping or as the source's own Struct; a mistake in them is a `ValueError`. A snapshot
-    is reused for `cache_seconds`. No source is opened before the first `snapshot()`.
+    is reused for `cache_seconds`. `procfs` is where the host's `/proc` is. No source is opened
+    before the first `snapshot()`.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class Collector:
         settings: Mapping[str, object] | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         cache_seconds: float = 0.0,
+        procfs: str | os.PathLike[str] = DEFAULT_PROCFS,
     ) -> None:
         specs, settings = list(sources), settings or {}
         check_sources(specs)
@@ -58,7 +62,10 @@ class Collector:
 
         named = (node or "").strip() or os.environ.get("NODE_NAME", "").strip() or None
         context = context_for(specs, named)
-        self._runners = [Runner(s, _opener(s, settings.get(s.name, {}), context)) for s in specs]
+        self._runners = [
+            Runner(spec, _opener(spec, settings.get(spec.name, {}), context), Procfs(procfs))
+            for spec in specs
+        ]
         self._node = named or UNKNOWN_NODE
         self._timeout = timeout
         self._cache_seconds = cache_seconds
@@ -79,6 +86,7 @@ class Collector:
         disable: Collection[str] = (),
         timeout: float = DEFAULT_TIMEOUT,
         cache_seconds: float = 0.0,
+        procfs: str | os.PathLike[str] = DEFAULT_PROCFS,
     ) -> Self:
         """A collector over the installed plugins' sources: all of them, or `only` those named."""
         if isinstance(only, str) or isinstance(disable, str):
@@ -88,7 +96,12 @@ class Collector:
         specs = select_sources(plugins, only, disable)
         settings = settings_in_use(settings or {}, plugins, specs)
         return cls(
-            specs, node=node, settings=settings, timeout=timeout, cache_seconds=cache_seconds
+            specs,
+            node=node,
+            settings=settings,
+            timeout=timeout,
+            cache_seconds=cache_seconds,
+            procfs=procfs,
         )
 
     @property

@@ -12,6 +12,7 @@ from gpucollect._ledger.report import Report
 from gpucollect._model import Reading
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
+from gpucollect._processes.procfs import Procfs
 from gpucollect._runtime.readings import to_report
 from gpucollect._runtime.roster import Roster
 from gpucollect._text import describe
@@ -27,9 +28,10 @@ _SOURCE_SHARE_OF_TIMEOUT = 0.9
 class Runner:
     """Owns one source. The collector calls `start` on every runner, then `finish` on each."""
 
-    def __init__(self, spec: SourceSpec, open_source: Callable[[], Source]) -> None:
+    def __init__(self, spec: SourceSpec, open_source: Callable[[], Source], procfs: Procfs) -> None:
         self._spec = spec
         self._open_source = open_source
+        self._procfs = procfs
         self._source: Source | None = None
         self._thread: threading.Thread | None = None
         self._call: Future[Report] | None = None
@@ -102,8 +104,10 @@ class Runner:
                 self._source = check_opened(self._open_source())
             except Unavailable as reason:
                 return replace(self._report(Reading(error=str(reason) or None)), active=False)
-        reading = self._source.read(max(deadline - time.monotonic(), 0.001))
-        return self._report(reading)
+        report = self._report(self._source.read(max(deadline - time.monotonic(), 0.001)))
+        if not self._spec.host_pids:
+            return report
+        return replace(report, reading=self._procfs.with_tenants(report.reading, self._started))
 
     def _without_answer(self) -> Report:
         now = time.monotonic()

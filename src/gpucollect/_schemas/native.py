@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from gpucollect._model import Allocation, Device, Metric, Sample, Snapshot, Usage
 from gpucollect._plugins.specs import Schema
+from gpucollect._text import pod_label_name
 from gpucollect._version import __version__
 
 Labels = dict[str, str]
@@ -56,6 +57,16 @@ def _allocations(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
 
 def _usage(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
     return ((_tenant_labels(row), row) for row in snapshot.usage)
+
+
+def _pods(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    for pod in snapshot.pods:
+        if pod.labels:
+            chosen = {pod_label_name(key): value for key, value in pod.labels.items()}
+            yield (
+                {"node": pod.node or "", "namespace": pod.namespace, "pod": pod.name} | chosen,
+                pod,
+            )
 
 
 def _sources(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
@@ -144,6 +155,19 @@ TABLE = (
         "utilization_ratio",
         "Fraction of the whole device that the tenant keeps busy, from 0 to 1.",
     ),
+    _row(
+        "container_memory_limit_bytes",
+        _usage,
+        "memory_limit_bytes",
+        "Memory that HAMi-core holds the tenant to.",
+    ),
+    _row(
+        "container_utilization_limit_ratio",
+        _usage,
+        "utilization_limit_ratio",
+        "Fraction of the device that HAMi-core holds the tenant to.",
+    ),
+    _info("pod", _pods, "The chosen labels of a pod that holds or uses a device. Always 1."),
     *_group(
         "source",
         _sources,

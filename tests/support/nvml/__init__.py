@@ -1,6 +1,7 @@
 """Build the stand-in libnvidia-ml.so.1, and write the scenario that drives it."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -45,6 +46,25 @@ def card(index, **changes):
     return {f"{index}.{key}": value for key, value in (values | changes).items()}
 
 
+def mig_uuid(slot):
+    return f"MIG-5eed0000-0000-4000-8000-{slot:012x}"
+
+
+def mig_card(index, *instances, **changes):
+    """`instances` are (slot, GPU instance, compute instance, profile, total MiB, used MiB)."""
+    values = card(index, **{"mig": 1, "utilization": None, "samples": None} | changes)
+    for slot, gi, ci, profile, total, used in instances:
+        member = {
+            "uuid": mig_uuid(slot),
+            "name": f"NVIDIA H100 80GB HBM3 MIG {profile}",
+            "memory": f"{total * MIB} 0 {used * MIB}",
+            "gi": gi,
+            "ci": ci,
+        }
+        values |= {f"{100 * (index + 1) + slot}.{key}": value for key, value in member.items()}
+    return values
+
+
 class Driver:
     """The scenario file. The library reads it again whenever it is replaced."""
 
@@ -56,7 +76,7 @@ class Driver:
     def set(self, *parts):
         """Each part is a `card`, or a mapping of other keys that standin.c describes."""
         values = {key: value for part in parts for key, value in part.items()}
-        count = sum(key.endswith(".uuid") for key in values)
+        count = sum(bool(re.fullmatch(r"\d\d?\.uuid", key)) for key in values)
         values = {"count": count, "driver": "590.48.01", "log": self._calls} | values
         lines = (f"{key}={value}\n" for key, value in values.items() if value is not None)
         draft = self.path.with_suffix(".new")

@@ -7,7 +7,16 @@
  *   N.uuid, N.name, N.bus
  *   N.memory                      total, reserved and used, in bytes
  *   N.utilization, N.temperature, N.power, N.energy     percent, Celsius, mW, mJ
- *   N.compute, N.graphics, N.mps  PID:BYTES for each process; -1 bytes is unknown
+ *   N.compute, N.graphics, N.mps  PID:BYTES[@GPU_INSTANCE] for each process; -1 bytes is unknown
+ *   N.minor, N.pstate, N.power_limit, N.fan, N.encoder, N.decoder, N.memory_busy, N.reasons,
+ *   N.pcie_generation, N.pcie_width, N.replays, N.virtualization, N.licensed     in NVML's units
+ *   N.clock.TYPE, N.ecc.TYPE.SCOPE, N.violation.POLICY, N.pcie.COUNTER           by NVML's numbers
+ *   N.remapped                    correctable, uncorrectable, pending and failed
+ *   N.field.ID                    VALUE; or +RATE for a 32-bit counter that grows by RATE a second
+ *   N.gpm.ID, N.gpm.GI.ID         a GPM metric of the card or a GPU instance. N.gpm turns GPM on
+ *   N.mig                         the MIG mode. The device in slot S is card 100 * (N + 1) + S, with
+ *                                 a uuid, name and memory, and M.gi and M.ci
+ *   xids                          CARD:CODE for each event. One that is appended happens then
  *   N.samples                     PID:PERCENT:AGE_IN_MS for each utilization sample
  *   error.FUNCTION, error.N.FUNCTION, error.N.*         the code to return
  *   delay.FUNCTION, delay.N.FUNCTION, delay.N.*         ms to block for, or until the key goes
@@ -184,6 +193,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) 
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
     READ(index_of(device), "utilization");
     *rates = (nvmlUtilization_t){.gpu = atoll(value), .memory = 3};
+    if (lookup("", index_of(device), "memory_busy", value)) rates->memory = atoi(value);
     return NVML_SUCCESS;
 }
 
@@ -222,8 +232,12 @@ static nvmlReturn_t sized(unsigned needed, unsigned *room) {
 static nvmlReturn_t list_processes(const char *text, unsigned *room, nvmlProcessInfo_t *list) {
     unsigned count = 0, pid;
     long long bytes;
-    for (int used; sscanf(text, "%u:%lld%n", &pid, &bytes, &used) == 2; text += used, count++)
-        if (count < *room) list[count] = (nvmlProcessInfo_t){pid, bytes, ~0u, ~0u};
+    for (int used; sscanf(text, "%u:%lld%n", &pid, &bytes, &used) == 2; count++) {
+        unsigned instance = ~0u;
+        text += used;
+        if (sscanf(text, "@%u%n", &instance, &used) == 1) text += used;
+        if (count < *room) list[count] = (nvmlProcessInfo_t){pid, bytes, instance, ~0u};
+    }
     return sized(count, room);
 }
 
@@ -258,6 +272,8 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
     }
     return count ? sized(count, room) : NVML_ERROR_NOT_FOUND;
 }
+
+#include "telemetry.c"
 
 #ifdef EARLY_535
 /* Only this symbol's presence matters. The label keeps it clear of the header's prototype. */

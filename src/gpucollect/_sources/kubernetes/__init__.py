@@ -1,4 +1,4 @@
-"""Allocations and schedulable devices, from HAMi's annotations on this node and its pods."""
+"""Allocations, schedulable devices and pods' names, from this node's Kubernetes objects."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable, hookimpl
+from gpucollect._text import pod_label_name
 
 GPUCOLLECT_API = 1
 
@@ -25,12 +26,22 @@ class Settings(Struct, frozen=True, kw_only=True):
     in_cluster: Annotated[
         bool, Meta(description="Watch the cluster we run in, with the pod's service account.")
     ] = False
+    pod_labels: Annotated[
+        tuple[str, ...], Meta(description="A pod label to export on gpucollect_pod_info.")
+    ] = ()
+    volcano_memory_factor: Annotated[
+        int, Meta(ge=1, description="The gpuMemoryFactor of Volcano's vGPU plugin. Default: 1.")
+    ] = 1
     node_name: str | None = None
     vendor_resources: Mapping[str, str] = {}
 
     def __post_init__(self) -> None:
-        if isinstance(self.files, str):
-            raise ValueError("files takes a list of names, not one string")
+        if isinstance(self.files, str) or isinstance(self.pod_labels, str):
+            raise ValueError("files and pod-labels take a list of names, not one string")
+        spellings: dict[str, str] = {}
+        for key in self.pod_labels:
+            if (other := spellings.setdefault(pod_label_name(key), key)) != key:
+                raise ValueError(f"pod-labels: {other!r} and {key!r} are one label to Prometheus")
         if sum(map(bool, (self.files, self.kubeconfig or self.context, self.in_cluster))) > 1:
             choices = "-f, --kubeconfig (or --context) and --in-cluster"
             raise ValueError(f"choose one of {choices}; variables and the config file count too")
@@ -49,10 +60,14 @@ def _open(settings: Settings) -> Source:
     if settings.node_name is None:
         raise ValueError("pods are not listed without a node name: set --node-name or NODE_NAME")
     # Imported late: YAML and TLS are dead weight on a host outside Kubernetes.
+    from gpucollect._sources.kubernetes.reading import Options
+
+    labels = tuple(filter(None, settings.pod_labels))
+    options = Options(settings.vendor_resources, labels, settings.volcano_memory_factor)
     if settings.files:
         from gpucollect._sources.kubernetes.files import FileSource
 
-        return FileSource(settings.files, settings.node_name, settings.vendor_resources)
+        return FileSource(settings.files, settings.node_name, options)
 
     from gpucollect._sources.kubernetes import kubeconfig
     from gpucollect._sources.kubernetes.live import LiveSource
@@ -61,7 +76,7 @@ def _open(settings: Settings) -> Source:
         access = kubeconfig.in_cluster()
     else:
         access = kubeconfig.load(settings.kubeconfig, settings.context)
-    return LiveSource(access, settings.node_name, settings.vendor_resources)
+    return LiveSource(access, settings.node_name, options)
 
 
 SOURCE = SourceSpec(name="kubernetes", open=_open, settings=Settings)

@@ -1,5 +1,7 @@
 """What a pod's containers ask for, and where they are in their lives."""
 
+from gpucollect._model import Allocation, Tenant
+from gpucollect._sources.device_ids import Held
 from gpucollect._sources.kubernetes.objects import Container, ContainerState, Pod
 from gpucollect._sources.kubernetes.quantity import parse_quantity
 
@@ -10,6 +12,32 @@ def is_finished(pod: Pod) -> bool:
 
 def all_containers(pod: Pod) -> list[Container]:
     return [*pod.spec.init_containers, *pod.spec.containers]
+
+
+def live_containers(pod: Pod) -> list[Container]:
+    """All but the init containers that are done."""
+    is_over = init_is_over(pod)
+    return [c for c in all_containers(pod) if not (is_over and is_plain_init(pod, c))]
+
+
+def runtime_ids(pod: Pod) -> dict[str, str]:
+    status = pod.status
+    started = (
+        *status.init_container_statuses,
+        *status.container_statuses,
+        *status.ephemeral_container_statuses,
+    )
+    ids = {container.name: "" for container in all_containers(pod)}
+    return ids | {one.name: one.container_id.rpartition("://")[2] for one in started}
+
+
+def holding(held: Held, pod: Pod, container: Container | None) -> Allocation:
+    name = container.name if container else ""
+    return held.by(
+        Tenant(namespace=pod.namespace, pod=pod.metadata.name, container=name),
+        running=is_running(pod, container),
+        init=container is not None and is_plain_init(pod, container),
+    )
 
 
 def resources_of(container: Container) -> list[str]:

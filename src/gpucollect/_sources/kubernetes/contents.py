@@ -6,13 +6,18 @@ from typing import Any
 
 import msgspec
 
-from gpucollect._sources.kubernetes.objects import Node, Pod
+from gpucollect._sources.kubernetes.dra import Dra
+from gpucollect._sources.kubernetes.objects import Node, Pod, ResourceClaim, ResourceSlice
+
+_KINDS = {"Node", "Pod", "ResourceClaim", "ResourceSlice"}
 
 
 @dataclass
 class Contents:
     nodes: dict[str, Node] = field(default_factory=dict)
     pods: dict[str, Pod] = field(default_factory=dict)
+    claims: dict[str, ResourceClaim] = field(default_factory=dict)
+    slices: dict[str, ResourceSlice] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     skipped_pods: int = 0
@@ -21,7 +26,7 @@ class Contents:
         """A bad object costs only itself. Documents of another sort are a `ValueError`."""
         objects = list(_objects(documents, ""))
         kinds = {kind for kind, _ in objects}
-        if not any(map(_is_kubernetes, documents)) or (kinds and not kinds & {"Node", "Pod"}):
+        if not any(map(_is_kubernetes, documents)) or (kinds and not kinds & _KINDS):
             raise ValueError("it holds no nodes or pods; save kubectl get nodes,pods -A -o json")
         for kind, item in objects:
             try:
@@ -39,6 +44,15 @@ class Contents:
         elif kind == "Pod":
             pod = msgspec.convert(item, Pod)
             self.pods[pod.full_name] = pod
+        elif kind == "ResourceClaim":
+            claim = msgspec.convert(item, ResourceClaim)
+            self.claims[claim.full_name] = claim
+        elif kind == "ResourceSlice":
+            offer = msgspec.convert(item, ResourceSlice)
+            self.slices[offer.metadata.name] = offer
+
+    def dra(self) -> Dra:
+        return Dra(self.claims.values(), self.slices.values())
 
 
 def without_nulls(value: Any) -> Any:

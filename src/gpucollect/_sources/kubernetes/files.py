@@ -10,18 +10,17 @@ from gpucollect._model import Allocation, Reading, Tenant
 from gpucollect._sources.kubernetes.contents import Contents
 from gpucollect._sources.kubernetes.documents import load_documents
 from gpucollect._sources.kubernetes.hami.pods import node_of
-from gpucollect._sources.kubernetes.hami.vendors import Taught
-from gpucollect._sources.kubernetes.reading import to_reading
+from gpucollect._sources.kubernetes.reading import Options, to_reading
 from gpucollect._text import describe, unknown_name
 
 
 class FileSource:
     """Reads the files again whenever one of them changes."""
 
-    def __init__(self, names: Sequence[str], node: str, taught: Taught) -> None:
+    def __init__(self, names: Sequence[str], node: str, options: Options) -> None:
         self._names = names
         self._node = node
-        self._taught = taught
+        self._options = options
         self._streams: dict[str, bytes] = {}
         self._stamps: list[object] | None = None
         self._reading = Reading()
@@ -63,7 +62,7 @@ class FileSource:
             errors.append(f"{unknown_name('node', self._node, others)} (see --node-name)")
         # With a file unread, finding no pods does not show that the cards are free.
         known = pods if has_pods or not errors else None
-        reading = to_reading(self._node, node, known, self._taught)
+        reading = to_reading(self._node, node, known, contents.dra(), self._options)
         warnings = [*contents.warnings, *reading.warnings]
         if not (pods or errors):
             warnings.append("the files hold no pods, so every card reads as free; was -A left out?")

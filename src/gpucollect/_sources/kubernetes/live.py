@@ -3,15 +3,18 @@
 import re
 import time
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
 from gpucollect._model import Reading
 from gpucollect._sources.kubernetes.client import Client
-from gpucollect._sources.kubernetes.hami.vendors import NODE_KEY, Taught
+from gpucollect._sources.kubernetes.dra import Dra
+from gpucollect._sources.kubernetes.dra_watches import DraWatches
+from gpucollect._sources.kubernetes.hami.vendors import NODE_KEY
 from gpucollect._sources.kubernetes.kubeconfig import Access
 from gpucollect._sources.kubernetes.objects import Node, Pod
-from gpucollect._sources.kubernetes.reading import to_reading
+from gpucollect._sources.kubernetes.reading import Options, to_reading
 from gpucollect._sources.kubernetes.watch import Object, State, Watch
 
 # How long the last known objects are served while the API server cannot be reached.
@@ -23,11 +26,11 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class LiveSource:
-    def __init__(self, access: Access, node: str, taught: Taught) -> None:
+    def __init__(self, access: Access, node: str, options: Options) -> None:
         if not _NODE_NAME.fullmatch(node):  # It goes into selectors, which it must not alter.
             raise ValueError(f"{node!r} cannot be the name of a Kubernetes node")
         self._name = node
-        self._taught = taught
+        self._options = options
         self._client = client = Client(access)
         self._node = Watch(client, "nodes", Node, {"fieldSelector": f"metadata.name={node}"})
         bound = {"fieldSelector": f"spec.nodeName={node},{_UNFINISHED}"}
@@ -36,7 +39,8 @@ class LiveSource:
             # HAMi books a card before the pod is bound, and marks the pod with this label.
             booked = {"fieldSelector": "spec.nodeName=", "labelSelector": f"{NODE_KEY}={node}"}
             self._pods.append(Watch(client, "pods", Pod, booked))
-        self._watches: list[Watch[Node] | Watch[Pod]] = [*self._pods, self._node]
+        self._watches: list[Watch[Any]] = [*self._pods, self._node]
+        self._dra = DraWatches(client, node)
         self._latest: tuple[list[object], Reading] | None = None
 
     def read(self, timeout: float) -> Reading:
@@ -51,17 +55,22 @@ class LiveSource:
         if nodes == {} and not bound:
             errors.append(f"the cluster has no node {self._name!r}; check --node-name or NODE_NAME")
             bound = None
-        inputs: list[object] = [nodes, bound, *booked]
+        pods = None if bound is None else _one_per_name([*booked, bound])
+        claims, slices = self._dra.follow(pods or (), deadline)
+        inputs: list[object] = [nodes, bound, *booked, *claims, slices]
         if self._latest is None or self._latest[0] != inputs:
             node = next(iter((nodes or {}).values()), None)
-            pods = None if bound is None else _one_per_name([*booked, bound])
-            self._latest = inputs, to_reading(self._name, node, pods, self._taught)
-        return replace(self._latest[1], error=next(filter(None, errors), None))
+            dra = Dra((claim for some in claims for claim in some.values()), slices.values())
+            self._latest = inputs, to_reading(self._name, node, pods, dra, self._options)
+        reading = self._latest[1]
+        warnings = (*reading.warnings, *self._dra.problems())
+        return replace(reading, error=next(filter(None, errors), None), warnings=warnings)
 
     def close(self) -> None:
-        for watch in self._watches:
+        watches = [*self._watches, *self._dra.watches()]
+        for watch in watches:
             watch.stop()
-        for watch in self._watches:
+        for watch in watches:
             watch.join(0.3)
         self._client.close()
 

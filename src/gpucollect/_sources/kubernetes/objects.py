@@ -16,6 +16,7 @@ class Metadata(_Part):
     namespace: str = ""
     uid: str = ""
     resource_version: str | int = ""
+    labels: dict[str, Any] = {}
     annotations: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
@@ -23,9 +24,34 @@ class Metadata(_Part):
         self.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
 
 
+class ClaimUse(_Part):
+    name: str = ""
+    request: str = ""
+
+
 class Resources(_Part):
     limits: Quantities = {}
     requests: Quantities = {}
+    claims: list[ClaimUse] = []
+
+
+class ClaimReference(_Part):
+    """In the spec. For a claim made from a template, the real name is in the status."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+
+
+class RequestMapping(_Part):
+    container_name: str = ""
+    request_name: str = ""
+
+
+class ExtendedClaim(_Part):
+    """The claim that the scheduler makes when a device class stands in for a resource name."""
+
+    resource_claim_name: str = ""
+    request_mappings: list[RequestMapping] = []
 
 
 class Container(_Part):
@@ -49,6 +75,7 @@ class ContainerState(_Part):
 
 class ContainerStatus(_Part):
     name: str = ""
+    container_id: str = field(default="", name="containerID")
     state: ContainerState = field(default_factory=ContainerState)
 
 
@@ -56,13 +83,16 @@ class PodSpec(_Part):
     node_name: str = ""
     init_containers: list[Container] = []
     containers: list[Container] = []
-    resource_claims: list[_Present] = []
+    resource_claims: list[ClaimReference] = []
 
 
 class PodStatus(_Part):
     phase: str = ""
     init_container_statuses: list[ContainerStatus] = []
     container_statuses: list[ContainerStatus] = []
+    ephemeral_container_statuses: list[ContainerStatus] = []
+    resource_claim_statuses: list[ClaimReference] = []
+    extended_resource_claim_status: ExtendedClaim | None = None
 
 
 class Pod(_Part):
@@ -86,3 +116,66 @@ class NodeStatus(_Part):
 class Node(_Part):
     metadata: Metadata = field(default_factory=Metadata)
     status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class ClaimedDevice(_Part):
+    request: str = ""
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool = False
+    share_id: str = field(default="", name="shareID")
+    consumed_capacity: Quantities = {}
+
+
+class ClaimedDevices(_Part):
+    results: list[ClaimedDevice] = []
+
+
+class ClaimAllocation(_Part):
+    devices: ClaimedDevices = field(default_factory=ClaimedDevices)
+
+
+class ClaimStatus(_Part):
+    allocation: ClaimAllocation | None = None
+
+
+class ResourceClaim(_Part):
+    metadata: Metadata = field(default_factory=Metadata)
+    status: ClaimStatus = field(default_factory=ClaimStatus)
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.metadata.namespace or 'default'}/{self.metadata.name}"
+
+
+class Attribute(_Part):
+    string: str = ""
+
+
+class Capacity(_Part):
+    value: str | int | float = ""
+
+
+class SliceDevice(_Part):
+    name: str = ""
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, Capacity] = {}
+    basic: "SliceDevice | None" = None
+    """Where v1beta1 keeps the other fields."""
+
+
+class Pool(_Part):
+    name: str = ""
+    generation: int = 0
+
+
+class SliceSpec(_Part):
+    driver: str = ""
+    pool: Pool = field(default_factory=Pool)
+    devices: list[SliceDevice] = []
+
+
+class ResourceSlice(_Part):
+    metadata: Metadata = field(default_factory=Metadata)
+    spec: SliceSpec = field(default_factory=SliceSpec)

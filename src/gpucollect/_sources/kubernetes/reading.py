@@ -1,95 +1,119 @@
 """From a node and its pods to a `Reading`, with no I/O."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gpucollect._model import Allocation, Device, Reading, Tenant
-from gpucollect._sources.kubernetes import containers
+from gpucollect._model import Pod as PodRecord
+from gpucollect._sources.kubernetes import containers, huawei
+from gpucollect._sources.kubernetes.dra import Dra
 from gpucollect._sources.kubernetes.hami import pods as hami
 from gpucollect._sources.kubernetes.hami.register import Card, registered_cards
 from gpucollect._sources.kubernetes.hami.vendors import Kind, Taught, aliases_of, vendor_of_resource
 from gpucollect._sources.kubernetes.objects import Node, Pod
 
+# A static pod's control group has this in place of its UID.
+_CONFIG_HASH_KEY = "kubernetes.io/config.hash"
 
-def to_reading(name: str, node: Node | None, pods: Iterable[Pod] | None, taught: Taught) -> Reading:
+
+class Options(NamedTuple):
+    taught: Taught
+    pod_labels: Sequence[str] = ()
+    volcano_memory_factor: int = 1
+
+
+def to_reading(
+    name: str, node: Node | None, pods: Iterable[Pod] | None, dra: Dra, options: Options
+) -> Reading:
     """What node `name` offers and has handed out. `pods` may be of any node; `None`: not known."""
-    warnings: list[str] = []
-    registered = registered_cards(node, taught, warnings) if node else []
-    devices = {card.id: _device(kind, card, name) for kind, card in registered}
-    kinds = list({kind for kind, _ in registered})
-    cards = {card.id: card for _, card in registered}
-
-    allocations: list[Allocation] = []
-    for pod in sorted(pods or (), key=lambda pod: pod.full_name):
-        if hami.node_of(pod) == name and not containers.is_finished(pod):
-            allocations += _held_by(pod, kinds, cards, taught, devices, warnings)
+    reader = _NodeReader(name, node, dra, options)
+    ours = (p for p in pods or () if hami.node_of(p) == name and not containers.is_finished(p))
+    live = sorted(ours, key=lambda pod: pod.full_name)
+    allocations = tuple(held for pod in live for held in reader.held_by(pod))
     return Reading(
-        devices=tuple(devices.values()),
-        allocations=None if pods is None else tuple(allocations),
-        warnings=tuple(dict.fromkeys(warnings)),
+        devices=tuple(reader.devices.values()),
+        allocations=None if pods is None else allocations,
+        pods=tuple(_entry(pod, options.pod_labels) for pod in live if pod.metadata.name),
+        warnings=tuple(dict.fromkeys(reader.warnings)),
     )
 
 
-def _device(kind: Kind, card: Card, node: str) -> Device:
-    return Device(
-        id=card.id,
-        vendor=kind.vendor,
-        aliases=aliases_of(kind, card.id),
-        # Up to 2.7 HAMi put "NVIDIA-" in front of the driver's name for the card.
-        model=card.type.removeprefix("NVIDIA-") or None,
-        # For a type that has templates, the index is only a position in the list.
-        index=None if kind.cores == "template" else card.index,
-        placeholder=_is_made_up(card.id, node),
-        up=None,
-        healthy=card.health,
-        memory_allocatable_bytes=card.devmem * hami.MIB or None,
+class _NodeReader:
+    def __init__(self, name: str, node: Node | None, dra: Dra, options: Options) -> None:
+        self.warnings: list[str] = []
+        self._name, self._dra, self._options = name, dra, options
+        registered = registered_cards(node, options.taught, self.warnings) if node else []
+        self.devices = {card.id: self._registered(kind, card) for kind, card in registered}
+        self._kinds = list({kind for kind, _ in registered})
+        self._cards = {card.id: card for _, card in registered}
+
+    def held_by(self, pod: Pod) -> list[Allocation]:
+        """The pod's allocations, and a nameless one if it holds anything they do not cover."""
+        asked = self._vendors_asked_for(pod)
+        try:
+            granted = hami.grants(pod, self._kinds, self._options.taught)
+            explained = {grant.kind.vendor for grant in granted}
+            held = [] if "ascend" in explained else huawei.allocations(pod)
+        except ValueError as error:
+            self.warnings.append(f"pod {pod.full_name} is left out: {error}")
+            return [_nameless(pod, asked, tentative=False)]
+
+        for kind, _, entry in granted:
+            listed = self._listed(kind, entry.card)
+            if listed.aliases or listed.placeholder:
+                self.devices.setdefault(entry.card, listed)
+        held += hami.allocations(pod, granted, self._cards, self._options.volcano_memory_factor)
+        held += self._dra.allocations(pod)
+        unexplained = asked - explained - {allocation.vendor for allocation in held}
+        if unexplained and not pod.status.extended_resource_claim_status:
+            # A plain device plugin records its choice only in the kubelet.
+            held.append(_nameless(pod, unexplained, tentative=True))
+        return held
+
+    def _listed(self, kind: Kind, card_id: str) -> Device:
+        return Device(
+            id=card_id,
+            vendor=kind.vendor,
+            aliases=aliases_of(kind, card_id),
+            placeholder=card_id.startswith(f"{self._name}-"),
+            up=None,
+        )
+
+    def _registered(self, kind: Kind, card: Card) -> Device:
+        unit = hami.bytes_per_unit(kind, self._options.volcano_memory_factor)
+        return replace(
+            self._listed(kind, card.id),
+            # Up to 2.7 HAMi put "NVIDIA-" in front of the driver's name for the card.
+            model=card.type.removeprefix("NVIDIA-") or None,
+            # For a type that has templates, the index is only a position in the list.
+            index=None if kind.cores == "template" else card.index,
+            healthy=card.health,
+            memory_allocatable_bytes=card.devmem * unit or None,
+        )
+
+    def _vendors_asked_for(self, pod: Pod) -> set[str]:
+        names = (n for c in containers.live_containers(pod) for n in containers.resources_of(c))
+        return {vendor for n in names if (vendor := vendor_of_resource(n, self._options.taught))}
+
+
+def _nameless(pod: Pod, vendors: set[str], *, tentative: bool) -> Allocation:
+    return Allocation(
+        device_id=None,
+        tenant=Tenant(namespace=pod.namespace, pod=pod.metadata.name),
+        vendor=next(iter(vendors)) if len(vendors) == 1 else None,
+        tentative=tentative,
     )
 
 
-def _is_made_up(card_id: str, node: str) -> bool:
-    return card_id.startswith(f"{node}-")
-
-
-def _held_by(
-    pod: Pod,
-    kinds: list[Kind],
-    cards: Mapping[str, Card],
-    taught: Taught,
-    devices: dict[str, Device],
-    warnings: list[str],
-) -> list[Allocation]:
-    """The pod's allocations, and a nameless one if it holds anything that they do not cover."""
-    tenant = Tenant(namespace=pod.namespace, pod=pod.metadata.name)
-    asked = _vendors_asked_for(pod, taught)
-    try:
-        granted = hami.grants(pod, kinds, taught)
-    except ValueError as error:
-        warnings.append(f"pod {pod.full_name} is left out: {error}")
-        return [_nameless(tenant, asked)]
-
-    for kind, _, entry in granted:
-        aliases, made_up = aliases_of(kind, entry.card), _is_made_up(entry.card, hami.node_of(pod))
-        if (aliases or made_up) and entry.card not in devices:
-            devices[entry.card] = Device(
-                id=entry.card, vendor=kind.vendor, aliases=aliases, placeholder=made_up, up=None
-            )
-    held = list(hami.allocations(pod, granted, cards))
-    if unexplained := asked - {grant.kind.vendor for grant in granted}:
-        # One line for the node: in a cluster without HAMi, this is every pod.
-        warnings.append("some pods ask for devices that HAMi did not assign; those are not shown")
-        held.append(_nameless(tenant, unexplained))
-    return held
-
-
-def _vendors_asked_for(pod: Pod, taught: Taught) -> set[str | None]:
-    """`None` stands for a DRA claim, which could be for any vendor's device."""
-    live = containers.all_containers(pod)
-    if containers.init_is_over(pod):
-        live = [container for container in live if not containers.is_plain_init(pod, container)]
-    names = (name for container in live for name in containers.resources_of(container))
-    vendors: set[str | None] = {v for name in names if (v := vendor_of_resource(name, taught))}
-    return vendors | {None} if pod.spec.resource_claims else vendors
-
-
-def _nameless(tenant: Tenant, vendors: set[str | None]) -> Allocation:
-    vendor = next(iter(vendors)) if len(vendors) == 1 else None
-    return Allocation(device_id=None, tenant=tenant, vendor=vendor)
+def _entry(pod: Pod, chosen_labels: Sequence[str]) -> PodRecord:
+    uids = pod.metadata.uid, str(pod.metadata.annotations.get(_CONFIG_HASH_KEY, ""))
+    return PodRecord(
+        namespace=pod.namespace,
+        name=pod.metadata.name,
+        # Anyone can write that annotation, but only a static pod's is a bare hash.
+        uids=tuple(filter(None, (uids[0], "" if "-" in uids[1] else uids[1]))),
+        containers=containers.runtime_ids(pod),
+        labels={key: str(pod.metadata.labels.get(key, "")) for key in chosen_labels},
+    )

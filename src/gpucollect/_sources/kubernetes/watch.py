@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
@@ -13,11 +13,12 @@ from msgspec import Raw, Struct, field
 
 from gpucollect._sources.kubernetes.client import ApiError, Client, Status
 from gpucollect._sources.kubernetes.contents import without_nulls
-from gpucollect._sources.kubernetes.objects import Node, Pod
+from gpucollect._sources.kubernetes.objects import Node, Pod, ResourceClaim, ResourceSlice
 from gpucollect._upstream.http import cause
 
-Object = TypeVar("Object", Node, Pod)
+Object = TypeVar("Object", Node, Pod, ResourceClaim, ResourceSlice)
 
+_NOT_FOUND = 404
 _GONE = 410
 _PAGE_SIZE = 500
 _LIST_SECONDS = 70
@@ -58,14 +59,21 @@ class Watch(Generic[Object]):
     """`state` is replaced whole on every change, so other threads read it without a lock."""
 
     def __init__(
-        self, client: Client, resource: str, kind: type[Object], selectors: Mapping[str, str]
+        self,
+        client: Client,
+        resource: str,
+        kind: type[Object],
+        selectors: Mapping[str, str],
+        prefixes: Sequence[str] = ("/api/v1",),
     ) -> None:
+        """`prefixes` are the API versions that may serve the resource, newest first."""
         self.state: State[Object] = State()
         self.answered = threading.Event()
         """Set once the first list has succeeded or failed."""
         self._client = client
         self._resource = resource
-        self._path = f"/api/v1/{resource}"
+        self._paths = [f"{prefix}/{resource}" for prefix in prefixes]
+        self._path = self._paths[0]
         self._kind: type[Object] = kind
         self._selectors = dict(selectors)
         self._pause = _FIRST_PAUSE_SECONDS
@@ -87,7 +95,7 @@ class Watch(Generic[Object]):
         while not self._stopping.is_set():
             verb = "list"
             try:
-                version = self._list()
+                version = self._list_any_version()
                 verb = "watch"
                 relist_at = time.monotonic() + random.uniform(*_RELIST_SECONDS)
                 while time.monotonic() < relist_at and not self._stopping.is_set():
@@ -110,6 +118,17 @@ class Watch(Generic[Object]):
         # Every node's agent fails at the same moment, so each picks its own time to come back.
         self._stopping.wait(at_least + self._pause * random.uniform(0.5, 1))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+
+    def _list_any_version(self) -> str:
+        for path in self._paths[:-1]:
+            self._path = path
+            try:
+                return self._list()
+            except ApiError as error:
+                if error.code != _NOT_FOUND:
+                    raise
+        self._path = self._paths[-1]
+        return self._list()
 
     def _list(self) -> str:
         objects: dict[str, Object] = {}
@@ -169,7 +188,7 @@ class Watch(Generic[Object]):
         return msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
 
 
-def _key(item: Node | Pod) -> str:
+def _key(item: Node | Pod | ResourceClaim | ResourceSlice) -> str:
     return item.metadata.uid or f"{item.metadata.namespace}/{item.metadata.name}"
 
 

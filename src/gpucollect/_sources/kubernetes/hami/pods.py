@@ -13,6 +13,8 @@ from gpucollect._sources.kubernetes.hami.register import Card
 from gpucollect._sources.kubernetes.hami.slots import Entry, assign, parse_slots
 from gpucollect._sources.kubernetes.hami.vendors import (
     NODE_KEY,
+    VOLCANO,
+    VOLCANO_NODE_KEY,
     Kind,
     Taught,
     kind_of_allocation,
@@ -21,6 +23,7 @@ from gpucollect._sources.kubernetes.hami.vendors import (
 from gpucollect._sources.kubernetes.objects import Container, Pod
 
 MIB = 1 << 20
+_MIG_KEY = "hami.io/vgpu-mig-allocations"
 _TEMPLATE = re.compile(r"vir(\d{1,3})")
 # A soft-slicing node registers 100 in place of the chip's AI Core count.
 _PERCENT = 100
@@ -39,13 +42,21 @@ class _Runtime(Struct):
     temp: str = ""
 
 
+class _MigInstance(Struct, rename="camel"):
+    container_index: int = 0
+    device_index: int = 0
+    card: str = msgspec.field(default="", name="gpuUUID")
+    uuid: str = msgspec.field(default="", name="migUUID")
+
+
 def node_of(pod: Pod) -> str:
     """HAMi books a pod on a node before the pod is bound to it."""
     return pod.spec.node_name or _chosen_node(pod)
 
 
 def _chosen_node(pod: Pod) -> str:
-    return str(pod.metadata.annotations.get(NODE_KEY, ""))
+    annotations = pod.metadata.annotations
+    return str(annotations.get(NODE_KEY) or annotations.get(VOLCANO_NODE_KEY, ""))
 
 
 def grants(pod: Pod, registered: list[Kind], taught: Taught) -> list[Grant]:
@@ -65,10 +76,18 @@ def grants(pod: Pod, registered: list[Kind], taught: Taught) -> list[Grant]:
     return [grant for of_one_kind in found.values() for grant in of_one_kind]
 
 
-def allocations(pod: Pod, granted: list[Grant], cards: Mapping[str, Card]) -> Iterator[Allocation]:
+def bytes_per_unit(kind: Kind, volcano_factor: int) -> int:
+    return MIB * volcano_factor if kind.word == VOLCANO else MIB
+
+
+def allocations(
+    pod: Pod, granted: list[Grant], cards: Mapping[str, Card], volcano_factor: int
+) -> Iterator[Allocation]:
     """The grants that a live pod still holds."""
     templates = {kind: _templates(pod, kind) for kind in {grant.kind for grant in granted}}
+    instances = _mig_instances(pod)
     for kind, container, entry in granted:
+        instance = instances[entry.card].pop(0) if instances.get(entry.card) else None
         queue = templates[kind].get(entry.card)
         template = queue.pop(0) if queue else None
         init = container is not None and containers.is_plain_init(pod, container)
@@ -85,12 +104,26 @@ def allocations(pod: Pod, granted: list[Grant], cards: Mapping[str, Card]) -> It
                 pod=pod.metadata.name,
                 container=container.name if container else "",
             ),
-            memory_bytes=entry.memory * MIB if in_mib else None,
+            memory_bytes=entry.memory * bytes_per_unit(kind, volcano_factor) if in_mib else None,
             compute_ratio=1.0 if whole else _compute_ratio(kind, entry, card, template),
-            exclusive=whole,
+            exclusive=whole or instance is not None,
+            alias=instance,
             running=containers.is_running(pod, container),
             init=init,
         )
+
+
+def _mig_instances(pod: Pod) -> dict[str, list[str | None]]:
+    """Each card's MIG UUIDs, in the order of the pod's entries. `None`: it is not made yet."""
+    try:
+        text = str(pod.metadata.annotations.get(_MIG_KEY, "[]"))
+        items = msgspec.json.decode(text, type=list[_MigInstance])
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return {}  # The pod's processes can still show which instance it has.
+    by_card: dict[str, list[str | None]] = {}
+    for item in sorted(items, key=lambda item: (item.container_index, item.device_index)):
+        by_card.setdefault(item.card, []).append(item.uuid or None)
+    return by_card
 
 
 def _templates(pod: Pod, kind: Kind) -> dict[str, list[str]]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from gpucollect._sources.kubernetes.hami.vendors import (
     KINDS,
+    VOLCANO,
     Derived,
     Kind,
     Taught,
@@ -26,6 +27,7 @@ _CSV_FIELDS = {
     8: ("id", "count", "devmem", "devcore", "type", "numa", "health", "index"),
     9: ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode"),
 }
+_VOLCANO_FIELDS = ("id", "count", "devmem", "type", "health", "mode")
 _METAX_FIELDS = {
     "uuid": "id",
     "model": "type",
@@ -72,7 +74,7 @@ def registered_cards(node: Node, taught: Taught, warnings: list[str]) -> list[tu
         if kind is None or any(kind == other for other, _ in found.values()):
             continue
         problems: list[str] = []
-        for card in _cards(str(value), node.metadata.name, problems):
+        for card in _cards(str(value), kind, node.metadata.name, problems):
             found.setdefault(card.id, (kind, card))
         warnings += (f"node {node.metadata.name}: {key}: {problem}" for problem in problems)
     for kind in KINDS:
@@ -85,7 +87,7 @@ def registered_cards(node: Node, taught: Taught, warnings: list[str]) -> list[tu
     return list(found.values())
 
 
-def _cards(text: str, node: str, problems: list[str]) -> Iterator[Card]:
+def _cards(text: str, kind: Kind, node: str, problems: list[str]) -> Iterator[Card]:
     try:
         entries = _entries(text.strip(), node)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
@@ -93,7 +95,7 @@ def _cards(text: str, node: str, problems: list[str]) -> Iterator[Card]:
         return
     for number, entry in enumerate(entries, 1):
         try:
-            fields = _csv_fields(entry) if isinstance(entry, str) else _json_fields(entry)
+            fields = _csv_fields(entry, kind) if isinstance(entry, str) else _json_fields(entry)
             card = msgspec.convert(fields, Card, strict=False)
             if not card.id or min(card.devmem, card.devcore, card.index or 0) < 0:
                 raise ValueError("it has no ID or a negative figure")
@@ -110,8 +112,10 @@ def _entries(text: str, node: str) -> list[Any]:
     return [] if text == "null" else [piece for piece in text.split(":") if piece.strip()]
 
 
-def _csv_fields(entry: str) -> dict[str, Any]:
+def _csv_fields(entry: str, kind: Kind) -> dict[str, Any]:
     values = [value.strip() for value in entry.split(",")]
+    if kind.word == VOLCANO and len(values) == len(_VOLCANO_FIELDS):
+        return {"index": None, **dict(zip(_VOLCANO_FIELDS, values, strict=True))}
     if len(values) not in _CSV_FIELDS:
         raise ValueError(f"it has {len(values)} fields, not 5 to 9")
     return {"index": None, **dict(zip(_CSV_FIELDS[len(values)], values, strict=True))}

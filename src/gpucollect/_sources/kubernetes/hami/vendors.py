@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 NODE_KEY = "hami.io/vgpu-node"
+VOLCANO_NODE_KEY = "volcano.sh/vgpu-node"
+VOLCANO = "volcano"
 
 Taught = Mapping[str, str]
 """The vendor of each resource name, or pattern with `*`, that a plugin declares."""
@@ -44,6 +46,8 @@ class Kind(NamedTuple):
 KINDS = (
     Kind("nvidia", "vgpu", ("nvidia.com/gpu", "nvidia.com/vgpu"),
          ("hami.io/node-nvidia-register", "4pd.io/node-nvidia-register"), ("4pd.io/vgpu-ids-new",)),
+    Kind("nvidia", VOLCANO, ("volcano.sh/vgpu-number",), ("volcano.sh/node-vgpu-register",),
+         ("volcano.sh/vgpu-ids-new",)),
     Kind("cambricon", "cambricon-mlu", ("cambricon.com/vmlu", "cambricon.com/mlu"),
          derived=Derived("cambricon-mlu", "cambricon.com/mlu.smlu.vcore", 100,
                          "cambricon.com/mlu.smlu.vmemory", 256)),
@@ -78,7 +82,7 @@ KINDS = (
 
 # Devices handed out by other means than HAMi, and types whose word the operator chooses.
 _OTHER_RESOURCES = {
-    "nvidia": re.compile(r"nvidia\.com/(gpu\.shared|mig-.+)|volcano\.sh/vgpu-number"),
+    "nvidia": re.compile(r"nvidia\.com/(gpu\.shared|mig-.+)"),
     "ascend": re.compile(r"huawei\.com/(Ascend.+|npu|npu-core)"),
     "iluvatar": re.compile(r"iluvatar\.ai/.*gpu"),
 }

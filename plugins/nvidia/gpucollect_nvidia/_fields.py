@@ -1,0 +1,94 @@
+"""The readings that NVML gives as numbered fields, all in one call."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import pynvml
+
+from gpucollect import Sample
+from gpucollect_nvidia import _metrics as metrics
+from gpucollect_nvidia._calls import UNSUPPORTED, Calls
+from gpucollect_nvidia._metrics import sample
+
+# By number, because the names in pynvml have moved between numbers.
+PCIE_BYTES = {"tx": 197, "rx": 198}
+_MEMORY_TEMPERATURE = 82
+_RECOVERY_ACTION = 230
+_POWER_CAP_TIME = 74
+_THROTTLE_TIMES = {"sw_thermal": 269, "hw_thermal": 270, "hw_power_brake": 271}
+# Before this driver, those three numbers can be other fields.
+_THROTTLE_TIMES_SINCE = (580, 126)
+_NVLINK_KIB = {"tx": 138, "rx": 139}
+_NVLINK_5_BYTES = {"tx": 202, "rx": 204}
+_ALL_LINKS = 0xFFFFFFFF
+_SUMMED = {*_NVLINK_KIB.values(), *_NVLINK_5_BYTES.values()}
+_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+_ACTIONS = {1: "reset", 2: "reboot", 3: "drain_p2p", 4: "drain_and_reset"}
+_UNKNOWN_FIELD = UNSUPPORTED | {pynvml.NVML_ERROR_INVALID_ARGUMENT}
+
+
+class Fields(NamedTuple):
+    samples: list[Sample]
+    has_pcie_counters: bool
+
+
+def read_fields(handle: Any, driver_version: str | None, calls: Calls) -> Fields:
+    wanted = [_MEMORY_TEMPERATURE, _RECOVERY_ACTION, _POWER_CAP_TIME, *sorted(_SUMMED)]
+    wanted += PCIE_BYTES.values()
+    if tuple(map(int, re.findall(r"\d+", driver_version or ""))) >= _THROTTLE_TIMES_SINCE:
+        wanted += _THROTTLE_TIMES.values()
+    values = _supported_values(handle, wanted, calls)
+    samples = [*_state(values), *_nvlink(values), *_throttle_times(handle, values, calls)]
+    return Fields(samples, all(number in values for number in PCIE_BYTES.values()))
+
+
+def field_values(entries: Iterable[Any]) -> dict[int, float]:
+    """The call can succeed while any of its entries fails."""
+    return {
+        entry.fieldId: getattr(entry.value, _MEMBERS[entry.valueType])
+        for entry in entries
+        if entry.nvmlReturn == pynvml.NVML_SUCCESS and entry.valueType < len(_MEMBERS)
+    }
+
+
+def _supported_values(handle: Any, wanted: list[int], calls: Calls) -> dict[int, float]:
+    refused = calls.refusals.unsupported
+    asked = [(n, _ALL_LINKS if n in _SUMMED else 0) for n in wanted if ("field", n) not in refused]
+    read = partial(pynvml.nvmlDeviceGetFieldValues, handle, asked)
+    entries = (calls.get("fields", read) if asked else None) or ()
+    refused.update(("field", e.fieldId) for e in entries if e.nvmlReturn in _UNKNOWN_FIELD)
+    return field_values(entries)
+
+
+def _state(values: Mapping[int, float]) -> Iterator[Sample]:
+    # A card without the sensor can answer 0.
+    if 0 < (celsius := values.get(_MEMORY_TEMPERATURE, 0)) < 200:
+        yield sample(metrics.MEMORY_TEMPERATURE, celsius)
+    if action := int(values.get(_RECOVERY_ACTION, 0)):
+        yield sample(metrics.RECOVERY, 1, action=_ACTIONS.get(action, str(action)))
+
+
+def _nvlink(values: Mapping[int, float]) -> Iterator[Sample]:
+    for direction, number in _NVLINK_KIB.items():
+        total = (
+            values[number] * 1024 if number in values else values.get(_NVLINK_5_BYTES[direction])
+        )
+        if total is not None:
+            yield sample(metrics.NVLINK, total, direction=direction)
+
+
+def _throttle_times(handle: Any, values: Mapping[int, float], calls: Calls) -> Iterator[Sample]:
+    numbers = {"sw_power_cap": _POWER_CAP_TIME} | _THROTTLE_TIMES
+    nanoseconds = {reason: values[number] for reason, number in numbers.items() if number in values}
+    older = {
+        "sw_power_cap": (pynvml.NVML_PERF_POLICY_POWER, _POWER_CAP_TIME),
+        "thermal": (pynvml.NVML_PERF_POLICY_THERMAL, _THROTTLE_TIMES["sw_thermal"]),
+    }
+    for reason, (policy, newer) in older.items():
+        read = partial(pynvml.nvmlDeviceGetViolationStatus, handle, policy)
+        if newer not in values and (status := calls.get("throttle times", read, detail=reason)):
+            nanoseconds[reason] = status.violationTime
+    for reason, total in nanoseconds.items():
+        yield sample(metrics.THROTTLE_TIME, total / 1e9, reason=reason)

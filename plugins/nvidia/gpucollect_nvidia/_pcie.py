@@ -1,0 +1,88 @@
+"""PCIe traffic where GPM does not give it. It takes a pause, so it is measured between cycles.
+
+The driver's byte counters have 32 bits, which a busy link fills many times a second. They can
+give a rate over a few milliseconds, but never a total.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from gpucollect import Sample
+from gpucollect_nvidia import _metrics as metrics
+from gpucollect_nvidia._calls import UNSUPPORTED, Calls
+from gpucollect_nvidia._fields import PCIE_BYTES, Fields, field_values
+from gpucollect_nvidia._metrics import sample
+
+Rates = dict[str, float]
+
+_PAUSE_SECONDS = 0.02
+# At 64 GB/s the counters wrap in 67 ms, so a longer gap could hide a whole turn.
+_LONGEST_GAP_SECONDS = 0.06
+_FRESH_SECONDS = 120
+_KEY = "PCIe traffic"
+
+
+class PcieMeter:
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._latest: tuple[float, Rates] = (0.0, {})
+        self._cycles = 0
+
+    def read(self, handle: Any, fields: Fields, calls: Calls) -> list[Sample]:
+        """The rates that were measured after the last cycle. It starts the next measurement."""
+        when, rates = self._latest
+        self._cycles += 1
+        # A single collection would never see the result.
+        if self._cycles > 1 and _KEY not in calls.refusals.unsupported:
+            measure = _by_counters if fields.has_pcie_counters else _by_throughput
+            self._thread = threading.Thread(
+                target=self._run,
+                args=(measure, handle, calls),
+                name="gpucollect-nvidia-pcie",
+                daemon=True,
+            )
+            self._thread.start()
+        if time.monotonic() - when > _FRESH_SECONDS:
+            return []
+        return [sample(metrics.PCIE_RATE, rate, direction=way) for way, rate in rates.items()]
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Whether the last measurement is over."""
+        if self._thread:
+            self._thread.join(seconds)
+        return not (self._thread and self._thread.is_alive())
+
+    def _run(self, measure: Callable[[Any], Rates], handle: Any, calls: Calls) -> None:
+        try:
+            self._latest = time.monotonic(), measure(handle)
+        except pynvml.NVMLError as error:  # The next cycle finds out what is wrong with the card.
+            self._latest = 0.0, {}
+            if error.value in UNSUPPORTED:
+                calls.refusals.unsupported.add(_KEY)
+
+
+def _by_counters(handle: Any) -> Rates:
+    def counters() -> tuple[float, dict[int, float]]:
+        entries = pynvml.nvmlDeviceGetFieldValues(handle, list(PCIE_BYTES.values()))
+        return time.monotonic(), field_values(entries)
+
+    start, before = counters()
+    time.sleep(_PAUSE_SECONDS)
+    end, after = counters()
+    return {
+        direction: round((after[number] - before[number]) % 2**32 / (end - start))
+        for direction, number in PCIE_BYTES.items()
+        if number in before and number in after and end - start < _LONGEST_GAP_SECONDS
+    }
+
+
+def _by_throughput(handle: Any) -> Rates:
+    """Each call blocks for 20 ms."""
+    return {
+        direction: pynvml.nvmlDeviceGetPcieThroughput(handle, counter) * 1024
+        for counter, direction in enumerate(PCIE_BYTES)
+    }

@@ -1,0 +1,94 @@
+"""Count XID events. NVML has no history of them, so a thread listens all the time."""
+
+import ctypes
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import pynvml
+
+from gpucollect import Sample
+from gpucollect_nvidia import _metrics as metrics
+from gpucollect_nvidia._metrics import sample
+
+# A wait cannot be interrupted, so this is also how long closing can take.
+_WAIT_MILLISECONDS = 200
+_STOP_SECONDS = 0.6
+_PAUSE_SECONDS = 0.05
+_PAUSE_AFTER_ERROR_SECONDS = 1.0
+
+
+class XidWatcher:
+    """The counts are by UUID, so they outlive a lost card and a new start of NVML."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._seen: dict[str, dict[int, tuple[int, float]]] = {}
+        self._events: Any = None
+        # A card can be unreadable by the time that its event arrives.
+        self._uuids: dict[int | None, str] = {}
+        self._thread: threading.Thread | None = None
+        self._stopping = threading.Event()
+
+    def watch(self, handle: Any, uuid: str) -> None:
+        """Register the card, unless it is already."""
+        if self._uuids.get(_address(handle)) != uuid:
+            with self._lock:
+                self._events = self._events or pynvml.nvmlEventSetCreate()
+            mask = pynvml.nvmlEventTypeXidCriticalError
+            self._uuids[_address(handle)] = uuid  # First, since an event can follow at once.
+            try:
+                pynvml.nvmlDeviceRegisterEvents(handle, mask, self._events)
+            except pynvml.NVMLError:
+                self._uuids.pop(_address(handle), None)
+                raise
+        with self._lock:
+            if not (self._thread and self._thread.is_alive()):
+                self._stopping.clear()
+                name = "gpucollect-nvidia-xid"
+                self._thread = threading.Thread(target=self._listen, name=name, daemon=True)
+                self._thread.start()
+
+    def samples(self, uuid: str) -> tuple[Sample, ...]:
+        return tuple(
+            sample(metric, value, xid=str(code))
+            for code, figures in sorted(self._seen.get(uuid, {}).items())
+            for metric, value in zip((metrics.XIDS, metrics.XID_TIME), figures, strict=True)
+        )
+
+    def stop(self) -> bool:
+        """Whether the thread has left NVML."""
+        self._stopping.set()
+        if self._thread:
+            self._thread.join(_STOP_SECONDS)
+        return not (self._thread and self._thread.is_alive())
+
+    def release(self) -> None:
+        events, self._events, self._uuids = self._events, None, {}
+        if events:
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlEventSetFree(events)
+
+    def _listen(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                event = pynvml.nvmlEventSetWait_v2(self._events, _WAIT_MILLISECONDS)
+            except pynvml.NVMLError as error:
+                # A time-out can come early and an error at once. Neither may make us spin.
+                timed_out = error.value == pynvml.NVML_ERROR_TIMEOUT
+                self._stopping.wait(_PAUSE_SECONDS if timed_out else _PAUSE_AFTER_ERROR_SECONDS)
+            else:
+                self._count(event)
+
+    def _count(self, event: Any) -> None:
+        uuid = self._uuids.get(_address(event.device))
+        if uuid and event.eventType == pynvml.nvmlEventTypeXidCriticalError:
+            codes = self._seen.get(uuid, {})
+            count, _ = codes.get(event.eventData, (0, 0.0))
+            # Replaced whole, so that other threads read it without a lock.
+            self._seen[uuid] = codes | {event.eventData: (count + 1, round(time.time(), 3))}
+
+
+def _address(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value

@@ -1,0 +1,57 @@
+"""`gpucollect explain`: how a figure was reached, or why it is missing."""
+
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import redirect_stdout
+
+import click
+
+from gpucollect._cli.options import CollectingCommand
+from gpucollect._cli.setup import Setup
+from gpucollect._model import Snapshot
+from gpucollect._processes.procfs import Procfs
+from gpucollect._runtime.collector import Collector
+from gpucollect._runtime.journal import log
+from gpucollect._text import one_line
+from gpucollect._views.explain import Line, NotFound, node_page, problems, target_page
+from gpucollect._views.findings import Finding, findings
+
+_HEADING_WIDTH = 13
+_SECOND_LOOK_SECONDS = 1.1
+
+
+@click.command(cls=CollectingCommand)
+@click.argument("target", required=False, metavar="[NAMESPACE/POD | DEVICE]")
+def explain(setup: Setup, target: str | None) -> None:
+    """Show how figures were reached, or why they are missing and what to do.
+
+    Give it the flags that the exporter has. With no argument it checks the whole node.
+    """
+    log.disabled = True  # The page says all that the log would.
+    with redirect_stdout(sys.stderr), setup.collector() as collector:
+        snapshot = _settled_snapshot(collector)
+    found = findings(snapshot, Procfs(setup.procfs()).in_host_namespace())
+    found += [Finding(f"plugin {p.name} failed: {p.error}") for p in setup.plugins if p.error]
+    try:
+        name = (target or "").strip()
+        _print(target_page(snapshot, name, found) if name else node_page(snapshot, found))
+    except NotFound as error:
+        if found:  # One of these may be why it is not known.
+            _print(list(problems(found))[1:])
+        raise click.ClickException(str(error)) from None
+
+
+def _settled_snapshot(collector: Collector) -> Snapshot:
+    """A partition's utilization is the difference between two collections."""
+    snapshot = collector.snapshot()
+    if any(p.utilization_ratio is None for device in snapshot.devices for p in device.partitions):
+        time.sleep(_SECOND_LOOK_SECONDS)
+        return collector.snapshot()
+    return snapshot
+
+
+def _print(lines: Iterable[Line]) -> None:
+    for depth, heading, text in lines:
+        width = len(heading) + 1 if heading.endswith(":") else _HEADING_WIDTH if heading else 0
+        click.echo(f"{'  ' * depth}{heading:<{width}}{one_line(text, longest=2000)}")

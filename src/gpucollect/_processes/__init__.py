@@ -1,0 +1,1 @@
+"""From a process ID to its tenant."""

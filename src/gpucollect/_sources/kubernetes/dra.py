@@ -1,0 +1,105 @@
+"""What a pod holds by dynamic resource allocation: its claims, looked up in the node's slices."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from gpucollect._model import LARGEST_INTEGER, Allocation
+from gpucollect._sources.device_ids import NVIDIA_DRA_DRIVER, Held, parse_dra_name
+from gpucollect._sources.kubernetes import containers
+from gpucollect._sources.kubernetes.objects import (
+    ClaimedDevice,
+    Container,
+    Pod,
+    ResourceClaim,
+    ResourceSlice,
+    SliceDevice,
+)
+from gpucollect._sources.kubernetes.quantity import parse_quantity
+
+
+def uses_claims(pod: Pod) -> bool:
+    return bool(pod.spec.resource_claims or pod.status.extended_resource_claim_status)
+
+
+class Dra:
+    def __init__(self, claims: Iterable[ResourceClaim], slices: Iterable[ResourceSlice]) -> None:
+        self._claims = {claim.full_name: claim for claim in claims}
+        specs = sorted((offer.spec for offer in slices), key=lambda spec: spec.pool.generation)
+        newest = {(spec.driver, spec.pool.name): spec.pool.generation for spec in specs}
+        self._devices = {
+            (spec.driver, spec.pool.name, device.name): device.basic or device
+            for spec in specs
+            if spec.pool.generation == newest[spec.driver, spec.pool.name]
+            for device in spec.devices
+        }
+
+    def allocations(self, pod: Pod) -> Iterator[Allocation]:
+        """A claim or device that cannot be looked up gives a tentative one with no device."""
+        seen = set()
+        for container, claim_name, request in _uses(pod):
+            claim = self._claims.get(f"{pod.namespace}/{claim_name}")
+            if claim is None:
+                yield replace(containers.holding(Held(None), pod, None), tentative=True)
+                continue
+            allocation = claim.status.allocation
+            for result in allocation.devices.results if allocation else ():
+                held = self._held(result)
+                # A request with alternatives is recorded as request/alternative.
+                is_wanted = request in ("", result.request, result.request.partition("/")[0])
+                key = container and container.name, result.pool, result.device, result.share_id
+                if held and is_wanted and not result.admin_access and key not in seen:
+                    seen.add(key)
+                    row = containers.holding(held, pod, container)
+                    yield replace(row, tentative=not (held.device_id or held.alias))
+
+    def _held(self, result: ClaimedDevice) -> Held | None:
+        held = parse_dra_name(result.driver, result.device)
+        device = self._devices.get((result.driver, result.pool, result.device))
+        if held and device:
+            held = _from_slice(held, device, result.driver)
+        if held and result.share_id:
+            memory = _bytes(result.consumed_capacity.get("memory"))
+            return held._replace(exclusive=False, memory_bytes=memory, compute_ratio=None)
+        return held
+
+
+def _uses(pod: Pod) -> Iterator[tuple[Container | None, str, str]]:
+    """Each live container's claims and requests. A claim that no container uses is the pod's."""
+    references = (*pod.spec.resource_claims, *pod.status.resource_claim_statuses)
+    names = {reference.name: reference.resource_claim_name for reference in references}
+    used = {use.name for c in containers.all_containers(pod) for use in c.resources.claims}
+    yield from ((None, claim, "") for name, claim in names.items() if name not in used)
+    extended = pod.status.extended_resource_claim_status
+    for container in containers.live_containers(pod):
+        for use in container.resources.claims:
+            yield container, names.get(use.name, ""), use.request
+        for mapping in extended.request_mappings if extended else ():
+            if extended and mapping.container_name == container.name:
+                yield container, extended.resource_claim_name, mapping.request_name
+
+
+def _from_slice(named: Held, device: SliceDevice, driver: str) -> Held | None:
+    # An attribute's name may carry the driver's as its domain.
+    text = {name.rpartition("/")[2]: value.string for name, value in device.attributes.items()}
+    uuid = text.get("uuid") or None
+    if driver != NVIDIA_DRA_DRIVER:
+        return named._replace(alias=uuid, exclusive=True)
+    if text.get("type") == "vfio":
+        return None
+    if parent := text.get("parentUUID"):
+        # With dynamic MIG the instance has no UUID yet when the slice is written.
+        size = device.capacity.get("memory")
+        memory = _bytes(size.value) if size else None
+        return Held("nvidia", parent, alias=uuid, exclusive=bool(uuid), memory_bytes=memory)
+    if uuid and uuid.startswith("MIG-"):
+        return Held("nvidia", alias=uuid, exclusive=True)
+    return Held("nvidia", uuid, exclusive=True, compute_ratio=1.0) if uuid else named
+
+
+def _bytes(quantity: str | int | float | None) -> int | None:
+    with suppress(ValueError):
+        if quantity and 0 < (amount := int(parse_quantity(quantity))) <= LARGEST_INTEGER:
+            return amount
+    return None

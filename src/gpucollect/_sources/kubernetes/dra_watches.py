@@ -1,0 +1,52 @@
+"""Follow DRA objects, but only while a pod of this node has a claim.
+
+Claims cannot be selected by node. Watching just the namespaces in use keeps an agent from
+holding the whole cluster's, and a cluster without DRA needs no rights to them.
+"""
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from gpucollect._sources.kubernetes.client import Client
+from gpucollect._sources.kubernetes.dra import uses_claims
+from gpucollect._sources.kubernetes.objects import Pod, ResourceClaim, ResourceSlice
+from gpucollect._sources.kubernetes.watch import Watch
+
+_VERSIONS = [f"/apis/resource.k8s.io/{version}" for version in ("v1", "v1beta2", "v1beta1")]
+
+
+class DraWatches:
+    def __init__(self, client: Client, node: str) -> None:
+        self._client = client
+        self._node = node
+        self._slices: Watch[ResourceSlice] | None = None
+        self._claims: dict[str, Watch[ResourceClaim]] = {}
+
+    def follow(
+        self, pods: Iterable[Pod], deadline: float
+    ) -> tuple[list[Mapping[str, ResourceClaim]], Mapping[str, ResourceSlice]]:
+        """The claims of these pods' namespaces and the node's slices, as far as they are known."""
+        wanted = {pod.namespace for pod in pods if uses_claims(pod)}
+        for namespace in self._claims.keys() - wanted:
+            self._claims.pop(namespace).stop()
+        for namespace in wanted - self._claims.keys():
+            prefixes = [f"{version}/namespaces/{quote(namespace, '')}" for version in _VERSIONS]
+            self._claims[namespace] = Watch(
+                self._client, "resourceclaims", ResourceClaim, {}, prefixes
+            )
+        if wanted and self._slices is None:
+            here = {"fieldSelector": f"spec.nodeName={self._node}"}
+            self._slices = Watch(self._client, "resourceslices", ResourceSlice, here, _VERSIONS)
+        for watch in self.watches():
+            watch.answered.wait(max(deadline - time.monotonic(), 0))
+        claims = [watch.state.objects or {} for watch in self._claims.values()]
+        return claims, (self._slices and self._slices.state.objects) or {}
+
+    def watches(self) -> list[Watch[Any]]:
+        return [*self._claims.values(), *([self._slices] if self._slices else [])]
+
+    def problems(self) -> list[str]:
+        errors = (watch.state.error for watch in self.watches()) if self._claims else ()
+        return list(filter(None, errors))

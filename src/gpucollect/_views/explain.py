@@ -1,0 +1,187 @@
+"""The pages of `gpucollect explain`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from gpucollect._model import Allocation, Device, Snapshot, Tenant, Usage
+from gpucollect._text import unknown_name
+from gpucollect._views.arithmetic import Card, Quantity, Working
+from gpucollect._views.findings import Finding
+from gpucollect._views.words import device_name, ratio, size, some, tenant_name
+
+Line = tuple[int, str, str]
+"""Its depth, a heading, and text. The text is foreign, and must be made safe for a terminal."""
+
+BLANK: Line = (0, "", "")
+
+
+class NotFound(LookupError):
+    pass
+
+
+def node_page(snapshot: Snapshot, found: Sequence[Finding]) -> Iterator[Line]:
+    yield 0, "", f"Node {snapshot.node}"
+    states = (f"{s.name} {s.state}" for s in snapshot.sources if s.state != "inactive")
+    yield 1, "sources", ", ".join(states) or "none is active"
+    for card in _cards(snapshot):
+        yield BLANK
+        yield 0, "", device_name(card.device)
+        yield 1, "memory", _balance(card)
+        for row in card.usage:
+            yield 1, "tenant", _summary(row)
+            for quantity, method in _methods(row):
+                if method in ("unknown", "fallback"):
+                    yield 2, quantity, Working(card, row, quantity).text()
+    yield from problems(found)
+
+
+def target_page(snapshot: Snapshot, target: str, found: Sequence[Finding]) -> list[Line]:
+    """About the tenants or the device that `target` names. Neither is `NotFound`."""
+    cards = _cards(snapshot)
+    uids = {(pod.namespace, pod.name) for pod in snapshot.pods if target in pod.uids}
+
+    def is_meant(tenant: Tenant) -> bool:
+        return target in _names_of(tenant) or (tenant.namespace, tenant.pod) in uids
+
+    rows = [(card, row) for card in cards for row in card.usage if is_meant(row.tenant)]
+    nameless = [h for h in snapshot.allocations if h.device_id is None and is_meant(h.tenant)]
+    if rows or nameless:
+        lines = [line for card, row in rows for line in (*_tenant(card, row, snapshot), BLANK)]
+        lines += (line for held in nameless for line in (*_nameless(held), BLANK))
+        shown = {card.device.id for card, _ in rows}
+    else:
+        card = _find_card(cards, target, snapshot)
+        lines, shown = [*_device(card, snapshot), BLANK], {card.device.id}
+    return [*lines[:-1], *problems([f for f in found if f.device in (None, *shown)])]
+
+
+def problems(found: Sequence[Finding]) -> Iterator[Line]:
+    yield BLANK
+    if not found:
+        yield 0, "", "No problem was found."
+    for finding in found:
+        yield 0, "Problem:", finding.problem
+        if finding.fix:
+            yield 1, "Fix:", finding.fix
+
+
+def _cards(snapshot: Snapshot) -> list[Card]:
+    return [
+        Card(
+            device,
+            [h for h in snapshot.allocations if (h.node, h.device_id) == (device.node, device.id)],
+            [u for u in snapshot.usage if (u.node, u.device_id) == (device.node, device.id)],
+        )
+        for device in snapshot.devices
+    ]
+
+
+def _names_of(tenant: Tenant) -> set[str]:
+    pod = f"{tenant.namespace}/{tenant.pod}"
+    names = {pod, f"{pod}/{tenant.container}", tenant.pod or tenant.container, tenant.hpc_job}
+    return names - {"", "/"}
+
+
+def _find_card(cards: Sequence[Card], target: str, snapshot: Snapshot) -> Card:
+    def names(device: Device) -> Iterable[str]:
+        return device.id, *device.aliases, *(a for p in device.partitions for a in p.aliases)
+
+    matches = [card for card in cards if target in names(card.device)] or [
+        card
+        for card in cards
+        if target in (str(card.device.index), card.device.pci_bus_id)
+        or (not target.isdecimal() and card.device.id.startswith(target))
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise NotFound(f"{target!r} fits several devices: {some([c.device.id for c in matches])}")
+    pods = {f"{u.tenant.namespace}/{u.tenant.pod}" for u in snapshot.usage if u.tenant.namespace}
+    problem = unknown_name("tenant or device", target, pods | {card.device.id for card in cards})
+    raise NotFound(f"{problem} (only what holds or uses a device on node {snapshot.node} is known)")
+
+
+def _methods(row: Usage) -> tuple[tuple[Quantity, str], ...]:
+    return ("memory", row.memory_method), ("utilization", row.utilization_method)
+
+
+def _summary(row: Usage) -> str:
+    where = f" in partition {row.partition}" if row.partition else ""
+    memory = f"{size(row.memory_bytes)} ({row.memory_method})".removesuffix(" (unknown)")
+    busy = f"{ratio(row.utilization_ratio)} ({row.utilization_method})".removesuffix(" (unknown)")
+    return f"{tenant_name(row.tenant)}{where}: memory {memory}, utilization {busy}"
+
+
+def _balance(card: Card) -> str:
+    device = card.device
+    if device.memory_used_bytes is None:
+        return f"unknown: {device.error or 'no source reports it'}"
+    attributed = sum(row.memory_bytes or 0 for row in card.usage)
+    used = f"{size(device.memory_used_bytes)} used of {size(device.memory_total_bytes)}"
+    if attributed > device.memory_used_bytes:
+        return f"{used}; its tenants' {size(attributed)} was read a moment apart"
+    rest = size(device.memory_unattributed_bytes)
+    return f"{used} = {size(attributed)} by tenants + {rest} unattributed"
+
+
+def _device(card: Card, snapshot: Snapshot) -> Iterator[Line]:
+    device = card.device
+    yield 0, "", f"{device_name(device)} on node {device.node}"
+    state = {True: "read", False: f"not read: {device.error}", None: "only listed"}[device.up]
+    yield 1, "source", f"{device.source or 'none'} ({state})"
+    yield 1, "memory", _balance(card)
+    yield 1, "utilization", ratio(device.utilization_ratio)
+    if device.tenants is not None:
+        yield (
+            1,
+            "holders",
+            f"{device.tenants}, with {size(device.memory_allocated_bytes)} allocated",
+        )
+    for part in device.partitions:
+        figures = f"{size(part.memory_used_bytes)} of {size(part.memory_total_bytes)}"
+        busy = f"utilization {ratio(part.utilization_ratio)}"
+        yield 1, "partition", f"{part.id} ({part.profile or 'no profile'}): {figures}, {busy}"
+    for process in device.processes or ():
+        if process.tenant is None:
+            place = (
+                f"is in {process.cgroup}" if process.cgroup else "was not looked up or not found"
+            )
+            yield 1, "unattributed", f"pid {process.pid}, {size(process.memory_bytes)}, {place}"
+    for row in card.usage:
+        yield BLANK
+        yield from _tenant(card, row, snapshot)
+
+
+def _tenant(card: Card, row: Usage, snapshot: Snapshot) -> Iterator[Line]:
+    where = f"partition {row.partition} of " if row.partition else ""
+    yield 0, "", f"{tenant_name(row.tenant)} on {where}{device_name(card.device)}"
+    yield 1, "source", card.device.source or "none reads the device"
+    yield 1, "allocation", _allocation(card, row)
+    if row.memory_limit_bytes or row.utilization_limit_ratio:
+        memory, busy = size(row.memory_limit_bytes), ratio(row.utilization_limit_ratio)
+        yield 1, "limits", f"memory {memory}, utilization {busy}, from source {row.source}"
+    if processes := card.processes(row):
+        yield 1, "processes", some([f"pid {p.pid}" for p in processes], most=20)
+    yield 1, "memory", Working(card, row, "memory").text()
+    yield 1, "utilization", Working(card, row, "utilization").text()
+    unread = [h for h in snapshot.allocations if h.device_id is None]
+    is_estimated = "proportional" in (row.memory_method, row.utilization_method)
+    if is_estimated and any(held.vendor in (None, row.vendor) for held in unread):
+        yield 1, "caution", "an allocation on this node cannot be read, so this may be too high"
+
+
+def _allocation(card: Card, row: Usage) -> str:
+    held = card.holding(row)
+    if held is None:
+        known = card.device.tenants is not None
+        return "none: it uses the device without holding it" if known else "not known"
+    whole = f"all of the {'partition' if held.partition else 'device'}" if held.exclusive else ""
+    memory = "" if held.memory_bytes is None else size(held.memory_bytes)
+    compute = "" if held.compute_ratio is None else f"{ratio(held.compute_ratio)} of compute"
+    parts = ", ".join(filter(None, (whole, memory, compute))) or "a share of no stated size"
+    return f"{parts}, from source {held.source}"
+
+
+def _nameless(held: Allocation) -> Iterator[Line]:
+    yield 0, "", tenant_name(held.tenant)
+    which = f"{held.alias}, which no source reports" if held.alias else "a device, but not which"
+    yield 1, "allocation", f"source {held.source} says that it holds {which}"
