@@ -9,7 +9,9 @@ from hypothesis import settings
 from support import nvml
 from support.apiserver import ApiServer
 from support.cli import Exporter
+from support.kubelet import Kubelet
 from support.npu import NpuExporter
+from support.procfs import Procfs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -53,6 +55,17 @@ def driver(nvml_library, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_library), prepend=os.pathsep)
     monkeypatch.setenv("NVML_SCENARIO", str(stand_in.path))
     return stand_in
+
+
+@pytest.fixture
+def procfs(tmp_path):
+    return Procfs(tmp_path / "proc")
+
+
+@pytest.fixture
+def kubelet():
+    with Kubelet() as server:
+        yield server
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ def test_the_readmes_walk_through(tmp_path):
     (tmp_path / ".venv").symlink_to(sys.prefix)
     section = on_free_ports((ROOT / "README.md").read_text().partition("## Try a shared chip")[2])
     listen = f"gpucollect serve --web.listen-address 127.0.0.1:{ports['19400']}"
+    listen += " --kubernetes.pod-labels team"
     script = blocks(section, "sh")[0].replace("gpucollect serve", listen)
     command, *expected = blocks(section, "console")[0].removeprefix("$ ").splitlines()
     url = f"http://127.0.0.1:{ports['9090']}"
@@ -44,8 +45,9 @@ def test_the_readmes_walk_through(tmp_path):
     try:
         eventually(lambda: printed() == expected)
         (queries,) = blocks((ROOT / "docs/metrics.md").read_text(), "promql")
-        by_namespace, idle, failing = queries.split("\n\n")
+        by_namespace, idle, by_team, failing = queries.split("\n\n")
         assert query(url, by_namespace) == [({"namespace": "nlp"}, 30000 << 20)]
+        assert query(url, by_team) == [({}, 30000 << 20)]
 
         (tmp_path / "stop").touch()
         eventually(lambda: [line.split()[2] for line in printed()] == ["0", "0"])
@@ -89,3 +91,11 @@ def test_links_between_pages_lead_somewhere():
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
             assert anchor in slugs, (page, path, anchor)
+
+
+def test_the_transcript_of_explain():
+    (transcript,) = blocks((ROOT / "docs/attribution.md").read_text(), "console")
+    command, _, expected = transcript.removeprefix("$ gpucollect ").partition("\n")
+    output = run(*command.split()).stdout
+    # The demo's load moves.
+    assert re.sub(r"0\.\d+", "R", output) == re.sub(r"0\.\d+", "R", expected)

@@ -13,7 +13,7 @@ from support.cli import http_get
 from support.programs import PIP_HOME, ROOT, check, eventually, require, spawn
 from support.series import Series
 
-BUILT_IN = {"ascend", "demo", "kubernetes", "nvidia"} | {
+BUILT_IN = {"ascend", "demo", "hami-core", "kubelet", "kubernetes", "nvidia"} | {
     "amd",
     "cambricon",
     "dcgm",
@@ -42,7 +42,8 @@ def assert_works_once_installed(requirement, clone):
     shutil.rmtree(clone)
     program = environment / "bin/gpucollect"
     listed = check(program, "plugins", cwd=environment)
-    assert set(re.findall(r"source (\w+) ", listed)) == BUILT_IN
+    assert set(re.findall(r"source ([\w-]+) ", listed)) == BUILT_IN
+    assert "'gpucollect[kubelet]'" in check(program, "plugins", "--kubelet.socket=none.sock")
     series = Series(check(program, "collect", "--demo", cwd=environment))
     assert series.use("classify-0")[0] == 10485760000
 

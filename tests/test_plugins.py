@@ -104,6 +104,8 @@ def test_the_built_ins_are_plugins_like_any_other():
         "ascend": "disabled",
         "demo": "up",
         "exporters": "disabled",
+        "hami-core": "disabled",
+        "kubelet": "disabled",
         "kubernetes": "disabled",
         "nvidia": "disabled",
     }

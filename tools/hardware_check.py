@@ -143,7 +143,7 @@ def _note(
     ours: dict[str, list[float]],
     theirs: dict[str, list[float]],
 ) -> None:
-    def add(key: str, name: str, unit: float, **labels: str) -> None:
+    def add(key: str, name: str, unit: float, /, **labels: str) -> None:
         ours[key] += [s.value / unit for s in series.find(f"gpucollect_{name}", **labels)]
 
     (values,) = smi(f"--query-gpu={','.join(FIGURES)}")

@@ -10,6 +10,8 @@ import urllib3
 
 from support.programs import end, eventually, free_ports, require, spawn
 
+_DRA = "/apis/resource.k8s.io/v1"
+
 
 class ApiServer:
     def __init__(self, folder):
@@ -93,8 +95,18 @@ class ApiServer:
             if item["kind"] == "Node":
                 self.call("POST", "/api/v1/nodes", item | {"metadata": metadata})
                 continue
+            if item["kind"] == "ResourceSlice":
+                self.call("POST", f"{_DRA}/resourceslices", item)
+                continue
             namespace = {"metadata": {"name": metadata["namespace"]}}
             self.call("POST", "/api/v1/namespaces", namespace, accept=(201, 409))
+            if item["kind"] == "ResourceClaim":
+                claims = f"{_DRA}/namespaces/{metadata['namespace']}/resourceclaims"
+                self.call("POST", claims, item | {"status": {}})
+                self.call(
+                    "PATCH", f"{claims}/{metadata['name']}/status", {"status": item["status"]}
+                )
+                continue
             self.call("POST", _pods(item), item | {"metadata": metadata})
             self.set_status(item, item["status"])
             if "deletionTimestamp" in item["metadata"]:

@@ -74,6 +74,9 @@ class Exporter:
     def scrape(self):
         return Series(self.get("/metrics"))
 
+    def snapshot(self):
+        return gpucollect.Snapshot.from_json(self.get("/api/v1/snapshot"))
+
     def scrape_until(self, check):
         """The first scrape that passes `check`."""
 

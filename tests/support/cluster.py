@@ -3,6 +3,7 @@
 import json
 
 from support.npu import vdie
+from support.procfs import container_id, uid
 
 GPU_KEY = "hami.io/vgpu-devices-allocated"
 GPU_REGISTER = "hami.io/node-nvidia-register"
@@ -43,8 +44,15 @@ def pod(name, annotations, containers, *, init=(), on="n1", phase="Running", sta
     """`states` maps container names to states. Without it, only the phase tells."""
 
     def statuses(group):
-        named = [c["name"] for c in group if c["name"] in (states or {})]
-        return [{"name": name, "state": states[name]} for name in named]
+        return [
+            {
+                "name": own,
+                "state": states[own],
+                "containerID": f"containerd://{container_id(name, own)}",
+            }
+            for own in (c["name"] for c in group)
+            if own in (states or {})
+        ]
 
     chosen = {"hami.io/vgpu-node": on} if annotations else {}
     return {
@@ -53,6 +61,7 @@ def pod(name, annotations, containers, *, init=(), on="n1", phase="Running", sta
         "metadata": {
             "name": name,
             "namespace": "team",
+            "uid": uid(name),
             "labels": chosen,
             "annotations": chosen | annotations,
         },
@@ -67,6 +76,11 @@ def pod(name, annotations, containers, *, init=(), on="n1", phase="Running", sta
 
 def gpu_pod(name, card, mib, cores=0, **more):
     return pod(name, {GPU_KEY: f"{card},NVIDIA,{mib},{cores}:;"}, [container(limits=GPU)], **more)
+
+
+def plain_pod(name, limits=GPU, **more):
+    """One that no scheduler has annotated."""
+    return pod(name, {}, [container(limits=limits)], **more)
 
 
 def npu_pod(name, number, mib, word="Ascend910B3", **more):

@@ -146,13 +146,16 @@ def test_early_535_drivers_give_no_process_list(driver, monkeypatch, tmp_path):
 
 
 def test_our_subset_of_the_header_matches_nvidias(driver, monkeypatch, tmp_path):
-    driver.set(card(0, compute="10:4096 11:8192", samples="10:60:100 11:20:100"))
+    more = {"0.field.82": 54, "0.field.74": 10**12, "0.virtualization": 2, "0.licensed": 1}
+    driver.set(card(0, compute="10:4096 11:8192", samples="10:60:100 11:20:100"), more)
     expected = collect_json(*NVIDIA)["devices"]
     use_library(monkeypatch, tmp_path, "-UREAL_HEADER")
     assert collect_json(*NVIDIA)["devices"] == expected
 
 
-def test_only_a_whole_cards_holder_gets_the_cards_figures(driver, tmp_path):
+def test_with_no_process_in_sight_only_a_whole_cards_holder_gets_the_cards_figures(
+    driver, tmp_path
+):
     driver.set(card(0), card(1))
     cluster = save(
         tmp_path,

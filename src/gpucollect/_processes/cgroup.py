@@ -9,7 +9,7 @@ from gpucollect._model import SHORT_ID, Tenant
 _POD = re.compile(
     r"(?:^|[/:-])pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})(?=$|[./:])"
 )
-_CONTAINER = re.compile(r"(conmon-)?(?<![0-9a-f])([0-9a-f]{64})(?![0-9a-f])")
+_CONTAINER = re.compile(r"(conmon-)?(?<![0-9a-f])(?<!libpod_pod_)([0-9a-f]{64})(?![0-9a-f])")
 # From Slurm 26.05 a job's folder has an opaque ID and no number.
 _JOB = re.compile(r"slurm[^/]*/(?:uid_\d+/)?(?:job_(\d+)|(s[0-9A-Z]{13}))(?=$|/)")
 

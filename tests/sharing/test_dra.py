@@ -1,0 +1,183 @@
+"""DRA claims and slices, from files and from a real API server."""
+
+import json
+
+import pytest
+
+from gpucollect.kubernetes import parse_hami
+from support import GIB, cluster
+from support.cli import embedded
+from support.nvml import mig_uuid, uuid
+from support.programs import eventually
+from support.web import WebServer
+
+DRIVER = "gpu.nvidia.com"
+VERSION = "resource.k8s.io/v1"
+
+
+def offer(name, memory="80Gi", **attributes):
+    texts = {key: {"string": value} for key, value in attributes.items()}
+    return {"name": name, "attributes": texts, "capacity": {"memory": {"value": memory}}}
+
+
+def resource_slice(node, *devices, generation=1):
+    pool = {"name": node, "generation": generation, "resourceSliceCount": 1}
+    return {
+        "apiVersion": VERSION,
+        "kind": "ResourceSlice",
+        "metadata": {"name": f"{node}-{generation}"},
+        "spec": {"driver": DRIVER, "nodeName": node, "pool": pool, "devices": list(devices)},
+    }
+
+
+def claim(name, node, namespace="team", extra=None, **device_by_request):
+    requests = [{"name": r, "exactly": {"deviceClassName": DRIVER}} for r in device_by_request]
+    results = [
+        {"request": request, "driver": DRIVER, "pool": node, "device": device} | (extra or {})
+        for request, device in device_by_request.items()
+    ]
+    return {
+        "apiVersion": VERSION,
+        "kind": "ResourceClaim",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"devices": {"requests": requests}},
+        "status": {"allocation": {"devices": {"results": results}}},
+    }
+
+
+def claiming(name, claim_name, node="n1", *, template=False, **request_by_container):
+    containers = [cluster.container(own) for own in request_by_container or ["main"]]
+    for container in containers:
+        request = request_by_container.get(container["name"])
+        container["resources"]["claims"] = [
+            {"name": "gpu"} | ({"request": request} if request else {})
+        ]
+    pod = cluster.pod(name, {}, containers, on=node)
+    named = {"name": "gpu", "resourceClaimName": claim_name}
+    pod["spec"]["resourceClaims"] = [
+        {"name": "gpu", "resourceClaimTemplateName": "t"} if template else named
+    ]
+    if template:
+        pod["status"]["resourceClaimStatuses"] = [named]
+    return pod
+
+
+def summary(allocations):
+    return {(a.tenant.pod, a.tenant.container): a.alias or a.device_id for a in allocations}
+
+
+def objects_of(node):
+    cards = [offer(f"gpu-{n}", type="gpu", uuid=uuid(n)) for n in (0, 1)]
+    instance = offer(
+        "gpu-2-mig-1g10gb-19-0", "10Gi", type="mig", uuid=mig_uuid(0), parentUUID=uuid(2)
+    )
+    return [
+        cluster.node(node),
+        resource_slice(node, offer("gpu-0", type="gpu", uuid=uuid(9))),
+        resource_slice(node, *cards, instance, generation=2),
+        claim(f"{node}-pair", node, first="gpu-0", second="gpu-1"),
+        claim(f"{node}-made-x7", node, gpu="gpu-2-mig-1g10gb-19-0"),
+        claiming(f"{node}-two", f"{node}-pair", node, a="first", b="second"),
+        claiming(f"{node}-mig", f"{node}-made-x7", node, template=True),
+    ]
+
+
+def expected(node):
+    return {
+        (f"{node}-two", "a"): uuid(0),
+        (f"{node}-two", "b"): uuid(1),
+        (f"{node}-mig", "main"): mig_uuid(0),
+    }
+
+
+def test_from_a_file_and_as_v1beta1_nests_it(tmp_path):
+    objects = objects_of("n1")
+    devices = objects[2]["spec"]["devices"]
+    devices[0] = {"name": "gpu-0", "basic": {"attributes": devices[0]["attributes"]}}
+    with embedded(kubernetes={"files": [cluster.save(tmp_path, *objects)]}) as collector:
+        snapshot = collector.snapshot()
+    assert summary(snapshot.allocations) == expected("n1")
+    assert [(a.exclusive, a.memory_bytes) for a in snapshot.allocations][1:] == [
+        (True, None),
+        (False, 10 * GIB),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("extra", "held"),
+    [
+        ({"adminAccess": True}, []),
+        ({"driver": "compute-domain.nvidia.com"}, []),
+        ({"shareID": "s", "consumedCapacity": {"memory": "8Gi"}}, [(uuid(0), False, 8 * GIB)]),
+        ({"device": "gpu-7-mig-unlisted"}, [(None, False, None)]),
+    ],
+)
+def test_results_that_are_not_a_whole_card(extra, held):
+    offers = resource_slice("n1", offer("gpu-0", type="gpu", uuid=uuid(0)))
+    reading = parse_hami([offers, claim("c", "n1", extra=extra, gpu="gpu-0"), claiming("p", "c")])
+    assert [(a.device_id, a.exclusive, a.memory_bytes) for a in reading.allocations] == held
+
+
+def test_a_class_that_stands_in_for_a_resource_counts_once():
+    pod = cluster.plain_pod("p")
+    mapping = {"containerName": "main", "resourceName": "nvidia.com/gpu", "requestName": "r0"}
+    pod["status"]["extendedResourceClaimStatus"] = {
+        "resourceClaimName": "c",
+        "requestMappings": [mapping],
+    }
+    offers = resource_slice("n1", offer("gpu-0", type="gpu", uuid=uuid(0)))
+    reading = parse_hami([offers, claim("c", "n1", r0="gpu-0"), pod])
+    assert summary(reading.allocations) == {("p", "main"): uuid(0)}
+
+
+def test_on_a_real_api_server_as_pods_come_and_go(apiserver, tmp_path):
+    admin = apiserver.kubeconfig(tmp_path, {"token": apiserver.tokens["admin"]})
+    node, *objects, last = objects_of("dra")
+    apiserver.create(node, *objects)
+    with embedded("dra", kubernetes={"kubeconfig": admin}) as collector:
+        assert len(collector.snapshot().allocations) == 2
+        apiserver.create(last)
+        eventually(lambda: summary(collector.snapshot().allocations) == expected("dra"))
+        apiserver.delete(objects[-1])
+        eventually(lambda: len(collector.snapshot().allocations) == 1)
+
+
+def test_rights_to_dra_are_needed_only_once_a_pod_has_a_claim(apiserver, tmp_path):
+    apiserver.create(cluster.node("no-rights"))
+    with embedded(
+        "no-rights", kubernetes={"kubeconfig": apiserver.kubeconfig(tmp_path)}
+    ) as collector:
+        assert collector.snapshot().sources[0].warnings == ()
+        apiserver.create(claiming("wants-dra", "c", "no-rights"))
+
+        def refused():
+            (status,) = collector.snapshot().sources
+            return status if "cannot list resourceclaims" in str(status.warnings) else None
+
+        status = eventually(refused)
+    assert (status.state, status.unreadable_allocations) == ("up", 1)
+
+
+def test_an_older_api_version_is_found_and_only_the_pods_namespace_is_listed(tmp_path):
+    objects = objects_of("n1")
+
+    def answer(request):
+        path, _, query = request.path.partition("?")
+        kind = path.rpartition("/")[2].removesuffix("s")
+        if "resource.k8s.io" in path and "v1beta1" not in path:
+            return request.reply(404, "{}")
+        items = [item for item in objects if item["kind"].lower() == kind]
+        return request.reply(
+            200, "" if "watch=1" in query else json.dumps({"metadata": {}, "items": items})
+        )
+
+    with WebServer(answer) as server:
+        config = tmp_path / "kubeconfig"
+        context = {"name": "c", "context": {"cluster": "c"}}
+        clusters = [{"name": "c", "cluster": {"server": server.url}}]
+        config.write_text(
+            json.dumps({"current-context": "c", "contexts": [context], "clusters": clusters})
+        )
+        with embedded(kubernetes={"kubeconfig": config}) as collector:
+            assert summary(collector.snapshot().allocations) == expected("n1")
+    assert all("/namespaces/team/" in r.path for r in server.requests if "claims" in r.path)
