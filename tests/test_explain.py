@@ -47,7 +47,10 @@ def ascend(npu, tmp_path):
     return flags
 
 
-@pytest.mark.parametrize("target", ["team/a", "a", "team/a/main", uid("a"), GPU, GPU[:12], "0"])
+@pytest.mark.parametrize(
+    "target",
+    ["team/a", "a", "team/a/main", uid("a"), GPU, GPU[:12], "0", "00000000:1A:00.0", "1a:00.0"],
+)
 def test_a_measured_figure(nvidia, target):
     text = explain(target, *nvidia(gpu_node(GPU), gpu_pod("a", GPU, 8192, 30)))
     assert "source nvidia\nallocation 8 GiB, 0.3 of compute, from source kubernetes" in text
@@ -66,7 +69,7 @@ def test_a_devices_balance_and_its_host_processes(nvidia):
 
 def test_a_split_and_the_caution_about_an_unreadable_neighbour(ascend):
     text = explain("team/small", *ascend())
-    assert "0.2, proportional: the device's 0.6 x its 16 GiB / 48 GiB allocated in all" in text
+    assert "0.2, proportional: the device's 0.6 x its 16 GiB / 48 GiB allocated to sharers" in text
     assert "too high" not in text
     assert "too high" in explain("team/small", *ascend(npu_pod("mangled", 0, "4Gi")))
 
@@ -137,3 +140,23 @@ def test_a_near_miss_is_offered_and_a_tenants_text_cannot_reach_the_terminal(nvi
     pods = gpu_pod("train", GPU, 1), cluster.gpu_pod("evil\x1b[2J", GPU, 1)
     assert "did you mean 'team/train'" in explain("team/trian", *nvidia(*pods), status=1)
     assert "evil\\x1b[2J" in explain(*nvidia(*pods))
+
+
+def test_an_exited_process_is_not_blamed_on_host_pids(driver, nvidia):
+    driver.set(card(0, compute=f"99:{GIB}"))
+    text = explain("team/a", *nvidia(gpu_pod("a", GPU, 8192)), "--web.listen-address=:19400")
+    assert "a listed process could not be placed" in text
+    assert "PIDs" not in text
+
+
+def test_a_card_lost_before_it_gave_its_id_is_not_blamed_on_the_node_name(driver, nvidia):
+    driver.set(card(0), card(1), {"error.0.*": 15})
+    text = explain("team/a", *nvidia(gpu_pod("a", GPU, 8192)))
+    assert "(NVML error 15)\nFix: reset the card" in text
+    assert "--node-name" not in text
+
+
+def test_a_dra_claim_that_was_not_saved(nvidia):
+    pod = plain_pod("dra", {})
+    pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "c"}]
+    assert "Fix: a DRA claim is read through" in explain("team/dra", *nvidia(pod))

@@ -158,7 +158,9 @@ class Allocation(Struct, frozen=True, kw_only=True):
     alias: Name | None = None
     """What is held, by a name that counts only if a source reports a device or partition of it."""
     tentative: bool = False
-    """It gives way to a firmer allocation of the same pod and vendor, as the kubelet's do."""
+    """It gives way to another source's firmer allocation of the same pod and vendor."""
+    uncertain: bool = False
+    """The scheduler may have chosen another card, as HAMi does behind the kubelet's back."""
     source: str | None = None
     """The source that reported it. The ledger fills this in."""
 
@@ -194,6 +196,10 @@ class Pod(Struct, frozen=True, kw_only=True):
     """A static pod has two: the API server's, and the one in its control group."""
     containers: Mapping[str, str] = {}
     """Each container's name and its runtime's ID, which is empty before it starts."""
+    stopped: tuple[str, ...] = ()
+    """The containers that are not running."""
+    holds_nothing: bool = False
+    """Whatever tentative allocations say, as the kubelet's can of a finished pod."""
     labels: Mapping[str, str] = {}
     """Those chosen for export."""
 

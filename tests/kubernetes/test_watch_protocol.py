@@ -52,7 +52,7 @@ def watching(tmp_path, *script, node="n1"):
 
 
 def is_bound(request):
-    return query(request)["fieldSelector"].startswith("spec.nodeName=n1,")
+    return query(request)["fieldSelector"] == "spec.nodeName=n1"
 
 
 def versions(server):
@@ -113,7 +113,7 @@ def test_only_this_nodes_objects_are_asked_for_and_never_by_a_scrape(tmp_path):
     selectors = {(q["fieldSelector"], q.get("labelSelector")) for q in map(query, server.requests)}
     assert selectors == {
         ("metadata.name=n1", None),
-        ("spec.nodeName=n1,status.phase!=Succeeded,status.phase!=Failed", None),
+        ("spec.nodeName=n1", None),
         ("spec.nodeName=", "hami.io/vgpu-node=n1"),
     }
 

@@ -6,8 +6,9 @@ import pytest
 
 from gpucollect.kubernetes import parse_hami
 from support import GIB, cluster
-from support.cli import embedded
-from support.nvml import mig_uuid, uuid
+from support.cli import collect, embedded
+from support.kubelet import holding
+from support.nvml import card, mig_uuid, uuid
 from support.programs import eventually
 from support.web import WebServer
 
@@ -181,3 +182,28 @@ def test_an_older_api_version_is_found_and_only_the_pods_namespace_is_listed(tmp
         with embedded(kubernetes={"kubeconfig": config}) as collector:
             assert summary(collector.snapshot().allocations) == expected("n1")
     assert all("/namespaces/team/" in r.path for r in server.requests if "claims" in r.path)
+
+
+def test_with_the_kubelet_admin_access_holds_nothing_and_a_plugins_card_is_kept(
+    kubelet, driver, tmp_path
+):
+    driver.set(card(0, minor=0), card(1, minor=1))
+    claimed = [{"driver_name": DRIVER, "pool_name": "n1", "device_name": "gpu-0"}]
+    kubelet.pods = [holding("both", uuid(1), claimed=claimed), holding("admin", claimed=claimed)]
+    both = claiming("both", "own")
+    both["spec"]["containers"][0]["resources"]["limits"] = cluster.GPU
+    files = cluster.save(
+        tmp_path,
+        resource_slice("n1", offer("gpu-0", type="gpu", uuid=uuid(0))),
+        claim("own", "n1", gpu="gpu-0"),
+        claim("look", "n1", extra={"adminAccess": True}, gpu="gpu-0"),
+        both,
+        claiming("admin", "look"),
+    )
+    flags = ("--node-name=n1", "--source=nvidia", "-f", files)
+    assert collect(*flags).value("source_unreadable_allocations") == 1
+    series = collect(*flags, "--kubelet.socket", kubelet.socket)
+    assert series.by("device_uuid", "container_memory_allocated_bytes") == {
+        uuid(0): 80 * GIB,
+        uuid(1): 80 * GIB,
+    }

@@ -121,3 +121,21 @@ def test_a_file_cannot_speak_for_a_card_or_a_pod_that_holds_nothing(scrape, tmp_
     assert series.by("device_uuid", "container_info") == {GPU: 1}
     assert series.use("a")[0] is None, "it claims more than the whole card uses"
     assert len(series.find("device_info")) == 2
+
+
+def test_counts_that_cannot_all_be_true_are_all_left_out(scrape, tmp_path):
+    for pod in "abc":
+        write_cache(tmp_path / "cache", pod, LIMITED, [process(8 * GIB)])
+    series = scrape(False, *(cluster.gpu_pod(pod, GPU, 8192) for pod in "abc"))
+    assert not series.find("container_memory_used_bytes")
+    assert len(series.find("container_memory_limit_bytes")) == 3
+
+
+def test_folders_with_shifted_names_are_matched_by_their_limits(scrape, tmp_path):
+    containers = [cluster.container("proxy"), *(cluster.container(n, cluster.GPU) for n in "xy")]
+    granted = {cluster.GPU_KEY: f"{GPU},NVIDIA,4096,0:;{GPU},NVIDIA,16384,0:;"}
+    for name, gib in (("proxy", 4), ("x", 16)):
+        limits, use = [(GPU, gib * GIB, 0)], [process(gib * GIB // 2)]
+        write_cache(tmp_path / "cache", "p", limits, use, container=name)
+    series = scrape(False, cluster.pod("p", granted, containers))
+    assert series.by("container", "container_memory_used_bytes") == {"x": 2 * GIB, "y": 8 * GIB}

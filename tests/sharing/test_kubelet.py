@@ -61,6 +61,24 @@ def test_hamis_annotation_beats_the_kubelet_even_when_it_is_mangled(kubelet, tmp
     ]
 
 
+def test_the_api_server_says_who_has_finished_or_not_started(kubelet, driver, tmp_path):
+    driver.set(card(0), card(1))
+    kubelet.pods = [holding("a", uuid(0)), holding("done", uuid(0)), holding("new", uuid(1))]
+    pods = plain_pod("a"), plain_pod("done", phase="Succeeded"), plain_pod("new", phase="Pending")
+    flags = ("--kubelet.socket", kubelet.socket, "-f", save(tmp_path, *pods))
+    series = collect("--node-name=n1", "--source=nvidia", *flags)
+    assert series.by("pod", "container_memory_allocated_bytes") == {"a": 80 * GIB, "new": 80 * GIB}
+    assert series.by("pod", "container_memory_used_bytes") == {"a": 20 * GIB}
+
+
+def test_hamis_ids_come_with_a_warning_and_are_not_used_in_an_outage(kubelet, tmp_path):
+    kubelet.pods = [holding("hami", f"{uuid(0)}-1"), holding("replica", f"{uuid(1)}::1")]
+    assert "can name the wrong card" in snapshot(kubelet).sources[0].warnings[0]
+    (tmp_path / "cut-off.json").write_text("{")
+    during = held(kubelet, kubernetes={"files": [tmp_path / "cut-off.json"]})
+    assert during == {"hami": (None, False), "replica": (uuid(1), False)}
+
+
 def test_a_device_file_is_named_by_its_minor_number_not_its_index(kubelet, driver):
     driver.set(card(0, minor=1), card(1, minor=0))
     claimed = {"driver_name": "gpu.nvidia.com", "pool_name": "n1", "device_name": "gpu-1"}

@@ -236,3 +236,21 @@ def test_volcanos_register_and_memory_factor(tmp_path):
     series = collect("--node-name=n1", "--source=kubernetes", "-f", files, factor)
     assert series.value("device_memory_allocatable_bytes") == 23040 * MIB
     assert series.value("container_memory_allocated_bytes", container="second") == 3000 * MIB
+
+
+def test_with_only_the_kubelet_two_pods_on_a_whole_card_stay_apart(driver, flags, kubelet):
+    driver.set(card(0, **BUSY))
+    kubelet.pods = [holding("a", GPU)]
+    used = collect(*flags()).by("pod", "container_memory_used_bytes")
+    assert used == {uid("a"): 6 * GIB, uid("b"): 2 * GIB}
+
+
+def test_a_full_partition_that_lists_no_process_is_not_idle(driver, flags, kubelet):
+    driver.set(mig_card(0, *INSTANCES))
+    kubelet.pods = [holding("a", mig_uuid(3))]
+    assert collect(*flags(plain_pod("a"))).use("a") == (2060 * MIB, None, "exclusive", "unknown")
+
+
+def test_samples_under_other_pids_than_the_list_are_not_zeros(driver, flags):
+    driver.set(card(0, **BUSY | {"samples": "48211:80:100"}))
+    assert collect(*flags(gpu_pod("a", GPU, 8192))).use("a")[:2] == (6 * GIB, None)

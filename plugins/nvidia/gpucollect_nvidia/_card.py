@@ -1,6 +1,6 @@
 """Read one card. Percent, milliwatts and NVML's error codes end here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import pynvml
@@ -141,8 +141,7 @@ class Card:
             samples += (sample(metrics.MIG_ENABLED, has_mig),)
         return replace(
             device,
-            # An XID is an event, which the card may well have got over.
-            healthy=not any(s.value and s.name in metrics.SIGNS_OF_ILLNESS for s in samples),
+            healthy=_health(samples, calls),
             partitions=tuple(
                 replace(one.partition, utilization_ratio=profiles.busy.get(one.number))
                 for one in instances or ()
@@ -178,6 +177,13 @@ class Card:
             energy_joules=None if energy is None else energy / 1000,
             samples=tuple(_memory_samples(memory if has_memory else None, busy)),
         )
+
+
+def _health(samples: Iterable[Sample], calls: Calls) -> bool | None:
+    """XIDs do not count: each is an event, which the card may well have got over."""
+    if any(one.value and one.name in metrics.SIGNS_OF_ILLNESS for one in samples):
+        return False
+    return None if calls.failed.keys() & {"fields", "remapped rows"} else True
 
 
 def _memory_samples(memory: Any, busy: Any) -> Iterator[Sample]:

@@ -7,7 +7,7 @@ give a rate over a few milliseconds, but never a total.
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -22,6 +22,8 @@ Rates = dict[str, float]
 _PAUSE_SECONDS = 0.02
 # At 64 GB/s the counters wrap in 67 ms, so a longer gap could hide a whole turn.
 _LONGEST_GAP_SECONDS = 0.06
+_LARGEST_ERROR = 0.15
+_ATTEMPTS = 3
 _FRESH_SECONDS = 120
 _KEY = "PCIe traffic"
 
@@ -66,18 +68,33 @@ class PcieMeter:
 
 
 def _by_counters(handle: Any) -> Rates:
-    def counters() -> tuple[float, dict[int, float]]:
-        entries = pynvml.nvmlDeviceGetFieldValues(handle, list(PCIE_BYTES.values()))
-        return time.monotonic(), field_values(entries)
+    for _ in range(_ATTEMPTS):
+        first = _counters(handle)
+        time.sleep(_PAUSE_SECONDS)
+        second = _counters(handle)
+        gap = second.time - first.time
+        # Other threads can delay us between a reading and the clock, which would skew the rate.
+        if gap < _LONGEST_GAP_SECONDS and first.doubt + second.doubt < _LARGEST_ERROR * gap:
+            return {
+                direction: round((second.values[number] - first.values[number]) % 2**32 / gap)
+                for direction, number in PCIE_BYTES.items()
+                if number in first.values and number in second.values
+            }
+    return {}
 
-    start, before = counters()
-    time.sleep(_PAUSE_SECONDS)
-    end, after = counters()
-    return {
-        direction: round((after[number] - before[number]) % 2**32 / (end - start))
-        for direction, number in PCIE_BYTES.items()
-        if number in before and number in after and end - start < _LONGEST_GAP_SECONDS
-    }
+
+class _Counters(NamedTuple):
+    values: dict[int, float]
+    time: float
+    doubt: float
+    """How far `time` can be from the moment of the reading."""
+
+
+def _counters(handle: Any) -> _Counters:
+    before = time.monotonic()
+    entries = pynvml.nvmlDeviceGetFieldValues(handle, list(PCIE_BYTES.values()))
+    after = time.monotonic()
+    return _Counters(field_values(entries), (before + after) / 2, (after - before) / 2)
 
 
 def _by_throughput(handle: Any) -> Rates:

@@ -46,7 +46,8 @@ class ProcessReader:
         percents = (
             calls.get("process utilization", lambda: _percents(handle, since)) if pids else {}
         )
-        if percents is None:
+        # Driver 560 in a container lists its own PIDs, but samples the host's.
+        if percents is None or (any(percents.values()) and not pids & percents.keys()):
             return processes
         computing, clients = ({e.pid for e in lists[k] or ()} for k in ("Compute", "MPSCompute"))
         known = _with_mps_sorted_out(

@@ -54,7 +54,7 @@ class Nvidia:
     def close(self) -> None:
         if self._is_quiet():
             self._shut_down()
-        self._xids.stop()
+        self._xids.close()
 
     def _is_quiet(self) -> bool:
         """Shutting NVML down under a running call can crash."""

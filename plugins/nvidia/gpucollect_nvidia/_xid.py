@@ -30,6 +30,7 @@ class XidWatcher:
         self._uuids: dict[int | None, str] = {}
         self._thread: threading.Thread | None = None
         self._stopping = threading.Event()
+        self._is_closed = False
 
     def watch(self, handle: Any, uuid: str) -> None:
         """Register the card, unless it is already."""
@@ -44,7 +45,7 @@ class XidWatcher:
                 self._uuids.pop(_address(handle), None)
                 raise
         with self._lock:
-            if not (self._thread and self._thread.is_alive()):
+            if not (self._is_closed or (self._thread and self._thread.is_alive())):
                 self._stopping.clear()
                 name = "gpucollect-nvidia-xid"
                 self._thread = threading.Thread(target=self._listen, name=name, daemon=True)
@@ -63,6 +64,12 @@ class XidWatcher:
         if self._thread:
             self._thread.join(_STOP_SECONDS)
         return not (self._thread and self._thread.is_alive())
+
+    def close(self) -> None:
+        """Stop for good, even if a card's stuck call comes back later."""
+        with self._lock:
+            self._is_closed = True
+        self.stop()
 
     def release(self) -> None:
         events, self._events, self._uuids = self._events, None, {}

@@ -109,6 +109,8 @@ def test_health_is_the_present_state(driver, serve, illness):
     exporter = serve(*NVIDIA)
     series = exporter.scrape()
     assert (series.value("device_healthy"), series.value("device_up")) == (0, 1)
+    driver.set(card(0), well, {"error.nvmlDeviceGetFieldValues": 999})
+    assert not exporter.scrape().find("device_healthy")
     driver.set(card(0), well)
     assert exporter.scrape().value("device_healthy") == 1
 

@@ -18,11 +18,14 @@ from gpucollect._views.explain import Line, NotFound, node_page, problems, targe
 from gpucollect._views.findings import Finding, findings
 
 _HEADING_WIDTH = 13
-_SECOND_LOOK_SECONDS = 1.1
+_SECOND_LOOK_SECONDS = 0.7
 
 
 @click.command(cls=CollectingCommand)
 @click.argument("target", required=False, metavar="[NAMESPACE/POD | DEVICE]")
+# So that the exporter's flags can be pasted as they are.
+@click.option("--web.listen-address", "address", hidden=True, expose_value=False)
+@click.option("--cache-seconds", hidden=True, expose_value=False)
 def explain(setup: Setup, target: str | None) -> None:
     """Show how figures were reached, or why they are missing and what to do.
 
@@ -43,9 +46,11 @@ def explain(setup: Setup, target: str | None) -> None:
 
 
 def _settled_snapshot(collector: Collector) -> Snapshot:
-    """A partition's utilization is the difference between two collections."""
+    """A partition's utilization takes two collections, and a refused watch follows a good list."""
     snapshot = collector.snapshot()
-    if any(p.utilization_ratio is None for device in snapshot.devices for p in device.partitions):
+    partitions = (partition for device in snapshot.devices for partition in device.partitions)
+    is_watching = any(s.name == "kubernetes" and s.state != "inactive" for s in snapshot.sources)
+    if is_watching or any(partition.utilization_ratio is None for partition in partitions):
         time.sleep(_SECOND_LOOK_SECONDS)
         return collector.snapshot()
     return snapshot

@@ -1,6 +1,6 @@
 """Decide each tenant's use of one device: measured, else exclusive, else estimated."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -8,7 +8,7 @@ from gpucollect._ledger.holdings import Slot, tidy
 from gpucollect._ledger.measure import Measurements, Quantity
 from gpucollect._ledger.report import Estimate
 from gpucollect._ledger.validate import conform
-from gpucollect._model import Allocation, Device, Method, Usage
+from gpucollect._model import Allocation, Device, Method, Tenant, Usage
 from gpucollect._text import describe
 
 Figures = dict[Slot, tuple[float, Method]]
@@ -28,12 +28,16 @@ class Attribution:
         holdings: Mapping[Slot, Allocation],
         measured: Sequence[Usage],
         estimate: Estimate | None,
+        ambiguous: Collection[Tenant] = (),
     ) -> None:
+        """An `ambiguous` holder may be one of the measured tenants, so it gets no remainder."""
         self.problems: list[str] = []
         self._device = device
         self._estimate = estimate
         self._measurements = Measurements(device, measured, holdings)
-        self._running = {slot: holding for slot, holding in holdings.items() if holding.running}
+        self._running = {
+            s: h for s, h in holdings.items() if h.running and h.tenant not in ambiguous
+        }
 
         memory, busy = self._decide("memory_bytes"), self._decide("utilization_ratio")
         slots = sorted({*holdings, *self._measurements.users}, key=lambda s: (s[0], s[1] or ""))

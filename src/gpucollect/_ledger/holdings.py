@@ -46,9 +46,9 @@ def merge_holdings(device: Device, allocations: Iterable[Allocation]) -> dict[Sl
 
 
 def _shared(part: Allocation) -> Allocation:
-    if not part.exclusive or part.memory_bytes is not None:
-        return part
-    return replace(part, exclusive=False, compute_ratio=None)
+    if part.exclusive and (part.memory_bytes is None or part.alias):
+        return replace(part, exclusive=False, memory_bytes=None, compute_ratio=None)
+    return part
 
 
 def _merged(device: Device, parts: list[Allocation]) -> Allocation:
@@ -60,7 +60,7 @@ def _merged(device: Device, parts: list[Allocation]) -> Allocation:
         memory = capacity
     if exclusive and compute is None:
         held = (p for p in device.partitions if p.id == parts[0].partition)
-        compute = next((partition.compute_ratio for partition in held), None)
+        compute = next((p.compute_ratio for p in held), None) if parts[0].partition else 1.0
     return replace(
         parts[0],
         device_id=device.id,

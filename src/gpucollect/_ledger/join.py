@@ -57,7 +57,7 @@ def join(reports: Sequence[Report], node: str) -> list[Account]:
     book = _Book(reports, node)
     for records in _same_devices(reports, node):
         book.add(records)
-    for report in reports:
+    for report in sorted(reports, key=lambda report: report.second_hand):
         book.post(report.reading.allocations or (), lambda account: account.allocations)
     for report in reports:
         # A tenant must not be able to conjure up a device.

@@ -5,21 +5,22 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpucollect._ledger.claims import believed_claims
 from gpucollect._ledger.join import Account
 from gpucollect._model import Allocation, Device, Process, Tenant, Usage
-
-# A tenant's own count and the card's figure are read a moment apart.
-_CLAIM_SLACK_BYTES = 512 << 20
 
 
 class Matched(NamedTuple):
     device: Device
     allocations: Sequence[Allocation]
     usage: Sequence[Usage]
+    ambiguous: Collection[Tenant]
+    """Holders whose use may already be shown under a pod's UID."""
 
 
 def match_use_to_holders(account: Account, known_pods: Collection[tuple[str, str, str]]) -> Matched:
     device, held = account.device, account.allocations
+    ambiguous: set[Tenant] = set()
     if device.processes:
         # The kubelet gives no UIDs, so without the API server a holder cannot be recognized.
         unrecognizable = [
@@ -28,27 +29,42 @@ def match_use_to_holders(account: Account, known_pods: Collection[tuple[str, str
             if holder.tenant.namespace
             and (device.node, holder.tenant.namespace, holder.tenant.pod) not in known_pods
         ]
-        device = _with_matched_processes(device, held, unrecognizable)
+        device = _with_matched_processes(device, held)
+        device, ambiguous = _with_unnamed_pods_settled(device, unrecognizable)
         held = [_in_its_partition(holder, device) for holder in held]
-    return Matched(device, held, list(_believed(account.measured, device, held)))
+    if any(holder.uncertain for holder in held):  # It may be busy on another card.
+        device = replace(device, processes_complete=False)
+    return Matched(device, held, list(_believed(account.measured, device, held)), ambiguous)
 
 
-def _with_matched_processes(
-    device: Device, held: Sequence[Allocation], unrecognizable: Sequence[Allocation]
-) -> Device:
-    complete, processes = device.processes_complete, []
-    for process in device.processes or ():
-        tenant = process.tenant and _as_holder(process.tenant, held)
-        if tenant and tenant.pod and not tenant.namespace:
-            suspects = [h for h in unrecognizable if h.partition in (None, process.partition)]
-            complete = complete and not suspects
-            # It most likely is the sole holder, which would be left with nothing beside it.
-            if len(suspects) == 1 and suspects[0].exclusive:
-                tenant = None
-        elif tenant and _is_one_of_several(tenant, held):
-            complete = False
-        processes.append(replace(process, tenant=tenant))
-    return replace(device, processes=tuple(processes), processes_complete=complete)
+def _with_matched_processes(device: Device, held: Sequence[Allocation]) -> Device:
+    processes = tuple(
+        replace(process, tenant=process.tenant and _as_holder(process.tenant, held))
+        for process in device.processes or ()
+    )
+    is_vague = any(p.tenant and _is_one_of_several(p.tenant, held) for p in processes)
+    complete = device.processes_complete and not is_vague
+    return replace(device, processes=processes, processes_complete=complete)
+
+
+def _with_unnamed_pods_settled(
+    device: Device, unrecognizable: Sequence[Allocation]
+) -> tuple[Device, set[Tenant]]:
+    processes, complete, ambiguous = device.processes or (), device.processes_complete, set()
+    for holder in unrecognizable:
+        unnamed = {
+            process: process.tenant.pod
+            for process in device.processes or ()
+            if process.tenant and process.tenant.pod and not process.tenant.namespace
+            if holder.partition in (None, process.partition)
+        }
+        complete = complete and not unnamed
+        if holder.exclusive and len(set(unnamed.values())) == 1:
+            # That pod is most likely the holder, which gets the device's figures in its place.
+            processes = tuple(replace(p, tenant=None) if p in unnamed else p for p in processes)
+        elif unnamed:
+            ambiguous.add(holder.tenant)
+    return replace(device, processes=processes, processes_complete=complete), ambiguous
 
 
 def _holders_in_pod(tenant: Tenant, held: Sequence[Allocation]) -> set[Tenant]:
@@ -81,26 +97,5 @@ def _processes_of(tenant: Tenant, device: Device) -> list[Process]:
 
 
 def _believed(rows: Sequence[Usage], device: Device, held: Sequence[Allocation]) -> Iterator[Usage]:
-    claims: dict[Tenant, Usage] = {}
-    for row in rows:
-        if not row.self_reported:
-            yield replace(row, tenant=_as_holder(row.tenant, held))
-            continue
-        # HAMi names a cache folder by the slot's position, which can be another container's.
-        holders = _holders_in_pod(row.tenant, held)
-        tenant = holders.pop() if len(holders) == 1 else row.tenant
-        is_running = any(holder.tenant == tenant and holder.running for holder in held)
-        if is_running and (tenant not in claims or tenant == row.tenant):
-            claims[tenant] = _checked_claim(replace(row, tenant=tenant), device)
-    yield from claims.values()
-
-
-def _checked_claim(row: Usage, device: Device) -> Usage:
-    """Its limits always stand. Its use stands in for processes that cannot be seen."""
-    seen = device.processes_complete or _processes_of(row.tenant, device)
-    ceiling = device.memory_used_bytes
-    if ceiling is None:
-        ceiling = device.memory_total_bytes or device.memory_allocatable_bytes or 0
-    if seen or (row.memory_bytes or 0) > ceiling + _CLAIM_SLACK_BYTES:
-        return replace(row, memory_bytes=None, utilization_ratio=None)
-    return row
+    yield from (replace(r, tenant=_as_holder(r.tenant, held)) for r in rows if not r.self_reported)
+    yield from believed_claims([row for row in rows if row.self_reported], device, held)

@@ -12,6 +12,13 @@ _UNNAMED = (
     "some pods hold devices that no source can name, so those are not shown; "
     "`gpucollect explain` says what is missing"
 )
+_UNCERTAIN = (
+    "some of its IDs are HAMi's or Volcano's, which can name the wrong card; "
+    "give --in-cluster or --kubeconfig to read the pods' annotations"
+)
+
+_Claim = tuple[str, int, str | None]
+"""A source, how firm its allocation is, and the vendor."""
 
 
 def reconcile(reports: Sequence[Report], node: str) -> list[Report]:
@@ -35,9 +42,20 @@ class _Directory:
             self._targets |= {(home, name): (device, None) for name in (device.id, *device.aliases)}
             for partition in device.partitions:
                 self._targets |= {(home, a): (device, partition.id) for a in partition.aliases}
-        self._claims: dict[tuple[str, str, str], set[tuple[int, str | None]]] = defaultdict(set)
-        for held in (a for report in reports for a in report.reading.allocations or ()):
-            self._claims[self._pod_of(held)].add((_firmness(held), held.vendor))
+        self._by_name = {
+            (pod.node or node, pod.namespace, pod.name): pod
+            for report in reports
+            for pod in report.reading.pods
+        }
+        self._claims: dict[tuple[str, str, str], set[_Claim]] = defaultdict(set)
+        for report in reports:
+            for held in report.reading.allocations or ():
+                self._claims[self._pod_of(held)].add((report.name, _firmness(held), held.vendor))
+        # A source that is down with nothing to say may be the one that knows better.
+        self._is_in_outage = any(
+            report.active and report.reading.error and not report.vendor and not report.reading.pods
+            for report in reports
+        )
 
     def apply(self, report: Report) -> Report:
         reading = replace(
@@ -47,8 +65,7 @@ class _Directory:
         )
         if reading.allocations is not None:
             held = tuple(self._standing(reading.allocations, report.name))
-            unnamed = any(row.device_id is None and (row.tentative or row.alias) for row in held)
-            warnings = (*reading.warnings, _UNNAMED) if unnamed else reading.warnings
+            warnings = (*reading.warnings, *dict.fromkeys(filter(None, map(_doubt, held))))
             reading = replace(reading, allocations=held, warnings=warnings)
         return replace(report, reading=reading)
 
@@ -57,13 +74,21 @@ class _Directory:
 
     def _standing(self, allocations: Iterable[Allocation], source: str) -> Iterable[Allocation]:
         for held in allocations:
-            outranked = any(
-                firmness > _firmness(held)
-                and (vendor == held.vendor or not (vendor and held.vendor))
-                for firmness, vendor in self._claims[self._pod_of(held)]
-            )
-            if not (outranked and held.tenant.pod):
-                yield replace(self._resolved(held), source=source)
+            pod = self._by_name.get(self._pod_of(held)) if held.tentative else None
+            if (pod and pod.holds_nothing) or self._is_outranked(held, source):
+                continue
+            if pod and held.tenant.container in pod.stopped:
+                held = replace(held, running=False)
+            if held.uncertain and self._is_in_outage:
+                held = replace(held, device_id=None)
+            yield replace(self._resolved(held), source=source)
+
+    def _is_outranked(self, held: Allocation, source: str) -> bool:
+        return bool(held.tenant.pod) and any(
+            other != source and firmness > _firmness(held)
+            for other, firmness, vendor in self._claims[self._pod_of(held)]
+            if vendor == held.vendor or not (vendor and held.vendor)
+        )
 
     def _resolved(self, held: Allocation) -> Allocation:
         if held.alias is None:
@@ -89,6 +114,12 @@ class _Directory:
             return tenant
         container = _container_name(pod, tenant.container)
         return replace(tenant, namespace=pod.namespace, pod=pod.name, container=container)
+
+
+def _doubt(held: Allocation) -> str | None:
+    if held.device_id is None:
+        return _UNNAMED if held.tentative or held.alias else None
+    return _UNCERTAIN if held.uncertain else None
 
 
 def _firmness(held: Allocation) -> int:

@@ -41,9 +41,9 @@ def snapshot_from_reports(reports: Sequence[Report], *, node: str, time: float) 
 
     for account in accounts:
         reader = account.reader
-        device, held, measured = match_use_to_holders(account, pods.keys())
+        device, held, measured, ambiguous = match_use_to_holders(account, pods.keys())
         holdings = merge_holdings(device, held)
-        attribution = Attribution(device, holdings, measured, account.estimate)
+        attribution = Attribution(device, holdings, measured, account.estimate, ambiguous)
         doubted = _group(account) in in_doubt or (device.node, None) in in_doubt
         if schedulers and (account.is_scheduled or not doubted):
             device = with_totals(device, list(holdings.values()))
@@ -75,6 +75,8 @@ def _mismatches(accounts: Sequence[Account]) -> Iterator[tuple[str, str]]:
     """Sources that read cards of a scheduled vendor, yet none of the scheduled ones."""
     scheduled = {_group(a) for a in accounts if a.is_scheduled and not a.device.placeholder}
     unmatched = scheduled - {_group(a) for a in accounts if a.is_scheduled and a.was_read}
+    # A card that failed before it gave its ID may be the scheduled one.
+    unmatched -= {_group(a) for a in accounts if a.was_read and a.device.healthy is False}
     for account in accounts:
         if account.reader and account.device.up and _group(account) in unmatched:
             advice = "check the node name, and that it reads this node's devices"

@@ -125,6 +125,11 @@ def _with_members(device: Device, found: dict[int, Membership | None], sees_all:
 
 def _works_unseen(device: Device) -> bool:
     """Some platforms, such as WSL, list nothing however busy the card is."""
+    occupied = {process.partition for process in device.processes or ()}
+    if any(
+        p.id not in occupied and (p.memory_used_bytes or 0) > _IDLE_BYTES for p in device.partitions
+    ):
+        return True
     is_working = (device.utilization_ratio or 0) > _IDLE_RATIO
     return is_working and (device.memory_used_bytes or 0) > _IDLE_BYTES and not device.processes
 

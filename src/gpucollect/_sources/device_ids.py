@@ -17,7 +17,7 @@ _ASCEND = r"(Ascend\d\w*|npu)(?:-(?:V|VPro|IPro))?"
 _WHOLE_CHIP = re.compile(rf"{_ASCEND}-(\d{{1,6}})")
 _SHARED_CHIP = re.compile(rf"{_ASCEND}-(\d{{1,6}})-\d+")
 _VNPU = re.compile(rf"{_ASCEND}-(\d{{1,3}})c((?:\.\w+)*)-\d+-(\d{{1,6}})(?:_\d+)?")
-_VNPU_MEMORY = re.compile(r"[._](\d{1,4})g\b")
+_VNPU_MEMORY = re.compile(r"[._](\d{1,4})g(?![a-z0-9])")
 _DRA_GPU = re.compile(r"gpu-(\d+)")
 NVIDIA_DRA_DRIVER = "gpu.nvidia.com"
 
@@ -31,6 +31,7 @@ class Held(NamedTuple):
     exclusive: bool = False
     memory_bytes: int | None = None
     compute_ratio: float | None = None
+    uncertain: bool = False
 
     def by(self, tenant: Tenant, *, running: bool = True, init: bool = False) -> Allocation:
         return Allocation(tenant=tenant, running=running, init=init, **self._asdict())
@@ -45,8 +46,8 @@ def _nvidia(name: str) -> Held | None:
     base = _REPLICA.sub("", name)
     whole = base == name
     if card := _CARD.fullmatch(base):
-        whole = whole and not card[2]  # HAMi and Volcano number each card's slots.
-        return Held("nvidia", card[1], exclusive=whole, compute_ratio=1.0 if whole else None)
+        is_slot = bool(card[2])  # HAMi and Volcano number each card's slots.
+        return Held("nvidia", card[1], exclusive=whole and not is_slot, uncertain=is_slot)
     if instance := _OLD_MIG.fullmatch(base):
         return Held("nvidia", instance[1], alias=base, exclusive=whole)
     if _NVIDIA_ALIAS.fullmatch(base):
@@ -56,7 +57,7 @@ def _nvidia(name: str) -> Held | None:
 
 def parse_ascend_name(name: str) -> Held | None:
     if chip := _HAMI_CHIP.fullmatch(name):
-        return Held("ascend", chip[1])
+        return Held("ascend", chip[1], uncertain=True)
     if chip := _WHOLE_CHIP.fullmatch(name):
         return whole_chip(chip[2])
     if chip := _SHARED_CHIP.fullmatch(name):

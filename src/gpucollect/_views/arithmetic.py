@@ -16,6 +16,7 @@ class Card(NamedTuple):
     device: Device
     allocations: Sequence[Allocation]
     usage: Sequence[Usage]
+    pids_hidden: bool
 
     def holding(self, row: Usage) -> Allocation | None:
         own = (
@@ -107,8 +108,8 @@ class Working:
             mine, total = getattr(own, field, 0) or 0, sum(getattr(h, field) or 0 for h in held)
             slack = 1 if self._quantity == "memory" else 1e-9
             if total and abs(left * mine / total - (self._of(self._row) or 0)) <= slack:
-                what = "allocated" if field == "memory_bytes" else "of compute"
-                return f"{whole} x its {show(mine)} / {show(total)} {what} in all; an estimate"
+                what = "allocated" if field == "memory_bytes" else "of compute given"
+                return f"{whole} x its {show(mine)} / {show(total)} {what} to sharers; an estimate"
         return f"source {card.device.source} estimates it from {whole}"
 
     def _fallback(self) -> str:
@@ -151,4 +152,8 @@ class Working:
             return f"it shares the device, and source {device.source} lists no processes{advice}"
         if any(not row.tenant.namespace and row.tenant.pod for row in self._card.usage):
             return "its processes may be those of a pod that is known only by its UID"
-        return "it shares the device, and its processes cannot be seen without the host's PIDs"
+        if self._card.pids_hidden:
+            return "it shares the device, and its processes cannot be seen without the host's PIDs"
+        if not device.processes:
+            return "the device works, but its driver lists no process"
+        return "a listed process could not be placed and may be its own; one that exits does this"

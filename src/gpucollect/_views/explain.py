@@ -1,9 +1,9 @@
 """The pages of `gpucollect explain`."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
 
 from gpucollect._model import Allocation, Device, Snapshot, Tenant, Usage
-from gpucollect._text import unknown_name
 from gpucollect._views.arithmetic import Card, Quantity, Working
 from gpucollect._views.findings import Finding
 from gpucollect._views.words import device_name, ratio, size, some, tenant_name
@@ -22,7 +22,7 @@ def node_page(snapshot: Snapshot, found: Sequence[Finding]) -> Iterator[Line]:
     yield 0, "", f"Node {snapshot.node}"
     states = (f"{s.name} {s.state}" for s in snapshot.sources if s.state != "inactive")
     yield 1, "sources", ", ".join(states) or "none is active"
-    for card in _cards(snapshot):
+    for card in _cards(snapshot, found):
         yield BLANK
         yield 0, "", device_name(card.device)
         yield 1, "memory", _balance(card)
@@ -36,11 +36,12 @@ def node_page(snapshot: Snapshot, found: Sequence[Finding]) -> Iterator[Line]:
 
 def target_page(snapshot: Snapshot, target: str, found: Sequence[Finding]) -> list[Line]:
     """About the tenants or the device that `target` names. Neither is `NotFound`."""
-    cards = _cards(snapshot)
+    cards = _cards(snapshot, found)
     uids = {(pod.namespace, pod.name) for pod in snapshot.pods if target in pod.uids}
 
     def is_meant(tenant: Tenant) -> bool:
-        return target in _names_of(tenant) or (tenant.namespace, tenant.pod) in uids
+        is_its_id = len(target) >= 6 and not tenant.pod and tenant.container.startswith(target[:12])
+        return is_its_id or target in _names_of(tenant) or (tenant.namespace, tenant.pod) in uids
 
     rows = [(card, row) for card in cards for row in card.usage if is_meant(row.tenant)]
     nameless = [h for h in snapshot.allocations if h.device_id is None and is_meant(h.tenant)]
@@ -48,6 +49,8 @@ def target_page(snapshot: Snapshot, target: str, found: Sequence[Finding]) -> li
         lines = [line for card, row in rows for line in (*_tenant(card, row, snapshot), BLANK)]
         lines += (line for held in nameless for line in (*_nameless(held), BLANK))
         shown = {card.device.id for card, _ in rows}
+        if any(card.device.up is False for card, _ in rows):  # A lost card may not give its ID.
+            shown |= {card.device.id for card in cards if card.device.healthy is False}
     else:
         card = _find_card(cards, target, snapshot)
         lines, shown = [*_device(card, snapshot), BLANK], {card.device.id}
@@ -64,12 +67,13 @@ def problems(found: Sequence[Finding]) -> Iterator[Line]:
             yield 1, "Fix:", finding.fix
 
 
-def _cards(snapshot: Snapshot) -> list[Card]:
+def _cards(snapshot: Snapshot, found: Sequence[Finding]) -> list[Card]:
     return [
         Card(
             device,
             [h for h in snapshot.allocations if (h.node, h.device_id) == (device.node, device.id)],
             [u for u in snapshot.usage if (u.node, u.device_id) == (device.node, device.id)],
+            pids_hidden=any("host PIDs" in finding.problem for finding in found),
         )
         for device in snapshot.devices
     ]
@@ -88,7 +92,8 @@ def _find_card(cards: Sequence[Card], target: str, snapshot: Snapshot) -> Card:
     matches = [card for card in cards if target in names(card.device)] or [
         card
         for card in cards
-        if target in (str(card.device.index), card.device.pci_bus_id)
+        if target == str(card.device.index)
+        or (":" in target and _pci(target) == _pci(card.device.pci_bus_id or ""))
         or (not target.isdecimal() and card.device.id.startswith(target))
     ]
     if len(matches) == 1:
@@ -96,8 +101,19 @@ def _find_card(cards: Sequence[Card], target: str, snapshot: Snapshot) -> Card:
     if matches:
         raise NotFound(f"{target!r} fits several devices: {some([c.device.id for c in matches])}")
     pods = {f"{u.tenant.namespace}/{u.tenant.pod}" for u in snapshot.usage if u.tenant.namespace}
-    problem = unknown_name("tenant or device", target, pods | {card.device.id for card in cards})
-    raise NotFound(f"{problem} (only what holds or uses a device on node {snapshot.node} is known)")
+    known = pods | {card.device.id for card in cards}
+    hint = "".join(
+        f"; did you mean {name!r}?" for name in get_close_matches(target, known, 1, 0.88)
+    )
+    raise NotFound(
+        f"{target!r} is no device of node {snapshot.node} and holds or uses none; "
+        f"a pod may have finished, or be on another node{hint}"
+    )
+
+
+def _pci(address: str) -> str:
+    """nvidia-smi, sysfs and lspci pad the domain differently, or leave it out."""
+    return address.lower().lstrip("0:")
 
 
 def _methods(row: Usage) -> tuple[tuple[Quantity, str], ...]:
@@ -118,7 +134,7 @@ def _balance(card: Card) -> str:
     attributed = sum(row.memory_bytes or 0 for row in card.usage)
     used = f"{size(device.memory_used_bytes)} used of {size(device.memory_total_bytes)}"
     if attributed > device.memory_used_bytes:
-        return f"{used}; its tenants' {size(attributed)} was read a moment apart"
+        return f"{used}, less than its tenants' {size(attributed)}, which is counted separately"
     rest = size(device.memory_unattributed_bytes)
     return f"{used} = {size(attributed)} by tenants + {rest} unattributed"
 
@@ -131,11 +147,7 @@ def _device(card: Card, snapshot: Snapshot) -> Iterator[Line]:
     yield 1, "memory", _balance(card)
     yield 1, "utilization", ratio(device.utilization_ratio)
     if device.tenants is not None:
-        yield (
-            1,
-            "holders",
-            f"{device.tenants}, with {size(device.memory_allocated_bytes)} allocated",
-        )
+        yield 1, "holders", f"{device.tenants}; allocated: {size(device.memory_allocated_bytes)}"
     for part in device.partitions:
         figures = f"{size(part.memory_used_bytes)} of {size(part.memory_total_bytes)}"
         busy = f"utilization {ratio(part.utilization_ratio)}"
@@ -158,12 +170,15 @@ def _tenant(card: Card, row: Usage, snapshot: Snapshot) -> Iterator[Line]:
     yield 1, "allocation", _allocation(card, row)
     if row.memory_limit_bytes or row.utilization_limit_ratio:
         memory, busy = size(row.memory_limit_bytes), ratio(row.utilization_limit_ratio)
-        yield 1, "limits", f"memory {memory}, utilization {busy}, from source {row.source}"
+        both = f"memory {memory}, utilization {busy}"
+        yield 1, "limits", f"{both.replace('unknown', 'none')}, from source {row.source}"
     if processes := card.processes(row):
         yield 1, "processes", some([f"pid {p.pid}" for p in processes], most=20)
     yield 1, "memory", Working(card, row, "memory").text()
     yield 1, "utilization", Working(card, row, "utilization").text()
     unread = [h for h in snapshot.allocations if h.device_id is None]
+    if row.self_reported and row.memory_method == "unknown":
+        yield 1, "caution", f"the count in its {row.source} file is impossible or being written"
     is_estimated = "proportional" in (row.memory_method, row.utilization_method)
     if is_estimated and any(held.vendor in (None, row.vendor) for held in unread):
         yield 1, "caution", "an allocation on this node cannot be read, so this may be too high"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpucollect._model import UNKNOWN_NODE, Device, Snapshot, SourceStatus
+from gpucollect._model import UNKNOWN_NODE, Allocation, Device, Snapshot, SourceStatus
 from gpucollect._views.words import some, tenant_name
 
 _NAME_THE_NODE = (
@@ -53,7 +53,13 @@ _FIXES = (
         "gpucollect's pod that label, or read it through --ascend.prometheus-url",
     ),
     ("ascend", r"refused", "give --ascend.url the IP of this node's npu-exporter pod"),
-    (".*", r"reads none of the devices registered", _NAME_THE_NODE),
+    ("nvidia", r"NVML error (15|16)\)", "reset the card or reboot; the kernel log has its XID"),
+    ("nvidia", r"reads none of the devices registered", _NAME_THE_NODE),
+    (
+        ".*",
+        r"reads none of the devices registered",
+        f"point its URL at this node's exporter, not at a Service; or {_NAME_THE_NODE}",
+    ),
 )
 
 
@@ -68,7 +74,7 @@ def findings(snapshot: Snapshot, host_pids: bool | None) -> list[Finding]:
     """`host_pids`: whether this process is in the host's PID namespace, if that is known."""
     found = [*_of_sources(snapshot), *_of_devices(snapshot, host_pids), *_of_tenants(snapshot)]
     if snapshot.node == UNKNOWN_NODE:
-        found.insert(0, Finding("the node has no name", _NAME_THE_NODE))
+        found.insert(0, Finding("the node has no name", "set --node-name or NODE_NAME"))
     if all(source.state == "inactive" for source in snapshot.sources):
         found.append(Finding("no source is active", "see `gpucollect plugins`, or try --demo"))
     return list(dict.fromkeys(found))
@@ -121,21 +127,30 @@ def _unread(device: Device) -> Finding:
 
 def _of_tenants(snapshot: Snapshot) -> Iterator[Finding]:
     active = {s.name: s for s in snapshot.sources if s.state != "inactive"}
-    if nameless := [held for held in snapshot.allocations if held.device_id is None]:
+    # An annotation that cannot be parsed has a warning of its own.
+    unnamed = (held for held in snapshot.allocations if held.device_id is None)
+    if nameless := [held for held in unnamed if held.tentative or held.alias]:
         names = some(sorted({tenant_name(held.tenant) for held in nameless}))
         problem = f"which device these hold is not known: {names}"
-        yield Finding(problem, _how_to_name_devices(active, any(h.tentative for h in nameless)))
+        yield Finding(problem, _how_to_name_devices(active, nameless))
     if by_uid := {row.tenant.pod for row in snapshot.usage if not row.tenant.namespace} - {""}:
         fix = _GIVE_CLUSTER if "kubernetes" not in active else _after_kubernetes(active)
         yield Finding(f"these pods are known only by their UID: {some(sorted(by_uid))}", fix)
     has_scheduler = any(source.unreadable_allocations is not None for source in snapshot.sources)
-    if snapshot.devices and not (has_scheduler or {"kubernetes", "kubelet"} & active.keys()):
+    is_elsewhere = bool(snapshot.usage) and not any(row.tenant.pod for row in snapshot.usage)
+    is_asked = has_scheduler or {"kubernetes", "kubelet"} & active.keys()
+    if snapshot.devices and not (is_asked or is_elsewhere):
         fix = f"on Kubernetes, {_GIVE_CLUSTER}; without HAMi, also {_GIVE_SOCKET}"
         yield Finding("nothing says who holds the devices, so they have no allocations", fix)
 
 
-def _how_to_name_devices(active: dict[str, SourceStatus], is_tentative: bool) -> str:
-    if is_tentative and "kubelet" not in active:
+def _how_to_name_devices(active: dict[str, SourceStatus], nameless: list[Allocation]) -> str:
+    if any(h.source == "kubernetes" and (h.alias or not h.vendor) for h in nameless):
+        return (
+            "a DRA claim is read through resourceclaims and resourceslices: allow list and watch "
+            "on both, or save both in the files; the card must also be readable"
+        )
+    if "kubelet" not in active:
         return f"there is no kubelet socket to ask: {_GIVE_SOCKET}"
     if "kubernetes" not in active:
         return f"only the API server's objects can name it: {_GIVE_CLUSTER}"

@@ -18,7 +18,8 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 def _open(settings: Settings) -> Source:
     if not settings.path.is_dir():
-        raise Unavailable(f"no {settings.path}; see --hami-core.path")
+        failure = Unavailable if settings == Settings() else RuntimeError
+        raise failure(f"no {settings.path}; see --hami-core.path")
     from gpucollect._sources.hami_core.folders import CacheFolders
 
     return CacheFolders(settings.path)

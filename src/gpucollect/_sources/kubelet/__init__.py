@@ -31,7 +31,7 @@ def _open(settings: Settings) -> Source:
     return Kubelet(path, settings.vendor_resources)
 
 
-SOURCE = SourceSpec(name="kubelet", open=_open, settings=Settings)
+SOURCE = SourceSpec(name="kubelet", open=_open, settings=Settings, second_hand=True)
 
 
 @hookimpl

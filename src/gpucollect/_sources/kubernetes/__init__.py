@@ -1,5 +1,6 @@
 """Allocations, schedulable devices and pods' names, from this node's Kubernetes objects."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -40,6 +41,8 @@ class Settings(Struct, frozen=True, kw_only=True):
             raise ValueError("files and pod-labels take a list of names, not one string")
         spellings: dict[str, str] = {}
         for key in self.pod_labels:
+            if not re.fullmatch(r"[\w./-]*", key, re.ASCII):
+                raise ValueError(f"pod-labels: {key!r} is not a label's key; give one at a time")
             if (other := spellings.setdefault(pod_label_name(key), key)) != key:
                 raise ValueError(f"pod-labels: {other!r} and {key!r} are one label to Prometheus")
         if sum(map(bool, (self.files, self.kubeconfig or self.context, self.in_cluster))) > 1:

@@ -36,12 +36,15 @@ class Dra:
         }
 
     def allocations(self, pod: Pod) -> Iterator[Allocation]:
-        """A claim or device that cannot be looked up gives a tentative one with no device."""
+        """All are tentative, since the pod may also have a card that only the kubelet knows."""
+        return (replace(held, tentative=True) for held in self._allocations(pod))
+
+    def _allocations(self, pod: Pod) -> Iterator[Allocation]:
         seen = set()
         for container, claim_name, request in _uses(pod):
             claim = self._claims.get(f"{pod.namespace}/{claim_name}")
             if claim is None:
-                yield replace(containers.holding(Held(None), pod, None), tentative=True)
+                yield containers.holding(Held(None), pod, None)
                 continue
             allocation = claim.status.allocation
             for result in allocation.devices.results if allocation else ():
@@ -51,8 +54,7 @@ class Dra:
                 key = container and container.name, result.pool, result.device, result.share_id
                 if held and is_wanted and not result.admin_access and key not in seen:
                     seen.add(key)
-                    row = containers.holding(held, pod, container)
-                    yield replace(row, tentative=not (held.device_id or held.alias))
+                    yield containers.holding(held, pod, container)
 
     def _held(self, result: ClaimedDevice) -> Held | None:
         held = parse_dra_name(result.driver, result.device)

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from gpucollect._sources.kubernetes.client import Client
+from gpucollect._sources.kubernetes.containers import is_finished
 from gpucollect._sources.kubernetes.dra import uses_claims
 from gpucollect._sources.kubernetes.objects import Pod, ResourceClaim, ResourceSlice
 from gpucollect._sources.kubernetes.watch import Watch
@@ -28,7 +29,7 @@ class DraWatches:
         self, pods: Iterable[Pod], deadline: float
     ) -> tuple[list[Mapping[str, ResourceClaim]], Mapping[str, ResourceSlice]]:
         """The claims of these pods' namespaces and the node's slices, as far as they are known."""
-        wanted = {pod.namespace for pod in pods if uses_claims(pod)}
+        wanted = {pod.namespace for pod in pods if uses_claims(pod) and not is_finished(pod)}
         for namespace in self._claims.keys() - wanted:
             self._claims.pop(namespace).stop()
         for namespace in wanted - self._claims.keys():

@@ -22,7 +22,6 @@ STALE_SECONDS = 300.0
 
 _NODE_NAME = re.compile(r"[a-zA-Z0-9]([a-zA-Z0-9._-]{0,251}[a-zA-Z0-9])?")
 _LONGEST_LABEL_VALUE = 63
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class LiveSource:
@@ -33,7 +32,8 @@ class LiveSource:
         self._options = options
         self._client = client = Client(access)
         self._node = Watch(client, "nodes", Node, {"fieldSelector": f"metadata.name={node}"})
-        bound = {"fieldSelector": f"spec.nodeName={node},{_UNFINISHED}"}
+        # Finished pods too: an older kubelet goes on listing their devices.
+        bound = {"fieldSelector": f"spec.nodeName={node}"}
         self._pods = [Watch(client, "pods", Pod, bound)]
         if len(node) <= _LONGEST_LABEL_VALUE:
             # HAMi books a card before the pod is bound, and marks the pod with this label.

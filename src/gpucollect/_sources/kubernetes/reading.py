@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpucollect._model import Allocation, Device, Reading, Tenant
 from gpucollect._model import Pod as PodRecord
 from gpucollect._sources.kubernetes import containers, huawei
-from gpucollect._sources.kubernetes.dra import Dra
+from gpucollect._sources.kubernetes.dra import Dra, uses_claims
 from gpucollect._sources.kubernetes.hami import pods as hami
 from gpucollect._sources.kubernetes.hami.register import Card, registered_cards
 from gpucollect._sources.kubernetes.hami.vendors import Kind, Taught, aliases_of, vendor_of_resource
@@ -29,13 +29,14 @@ def to_reading(
 ) -> Reading:
     """What node `name` offers and has handed out. `pods` may be of any node; `None`: not known."""
     reader = _NodeReader(name, node, dra, options)
-    ours = (p for p in pods or () if hami.node_of(p) == name and not containers.is_finished(p))
-    live = sorted(ours, key=lambda pod: pod.full_name)
-    allocations = tuple(held for pod in live for held in reader.held_by(pod))
+    ours = sorted((p for p in pods or () if hami.node_of(p) == name), key=lambda p: p.full_name)
+    held = [(pod, [] if containers.is_finished(pod) else reader.held_by(pod)) for pod in ours]
     return Reading(
         devices=tuple(reader.devices.values()),
-        allocations=None if pods is None else allocations,
-        pods=tuple(_entry(pod, options.pod_labels) for pod in live if pod.metadata.name),
+        allocations=None if pods is None else tuple(row for _, rows in held for row in rows),
+        pods=tuple(
+            _entry(pod, rows, options.pod_labels) for pod, rows in held if pod.metadata.name
+        ),
         warnings=tuple(dict.fromkeys(reader.warnings)),
     )
 
@@ -65,8 +66,8 @@ class _NodeReader:
             if listed.aliases or listed.placeholder:
                 self.devices.setdefault(entry.card, listed)
         held += hami.allocations(pod, granted, self._cards, self._options.volcano_memory_factor)
-        held += self._dra.allocations(pod)
         unexplained = asked - explained - {allocation.vendor for allocation in held}
+        held += self._dra.allocations(pod)
         if unexplained and not pod.status.extended_resource_claim_status:
             # A plain device plugin records its choice only in the kubelet.
             held.append(_nameless(pod, unexplained, tentative=True))
@@ -107,7 +108,7 @@ def _nameless(pod: Pod, vendors: set[str], *, tentative: bool) -> Allocation:
     )
 
 
-def _entry(pod: Pod, chosen_labels: Sequence[str]) -> PodRecord:
+def _entry(pod: Pod, held: list[Allocation], chosen_labels: Sequence[str]) -> PodRecord:
     uids = pod.metadata.uid, str(pod.metadata.annotations.get(_CONFIG_HASH_KEY, ""))
     return PodRecord(
         namespace=pod.namespace,
@@ -115,5 +116,10 @@ def _entry(pod: Pod, chosen_labels: Sequence[str]) -> PodRecord:
         # Anyone can write that annotation, but only a static pod's is a bare hash.
         uids=tuple(filter(None, (uids[0], "" if "-" in uids[1] else uids[1]))),
         containers=containers.runtime_ids(pod),
+        stopped=tuple(
+            c.name for c in containers.all_containers(pod) if not containers.is_running(pod, c)
+        ),
+        # The kubelet cannot tell a claim for admin access from any other.
+        holds_nothing=containers.is_finished(pod) or (uses_claims(pod) and not held),
         labels={key: str(pod.metadata.labels.get(key, "")) for key in chosen_labels},
     )
