@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO_FLAGS ?=
+FUZZ_SECONDS ?= 60
 
-.PHONY: demo test lint golden reference
+.PHONY: demo test lint golden reference fuzz soak
 
 demo: .venv/.installed
 	$(BIN)/gpucollect serve --demo --node-name demo $(DEMO_FLAGS)
@@ -23,6 +24,13 @@ golden: .venv/.installed-dev
 # Rewrite the generated references and the list of the public surface. Read the diff.
 reference: .venv/.installed-dev
 	$(BIN)/python tools/reference.py
+
+fuzz: .venv/.installed-dev
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python tools/fuzz.py --seconds $(FUZZ_SECONDS)
+
+soak: .venv/.installed-dev
+	PYTHONPATH=tests $(BIN)/python tests/soak.py $(SOAK_FLAGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

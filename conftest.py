@@ -58,6 +58,21 @@ def driver(nvml_library, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Makes a module into an installed plugin of every gpucollect that this test starts."""
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+    def add(name, code):
+        (tmp_path / f"plugin_{name}.py").write_text(code)
+        info = tmp_path / f"plugin_{name}-1.2.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: a-{name}\nVersion: 1.2\n")
+        (info / "entry_points.txt").write_text(f"[gpucollect]\n{name} = plugin_{name}\n")
+
+    return add
+
+
+@pytest.fixture
 def procfs(tmp_path):
     return Procfs(tmp_path / "proc")
 

@@ -1,6 +1,5 @@
 """Third-party packages, found through their entry points by the real command."""
 
-import os
 import re
 
 import pytest
@@ -70,20 +69,6 @@ def returning(expression, signature="gpucollect_sources()"):
 
 def acme_with(arguments):
     return ACME.replace("Acme())]", f"Acme(), {arguments})]")
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-
-    def add(name, code):
-        (tmp_path / f"plugin_{name}.py").write_text(code)
-        info = tmp_path / f"plugin_{name}-1.2.dist-info"
-        info.mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: a-{name}\nVersion: 1.2\n")
-        (info / "entry_points.txt").write_text(f"[gpucollect]\n{name} = plugin_{name}\n")
-
-    return add
 
 
 def listing(*arguments):

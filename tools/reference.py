@@ -16,8 +16,8 @@ from gpucollect._plugins.discovery import Plugin, discover
 from gpucollect._plugins.settings import settings_of
 from gpucollect._plugins.specs import API_VERSION
 from gpucollect._schemas.native import NATIVE
-from gpucollect._sinks.http import Server
 from gpucollect._sinks.registry import Exposition
+from gpucollect._web.routes import routes
 
 _METRIC_TABLE = "| Metric | Type | Meaning |\n|---|---|---|\n"
 _API_INTRODUCTION = """# API reference
@@ -117,11 +117,8 @@ def _command_line() -> Iterator[str]:
 
 
 def _routes() -> Iterator[str]:
-    with (
-        gpucollect.Collector([], node="any") as collector,
-        Server("127.0.0.1", 0, collector, Exposition([])) as server,
-    ):
-        yield from (f"route {path} {kind}" for path, (kind, _) in server.routes.items())
+    served = routes("any", lambda: gpucollect.Snapshot(node="any", time=0), Exposition([]))
+    yield from (f"route {path} {route.content_type}" for path, route in served.items())
 
 
 def _snapshot_schema() -> str:

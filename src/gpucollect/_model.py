@@ -215,6 +215,10 @@ class Reading(Struct, frozen=True, kw_only=True):
     pods: tuple[Pod, ...] = ()
     unplaced: bool = False
     """The devices may be on any node: keep those that another source places on ours."""
+    age_seconds: Finite | None = None
+    """How old its facts are, for a source that serves its last known ones through an outage."""
+    needs_restart: bool = False
+    """Only a new process can mend it. In a worker, the worker is replaced after this reading."""
     error: str | None = None
     """The source is down for this reason. The rest of the reading is still used."""
     warnings: tuple[str, ...] = ()
@@ -232,6 +236,9 @@ class SourceStatus(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     rejected_values: int = 0
     unreadable_allocations: int | None = None
+    age_seconds: float | None = None
+    restarts: int | None = None
+    """How often its worker has been replaced, if it has one."""
 
     @property
     def up(self) -> bool:

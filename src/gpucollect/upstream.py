@@ -3,9 +3,19 @@
 The HTTP client and the text parser are loaded on first use, so an inactive source costs little.
 """
 
+from gpucollect._upstream.access import Access
 from gpucollect._upstream.exporter import Exporter, parse_text
 from gpucollect._upstream.prometheus import Prometheus
 from gpucollect._upstream.records import Point, Scrape, UpstreamError
 from gpucollect._upstream.settings import Settings
 
-__all__ = ["Exporter", "Point", "Prometheus", "Scrape", "Settings", "UpstreamError", "parse_text"]
+__all__ = [
+    "Access",
+    "Exporter",
+    "Point",
+    "Prometheus",
+    "Scrape",
+    "Settings",
+    "UpstreamError",
+    "parse_text",
+]

@@ -79,11 +79,13 @@ def test_a_restart_and_an_expired_watch_are_survived(apiserver, tmp_path, monkey
         may_connect.set()
         eventually(lambda: holders(render(collector)) == {"comes"})
         assert 410 in errors
+        eventually(lambda: render(collector).value("source_age_seconds") == 0)
 
         apiserver.stop_api()
         try:
             eventually(lambda: not is_up(render(collector)))
             assert holders(render(collector)) == {"comes"}, "the last copy is served for a while"
+            assert render(collector).value("source_age_seconds") > 0
             monkeypatch.setattr(live, "STALE_SECONDS", 0)
             eventually(lambda: not render(collector).find("container_info"))
         finally:

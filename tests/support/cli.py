@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, generate_latest
@@ -52,6 +53,12 @@ def http_get(url):
         return response.read().decode()
 
 
+def _text_if_there(file):
+    with suppress(OSError):  # Its thread has just ended.
+        return file.read_text()
+    return ""
+
+
 class Exporter:
     def __init__(self, log_path, arguments):
         self._log_path = log_path
@@ -59,7 +66,7 @@ class Exporter:
         self.process = spawn([PROGRAM, "serve", *defaults, *map(str, arguments)], log_path)
 
     def wait_until_listening(self):
-        pattern = re.compile(r"at (http://\S+)/metrics")
+        pattern = re.compile(r"at (https?://\S+)/metrics")
         eventually(lambda: bool(pattern.search(self.log)) or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         self.url = pattern.search(self.log)[1]
@@ -85,6 +92,10 @@ class Exporter:
             return series if check(series) else None
 
         return eventually(attempt)
+
+    def workers(self):
+        files = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return [int(pid) for file in files for pid in _text_if_there(file).split()]
 
     def stop(self):
         return end(self.process)

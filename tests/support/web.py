@@ -37,7 +37,8 @@ class _Server(ThreadingHTTPServer):
 class WebServer:
     """Calls `answer(request)` for each GET. It keeps its port across `stop` and `start`."""
 
-    def __init__(self, answer=None):
+    def __init__(self, answer=None, tls=None):
+        self._tls = tls
         if answer:
             self.answer = answer
         self.requests = []
@@ -50,6 +51,8 @@ class WebServer:
 
     def start(self):
         self._server = _Server(("127.0.0.1", self.port), Handler)
+        if self._tls:
+            self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
         self._server.owner = self
         self.port = self._server.server_port
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

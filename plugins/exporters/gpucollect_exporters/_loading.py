@@ -22,6 +22,7 @@ from gpucollect_exporters._mapping import (
 
 Table = TypeVar("Table", bound=Struct)
 
+_LARGEST_FILE = 4 << 20
 _EXAMPLES = {
     "metric": "a metric's name such as gpu_busy, with any label filter in `where`",
     "where": 'a table of labels and quoted values, such as { type = "vram" }',
@@ -34,7 +35,10 @@ _TEMPLATE_EXAMPLE = 'a label\'s name, or text with labels in braces such as "{ho
 
 def read_mapping(file: Path) -> Mapping:
     try:
-        data = file.read_bytes()
+        with file.open("rb") as stream:
+            data = stream.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise ValueError(f"it is over {_LARGEST_FILE >> 20} MiB")
         return _mapping(tomllib.loads(data.decode(json.detect_encoding(data))), file.stem)
     except OSError as error:
         raise ValueError(f"{file}: {error.strerror}") from None

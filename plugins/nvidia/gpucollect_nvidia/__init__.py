@@ -1,5 +1,10 @@
 """NVIDIA cards, read through NVML."""
 
+from collections.abc import MutableMapping
+from typing import Any
+
+from msgspec import Struct
+
 import gpucollect
 from gpucollect_nvidia._metrics import METRICS
 
@@ -8,14 +13,25 @@ __all__ = ["SOURCE"]
 GPUCOLLECT_API = 1
 
 
-def _open(settings: None) -> gpucollect.Source:
+class _Settings(Struct, frozen=True, kw_only=True):
+    worker_notes: MutableMapping[str, Any] | None = None
+
+
+def _open(settings: _Settings | None) -> gpucollect.Source:
     from gpucollect_nvidia._source import Nvidia  # Listing the plugin should not load pynvml.
 
-    return Nvidia()
+    notes = settings.worker_notes if settings else None
+    return Nvidia({} if notes is None else notes)
 
 
 SOURCE = gpucollect.SourceSpec(
-    name="nvidia", open=_open, vendor="nvidia", isolate=True, metrics=METRICS, host_pids=True
+    name="nvidia",
+    open=_open,
+    settings=_Settings,
+    vendor="nvidia",
+    isolate=True,
+    metrics=METRICS,
+    host_pids=True,
 )
 """The `nvidia` source. Open it with `None`."""
 

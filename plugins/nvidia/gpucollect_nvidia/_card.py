@@ -1,8 +1,9 @@
 """Read one card. Percent, milliwatts and NVML's error codes end here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any, NamedTuple
 
+import msgspec
 import pynvml
 from msgspec.structs import replace
 
@@ -30,17 +31,19 @@ class Outcome(NamedTuple):
 class Card:
     """The card at one NVML index. It keeps its identity, which a lost card no longer gives."""
 
-    def __init__(self, index: int, xids: XidWatcher) -> None:
+    def __init__(self, index: int, xids: XidWatcher, notes: MutableMapping[str, Any]) -> None:
+        self._notes = notes
         self._xids = xids
         self._refusals = Refusals()
         self._profiler = Profiler()
         self._processes = ProcessReader()
         self.pcie = PcieMeter()
         self._has_mig = False
-        self._index = index
+        self.index = index
         self._handle: Any = None
         self._failed_before = False
-        self._identity = self._unidentified()
+        noted = notes.get(f"card:{index}")
+        self._identity = msgspec.convert(noted, Device) if noted else self._unidentified()
 
     @property
     def is_identified(self) -> bool:
@@ -74,7 +77,7 @@ class Card:
         except pynvml.NVMLError as error:
             if error.value in FORBIDDEN and not self.is_identified:
                 # The count includes cards that this container was not given.
-                return Outcome(None, (f"card {self._index} is left out: {explain(error)}",))
+                return Outcome(None, (f"card {self.index} is left out: {explain(error)}",))
             healthy = False if error.value in SICK else None
             device = replace(self.down(explain(error)), healthy=healthy)
             stale = self._failed_before and error.value not in SICK | FORBIDDEN
@@ -103,14 +106,15 @@ class Card:
         return Outcome(device, tuple(warnings), needs_init)
 
     def _unidentified(self) -> Device:
-        return Device(id=f"unidentified-{self._index}", vendor="nvidia", index=self._index)
+        return Device(id=f"unidentified-{self.index}", vendor="nvidia", index=self.index)
 
     def _attach(self, calls: Calls) -> None:
         self._refusals.clear()
         self._profiler.release()
-        handle = pynvml.nvmlDeviceGetHandleByIndex(self._index)
+        handle = pynvml.nvmlDeviceGetHandleByIndex(self.index)
         # The UUID is kept at once, so that a card which fails on the next call has its name.
         self._identity = replace(self._identity, id=pynvml.nvmlDeviceGetUUID(handle))
+        self._note_identity()
         bus_id = calls.get("its PCI address", lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId)
         # GKE and DRA name a card by its device file, whose number is not the index.
         minor = calls.get("its minor number", lambda: pynvml.nvmlDeviceGetMinorNumber(handle))
@@ -121,7 +125,11 @@ class Card:
             driver_version=calls.get("the driver version", pynvml.nvmlSystemGetDriverVersion),
             pci_bus_id=_as_sysfs_names_it(bus_id) if bus_id else None,
         )
+        self._note_identity()
         self._handle = handle
+
+    def _note_identity(self) -> None:
+        self._notes[f"card:{self.index}"] = msgspec.to_builtins(self._identity)
 
     def _measure(self, calls: Calls) -> Device:
         handle = self._handle

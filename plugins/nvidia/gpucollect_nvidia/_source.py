@@ -2,26 +2,33 @@
 
 import threading
 import time
+from collections.abc import MutableMapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from typing import Any
 
 import pynvml
 
 from gpucollect import Device, Reading, Unavailable
 from gpucollect_nvidia._calls import NO_LIBRARY, explain
 from gpucollect_nvidia._card import Card, Outcome
+from gpucollect_nvidia._quarantine import Quarantine
 from gpucollect_nvidia._xid import XidWatcher
 
 _LONGEST_INIT_PAUSE_SECONDS = 60.0
 _BACKGROUND_SECONDS = 0.2
+_SET_ASIDE = "it hung or crashed the driver's library, so it is tried only now and then"
 _STUCK = "a driver call has not returned"
 
 
 class Nvidia:
-    def __init__(self) -> None:
+    def __init__(self, notes: MutableMapping[str, Any]) -> None:
+        """`notes` outlive the process, if it is a worker."""
+        self._notes = notes
+        self._quarantine = Quarantine(notes)
         self._cards: list[Card] = []
         self._unanswered: dict[Card, Future[Outcome]] = {}
-        self._xids = XidWatcher()
+        self._xids = XidWatcher(notes)
         self._initialized = False
         self._init_after: float | None = None
         self._init_pause = 0.0
@@ -39,8 +46,7 @@ class Nvidia:
             # The XIDs that led up to this must stay in view.
             return Reading(devices=self._last_known(str(error)), error=str(error))
 
-        calls = {card: _start(card) for card in self._cards if card not in self._unanswered}
-        wait(calls.values(), max(deadline - time.monotonic(), 0))
+        calls = self._read_cards(deadline)
         outcomes = {card: call.result() for card, call in calls.items() if call.done()}
         self._unanswered |= {card: call for card, call in calls.items() if card not in outcomes}
         self._plan_init(any(outcome.needs_init for outcome in outcomes.values()))
@@ -48,6 +54,9 @@ class Nvidia:
         return Reading(
             devices=devices,
             error="this process may not open any card" if self._cards and not devices else None,
+            needs_restart=any(
+                self._quarantine.is_hopeless(card.index) for card in self._unanswered
+            ),
             warnings=tuple(line for outcome in outcomes.values() for line in outcome.warnings),
         )
 
@@ -55,6 +64,16 @@ class Nvidia:
         if self._is_quiet():
             self._shut_down()
         self._xids.close()
+
+    def _read_cards(self, deadline: float) -> dict[Card, Future[Outcome]]:
+        calls = {}
+        for card in self._cards:
+            if not (card in self._unanswered or self._quarantine.holds(card.index)):
+                calls[card] = _start(card, self._quarantine)
+                if self._quarantine.goes_one_by_one:
+                    wait([calls[card]], max(deadline - time.monotonic(), 0) / len(self._cards))
+        wait(calls.values(), max(deadline - time.monotonic(), 0))
+        return calls
 
     def _is_quiet(self) -> bool:
         """Shutting NVML down under a running call can crash."""
@@ -68,7 +87,12 @@ class Nvidia:
         return tuple(card.down(cause) for card in self._cards if card.is_identified)
 
     def _devices(self, outcomes: dict[Card, Outcome]) -> tuple[Device, ...]:
-        found = {c: outcomes[c].device if c in outcomes else c.down(_STUCK) for c in self._cards}
+        found = {
+            card: outcomes[card].device
+            if card in outcomes
+            else card.down(_STUCK if card in self._unanswered else _SET_ASIDE)
+            for card in self._cards
+        }
         readable = {device.id for device in found.values() if device and device.up}
         for card, device in found.items():
             # Indices can shift at an init, leaving a failed card with its neighbour's old name.
@@ -121,18 +145,24 @@ class Nvidia:
                 card.forget_handle()
             for card in set(self._cards[count:]) - self._unanswered.keys():
                 card.release()
-            self._cards = kept + [Card(index, self._xids) for index in range(len(kept), count)]
+            self._cards = kept + [
+                Card(index, self._xids, self._notes) for index in range(len(kept), count)
+            ]
 
 
-def _start(card: Card) -> Future[Outcome]:
+def _start(card: Card, quarantine: Quarantine) -> Future[Outcome]:
     """A daemon thread, since an executor would wait for a hung call when Python exits."""
     call: Future[Outcome] = Future()
 
     def run() -> None:
         try:
-            call.set_result(card.read())
+            outcome = card.read()
         except Exception as error:
-            call.set_result(Outcome(card.down(f"{type(error).__name__}: {error}")))
+            outcome = Outcome(card.down(f"{type(error).__name__}: {error}"))
+        with suppress(OSError):  # The exporter has gone.
+            quarantine.end(card.index)
+        call.set_result(outcome)
 
+    quarantine.begin(card.index)
     threading.Thread(target=run, name="gpucollect-nvidia-card", daemon=True).start()
     return call

@@ -3,6 +3,7 @@
 import ctypes
 import threading
 import time
+from collections.abc import MutableMapping
 from contextlib import suppress
 from typing import Any
 
@@ -20,11 +21,11 @@ _PAUSE_AFTER_ERROR_SECONDS = 1.0
 
 
 class XidWatcher:
-    """The counts are by UUID, so they outlive a lost card and a new start of NVML."""
+    """The counts are by UUID, so they outlive a lost card, a new start of NVML and a worker."""
 
-    def __init__(self) -> None:
+    def __init__(self, notes: MutableMapping[str, Any]) -> None:
+        self._notes = notes
         self._lock = threading.Lock()
-        self._seen: dict[str, dict[int, tuple[int, float]]] = {}
         self._events: Any = None
         # A card can be unreadable by the time that its event arrives.
         self._uuids: dict[int | None, str] = {}
@@ -54,7 +55,7 @@ class XidWatcher:
     def samples(self, uuid: str) -> tuple[Sample, ...]:
         return tuple(
             sample(metric, value, xid=str(code))
-            for code, figures in sorted(self._seen.get(uuid, {}).items())
+            for code, figures in sorted(self._notes.get(f"xids:{uuid}", {}).items())
             for metric, value in zip((metrics.XIDS, metrics.XID_TIME), figures, strict=True)
         )
 
@@ -91,10 +92,12 @@ class XidWatcher:
     def _count(self, event: Any) -> None:
         uuid = self._uuids.get(_address(event.device))
         if uuid and event.eventType == pynvml.nvmlEventTypeXidCriticalError:
-            codes = self._seen.get(uuid, {})
+            codes = self._notes.get(f"xids:{uuid}", {})
             count, _ = codes.get(event.eventData, (0, 0.0))
             # Replaced whole, so that other threads read it without a lock.
-            self._seen[uuid] = codes | {event.eventData: (count + 1, round(time.time(), 3))}
+            self._notes[f"xids:{uuid}"] = codes | {
+                event.eventData: (count + 1, round(time.time(), 3))
+            }
 
 
 def _address(handle: Any) -> int | None:

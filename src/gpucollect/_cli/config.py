@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from gpucollect._limits import read_file
 from gpucollect._text import decode, unknown_name
 
 
@@ -20,8 +21,10 @@ class Config(Struct, frozen=True, kw_only=True):
     schema: list[str] | str = []
     timeout: float | str | None = None
     cache_seconds: float | str | None = None
+    interval: float | str | None = None
     demo: bool = False
     listen_address: str | None = None
+    web_config_file: str | None = None
     procfs: str | None = None
     tables: dict[str, dict[str, Any]] = {}
 
@@ -30,20 +33,28 @@ class Config(Struct, frozen=True, kw_only=True):
         return [value] if isinstance(value, str) else value
 
 
-_TOP_LEVEL = set(Config.__struct_fields__) - {"listen_address", "procfs", "tables"}
+_TOP_LEVEL = set(Config.__struct_fields__) - {
+    "listen_address",
+    "web_config_file",
+    "procfs",
+    "tables",
+}
 
 
 def load_config(path: str) -> Config:
     """A file that cannot be read or has a mistake in it is a `ValueError` that names it."""
     try:
-        document = tomllib.loads(decode(Path(path).expanduser().read_bytes()))
+        document = tomllib.loads(decode(read_file(Path(path).expanduser())))
         tables = {key: value for key, value in document.items() if isinstance(value, dict)}
         options = _known({k: v for k, v in document.items() if k not in tables}, _TOP_LEVEL, "key")
-        web = _known(tables.pop("web", {}), {"listen_address"}, "web key")
+        web = _known(tables.pop("web", {}), {"listen_address", "config_file"}, "web key")
+        web["web_config_file"] = web.pop("config_file", None)
         paths = _known(tables.pop("path", {}), {"procfs"}, "path key")
         return msgspec.convert(options | web | paths | {"tables": tables}, Config)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
+    except RecursionError:
+        raise ValueError(f"{path}: it is nested too deeply") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 

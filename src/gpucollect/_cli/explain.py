@@ -26,6 +26,8 @@ _SECOND_LOOK_SECONDS = 0.7
 # So that the exporter's flags can be pasted as they are.
 @click.option("--web.listen-address", "address", hidden=True, expose_value=False)
 @click.option("--cache-seconds", hidden=True, expose_value=False)
+@click.option("--interval", hidden=True, expose_value=False)
+@click.option("--web.config.file", "web_config", hidden=True, expose_value=False)
 def explain(setup: Setup, target: str | None) -> None:
     """Show how figures were reached, or why they are missing and what to do.
 

@@ -1,18 +1,27 @@
 """`gpucollect serve`: the exporter."""
 
+import os
 import signal
 import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup, explain_if_idle, seconds, usage_errors
-from gpucollect._runtime.collector import Collector, CollectorClosed, warn_of_failures
+from gpucollect._model import Snapshot
+from gpucollect._runtime.collector import CollectorClosed, warn_of_failures
 from gpucollect._runtime.journal import log
+from gpucollect._runtime.periodic import Periodic
+
+if TYPE_CHECKING:
+    from gpucollect._web.gate import Gate
 
 _DEFAULT_ADDRESS = "127.0.0.1:19400"
 _DEFAULT_CACHE_SECONDS = 1
-_CLOSE_SECONDS = 1.5
+_CLOSE_SECONDS = 1.2
 
 
 @click.command(cls=CollectingCommand)
@@ -27,20 +36,39 @@ _CLOSE_SECONDS = 1.5
     metavar="SECONDS",
     help=f"Reuse a collection for this long; 0 never does. Default: {_DEFAULT_CACHE_SECONDS}.",
 )
-def serve(setup: Setup, address: str | None, cache_seconds: str | None) -> None:
+@click.option(
+    "--interval", metavar="SECONDS", help="Collect in the background this often, not when scraped."
+)
+@click.option(
+    "--web.config.file",
+    "web_config",
+    metavar="FILE",
+    help="TLS and passwords, in the format of Prometheus' exporter-toolkit.",
+)
+def serve(
+    setup: Setup,
+    address: str | None,
+    cache_seconds: str | None,
+    interval: str | None,
+    web_config: str | None,
+) -> None:
     """Serve /metrics for Prometheus."""
-    from gpucollect._sinks.http import Server  # The other commands need no HTTP server.
+    from gpucollect._web.routes import routes  # The other commands need no HTTP server.
+    from gpucollect._web.server import Server
 
     address = address or setup.config.listen_address or _DEFAULT_ADDRESS
     with usage_errors("web.listen-address"):
         host, port = _split_address(address)
+    gate = _gate(web_config or setup.config.web_config_file)
+    every = seconds("interval", interval, setup.config.interval, 0)
     reuse = seconds(
         "cache-seconds", cache_seconds, setup.config.cache_seconds, _DEFAULT_CACHE_SECONDS
     )
-    exposition, collector = setup.exposition(), setup.collector(cache_seconds=reuse)
+    exposition, collector = setup.exposition(), setup.collector(cache_seconds=0 if every else reuse)
     warn_of_failures(setup.plugins)
+    take = Periodic(collector, every).snapshot if every else collector.snapshot
     try:
-        server = Server(host, port, collector, exposition)
+        server = Server(host, port, routes(collector.node, take, exposition), gate)
     except OSError as error:
         message = f"cannot listen on {address}: {error.strerror}; see --web.listen-address"
         raise click.ClickException(message) from None
@@ -49,7 +77,7 @@ def serve(setup: Setup, address: str | None, cache_seconds: str | None) -> None:
         signal.signal(number, signal.default_int_handler)
     try:
         log.info("serving node %s at %s/metrics", collector.node, server.url)
-        threading.Thread(target=_first_collection, args=(collector,), daemon=True).start()
+        threading.Thread(target=_first_collection, args=(take,), daemon=True).start()
         server.serve_forever(poll_interval=3600)  # A signal interrupts the wait.
     except KeyboardInterrupt:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -59,12 +87,26 @@ def serve(setup: Setup, address: str | None, cache_seconds: str | None) -> None:
         closing = threading.Thread(target=collector.close, daemon=True)
         closing.start()
         closing.join(_CLOSE_SECONDS)
+        # Python's own exit would wait for any thread that a plugin has left running.
+        os._exit(0)
 
 
-def _first_collection(collector: Collector) -> None:
+def _gate(path: str | None) -> "Gate | None":
+    if not path:
+        return None
+    from gpucollect._web.gate import Gate
+
+    with usage_errors():
+        gate = Gate(Path(path).expanduser())
+    if not gate.policy().protections:
+        log.warning("%s sets neither TLS nor passwords, so the port is open to all", path)
+    return gate
+
+
+def _first_collection(take: Callable[[], Snapshot]) -> None:
     """Start the watches and report problems now, not at the first scrape."""
     try:
-        sources = collector.snapshot().sources
+        sources = take().sources
     except CollectorClosed:  # We were told to stop first.
         return
     if not explain_if_idle(sources):

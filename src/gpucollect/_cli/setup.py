@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from gpucollect._cli.config import Config
+from gpucollect._limits import OBJECTS_FILE_BYTES, read_at_most
 from gpucollect._model import SourceStatus
 from gpucollect._plugins.discovery import Plugin, select_sources
 from gpucollect._plugins.settings import Setting, parse_seconds, settings_of
@@ -28,6 +29,7 @@ from gpucollect._runtime.journal import log
 from gpucollect._schemas.native import NATIVE
 from gpucollect._sinks.registry import Exposition
 from gpucollect._text import one_line, unknown_name
+from gpucollect._worker.collector import IsolatingCollector
 
 _NEAR_MISS = 0.92
 
@@ -103,8 +105,10 @@ class Setup:
         settings = gather_settings(offered, self.given, self.config)
         with usage_errors():
             specs = select_sources(self.plugins, self._only(settings), self._names("disable"))
-            collector = Collector(
+            collector = IsolatingCollector(
                 specs,
+                self.plugins,
+                settings,
                 node=node,
                 settings=settings_in_use(settings, self.plugins, specs),
                 timeout=timeout,
@@ -114,7 +118,9 @@ class Setup:
         files = settings.get("kubernetes", {}).get("files")
         if isinstance(files, list | tuple) and "-" in files:
             # kubectl can take longer to answer than a collection may, so wait for it here.
-            sys.stdin = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()))
+            with usage_errors("standard input"):
+                data = read_at_most(sys.stdin.buffer, OBJECTS_FILE_BYTES)
+            sys.stdin = io.TextIOWrapper(io.BytesIO(data))
         return collector
 
     def procfs(self) -> str:

@@ -21,3 +21,4 @@ class Report(Struct, frozen=True, kw_only=True):
     estimate: Estimate | None = None
     metrics: tuple[Metric, ...] = ()
     second_hand: bool = False
+    restarts: int | None = None

@@ -103,6 +103,8 @@ def _status(report: Report, problems: Sequence[str]) -> SourceStatus:
         error=reading.error and one_line(reading.error),
         duration_seconds=report.duration_seconds,
         warnings=tuple(warnings),
+        age_seconds=reading.age_seconds,
+        restarts=report.restarts,
         rejected_values=len(report.rejected),
         unreadable_allocations=(
             None if allocations is None else sum(a.device_id is None for a in allocations)

@@ -79,6 +79,15 @@ def discover(disable: Collection[str] = (), given: Given = lambda plugin: {}) ->
     return [admitted[position] for position in sorted(admitted)]
 
 
+def load_one(plugin_name: str, source: str, given: object) -> SourceSpec:
+    """One source, with no other plugin imported."""
+    for point in sorted(entry_points(group=GROUP, name=plugin_name), key=_load_order):
+        for spec in _loaded(point, False, lambda plugin: given).sources:
+            if getattr(spec, "name", None) == source:
+                return checks.without_bad_metrics(spec, (), [])
+    raise ValueError(f"plugin {plugin_name} does not offer it in a new process")
+
+
 def _loaded(point: EntryPoint, disabled: bool, given: Given) -> Plugin:
     package = " ".join(_distribution(point)).strip()
     plugin = Plugin(name=point.name, package=package, disabled=disabled)

@@ -1,7 +1,7 @@
 """Turn a source's settings Struct into flags, variables and config keys, and back."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from datetime import timedelta
 from os import PathLike, fspath
 from pathlib import PurePath
@@ -29,6 +29,7 @@ class Context(Struct, frozen=True, kw_only=True):
 
     node_name: str | None = None
     vendor_resources: Mapping[str, str] = {}
+    worker_notes: MutableMapping[str, Any] | None = None
 
 
 def context_for(specs: Iterable[SourceSpec], node: str | None) -> Context:

@@ -42,7 +42,7 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     vendor: str | None = None
     """The source answers for this vendor's devices: one that it does not report is down."""
     isolate: bool = False
-    """The source calls native code that can hang or crash."""
+    """It calls native code that can hang or crash, so the command runs it in a worker."""
     estimate: Callable[[Device, Sequence[Allocation]], Iterable[Usage]] | None = None
     """Divides what measured tenants leave of a device's figures among the other holders."""
     metrics: Sequence[Metric] = ()

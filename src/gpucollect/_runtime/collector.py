@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Future
 from functools import partial
 from typing import NoReturn, Self
 
@@ -63,7 +64,7 @@ class Collector:
         named = (node or "").strip() or os.environ.get("NODE_NAME", "").strip() or None
         context = context_for(specs, named)
         self._runners = [
-            Runner(spec, _opener(spec, settings.get(spec.name, {}), context), Procfs(procfs))
+            Runner(spec, self._opener(spec, settings.get(spec.name, {}), context), Procfs(procfs))
             for spec in specs
         ]
         self._node = named or UNKNOWN_NODE
@@ -71,6 +72,8 @@ class Collector:
         self._cache_seconds = cache_seconds
         self._journal = Journal()
         self._lock = threading.Lock()
+        self._joining = threading.Lock()
+        self._flight: Future[Snapshot] | None = None
         self._latest: tuple[float, Snapshot] | None = None
         self._closed = False
         if named is None:
@@ -111,11 +114,26 @@ class Collector:
 
     def snapshot(self) -> Snapshot:
         """Collect now. Callers that arrive during a collection share its result."""
-        asked = time.monotonic()
+        # Not a plain lock: a caller could lose it to a later one, and wait for two collections.
+        with self._joining:
+            flight, is_ours = self._flight or Future(), self._flight is None
+            self._flight = flight
+        if is_ours:
+            try:
+                snapshot = self._cached_or_new()
+            except BaseException as error:
+                self._flight = None
+                flight.set_exception(error)
+                raise
+            self._flight = None
+            flight.set_result(snapshot)
+        return flight.result()
+
+    def _cached_or_new(self) -> Snapshot:
         with self._lock:
             if self._closed:
                 raise CollectorClosed("the collector is closed")
-            if self._latest is None or self._latest[0] + self._cache_seconds < asked:
+            if self._latest is None or self._latest[0] + self._cache_seconds <= time.monotonic():
                 snapshot = self._collect()
                 self._latest = time.monotonic(), snapshot
             return self._latest[1]
@@ -147,17 +165,21 @@ class Collector:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _opener(self, spec: SourceSpec, given: object, context: Context) -> Callable[[], Source]:
+        try:
+            settings = build_settings(spec, given, context)
+        except MissingSettings as missing:
+            if given:
+                raise ValueError(f"{spec.name} {missing}") from None
+            return partial(_refuse, Unavailable, str(missing))
+        except BrokenSettings as broken:
+            return partial(_refuse, RuntimeError, str(broken))
+        return self._starter(spec, given, context, settings)
 
-def _opener(spec: SourceSpec, given: object, context: Context) -> Callable[[], Source]:
-    try:
-        settings = build_settings(spec, given, context)
-    except MissingSettings as missing:
-        if given:
-            raise ValueError(f"{spec.name} {missing}") from None
-        return partial(_refuse, Unavailable, str(missing))
-    except BrokenSettings as broken:
-        return partial(_refuse, RuntimeError, str(broken))
-    return lambda: spec.open(settings)
+    def _starter(
+        self, spec: SourceSpec, given: object, context: Context, settings: object
+    ) -> Callable[[], Source]:
+        return lambda: spec.open(settings)
 
 
 def _refuse(kind: type[Exception], reason: str) -> NoReturn:

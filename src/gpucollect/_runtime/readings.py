@@ -1,10 +1,11 @@
 """From readings to a snapshot, with no collector."""
 
 import time as clock
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 
 from msgspec.structs import replace
 
+import gpucollect._limits as _limits
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.snapshot import snapshot_from_reports
 from gpucollect._ledger.validate import validate
@@ -44,6 +45,8 @@ def to_report(name: str, reading: object, spec: SourceSpec | None) -> Report:
     """What the ledger may trust of a source's answer."""
     if not isinstance(reading, Reading):
         raise ValueError(f"read() must return a Reading, not {type(reading).__name__}")
+    if _size(reading) > _limits.SERIES_PER_SOURCE:
+        raise ValueError(f"its reading has over {_limits.SERIES_PER_SOURCE:,} records")
     metrics = tuple(spec.metrics) if spec else ()
     kept, rejected = validate(reading, {metric.name for metric in metrics})
     report = Report(name=name, reading=kept, rejected=tuple(rejected), metrics=metrics)
@@ -52,3 +55,16 @@ def to_report(name: str, reading: object, spec: SourceSpec | None) -> Report:
     return replace(
         report, vendor=spec.vendor, estimate=spec.estimate, second_hand=bool(spec.second_hand)
     )
+
+
+def _size(reading: Reading) -> int:
+    """Its lists have not been validated yet, so they may be anything."""
+
+    def members(record: object, *names: str) -> list[Sized]:
+        lists = (getattr(record, name, None) for name in names)
+        return [one for one in lists if isinstance(one, tuple | list)]
+
+    lists = members(reading, "devices", "allocations", "usage", "pods")
+    for device in reading.devices if isinstance(reading.devices, tuple | list) else ():
+        lists += members(device, "partitions", "processes", "samples")
+    return sum(map(len, lists))

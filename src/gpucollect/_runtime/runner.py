@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from gpucollect._model import Reading
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._processes.procfs import Procfs
+from gpucollect._runtime.guard import Guarded
 from gpucollect._runtime.readings import to_report
 from gpucollect._runtime.roster import Roster
 from gpucollect._text import describe
@@ -25,11 +27,24 @@ _LATE_RESULT_SECONDS = 75.0
 _SOURCE_SHARE_OF_TIMEOUT = 0.9
 
 
+class Supervised(NamedTuple):
+    """What a source in a worker process answers. The worker has validated the reading."""
+
+    reading: Reading
+    rejected: tuple[str, ...]
+    restarts: int
+
+
+class UnavailableInWorker(Unavailable):
+    """A worker opens its source when it is first read, so this comes from `read`."""
+
+
 class Runner:
     """Owns one source. The collector calls `start` on every runner, then `finish` on each."""
 
     def __init__(self, spec: SourceSpec, open_source: Callable[[], Source], procfs: Procfs) -> None:
-        self._spec = spec
+        self._spec = replace(spec, estimate=spec.estimate and Guarded(spec.estimate))
+        self._restarts: int | None = None
         self._open_source = open_source
         self._procfs = procfs
         self._source: Source | None = None
@@ -99,12 +114,20 @@ class Runner:
         call.set_result(report)
 
     def _read(self, deadline: float) -> Report:
-        if self._source is None:
-            try:
+        try:
+            if self._source is None:
                 self._source = check_opened(self._open_source())
-            except Unavailable as reason:
-                return replace(self._report(Reading(error=str(reason) or None)), active=False)
-        report = self._report(self._source.read(max(deadline - time.monotonic(), 0.001)))
+            answer: object = self._source.read(max(deadline - time.monotonic(), 0.001))
+        except Unavailable as reason:
+            if self._source is not None and not isinstance(reason, UnavailableInWorker):
+                raise
+            self._close_after(None)
+            return replace(self._report(Reading(error=str(reason) or None)), active=False)
+        if isinstance(answer, Supervised):
+            self._restarts = answer.restarts
+            report = replace(self._report(answer.reading), rejected=answer.rejected)
+        else:
+            report = self._report(answer)
         if not self._spec.host_pids:
             return report
         return replace(report, reading=self._procfs.with_tenants(report.reading, self._started))
@@ -121,7 +144,8 @@ class Runner:
 
     def _report(self, reading: object) -> Report:
         report = to_report(self._spec.name, reading, self._spec)
-        return replace(report, duration_seconds=time.monotonic() - self._started)
+        seconds = time.monotonic() - self._started
+        return replace(report, duration_seconds=seconds, restarts=self._restarts)
 
     def _remembering(self, report: Report) -> Report:
         return replace(report, reading=self._roster.complete(report.reading))

@@ -176,6 +176,8 @@ TABLE = (
             "duration_seconds": "Time the source took to answer.",
             "rejected_values": "Impossible values dropped from the latest reading.",
             "unreadable_allocations": "Pods that hold a device which cannot be identified.",
+            "age_seconds": "Age of the allocations that are served through an outage; else 0.",
+            "restarts_total": "Times that the source's worker process was replaced.",
         },
     ),
     _info("exporter", _exporter, "Version and mode of the exporter. Always 1."),

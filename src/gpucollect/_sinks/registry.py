@@ -11,12 +11,15 @@ from gpucollect._model import Metric, Sample, Snapshot
 from gpucollect._plugins.checks import check_schema, check_schemas_together, family_of
 from gpucollect._plugins.specs import Schema
 from gpucollect._runtime.collector import Collector, CollectorClosed
+from gpucollect._runtime.guard import Guarded
 from gpucollect._runtime.journal import log
 from gpucollect._schemas.native import NATIVE
 from gpucollect._text import describe, one_line
 
 if TYPE_CHECKING:
     from prometheus_client import Metric as Family
+
+_SCHEMA_SECONDS = 5.0
 
 
 class Exposition:
@@ -28,6 +31,9 @@ class Exposition:
         check_schemas_together(schemas)
         self.metrics = [metric for schema in schemas for metric in schema.metrics]
         self._schemas = tuple(schemas)
+        self._guarded = {
+            schema.name: Guarded(schema.samples, _SCHEMA_SECONDS) for schema in schemas
+        }
         self._warned: set[str] = set()
 
     def families(self, snapshot: Snapshot) -> list["Family"]:
@@ -46,7 +52,9 @@ class Exposition:
     def _vet(self, schema: Schema, snapshot: Snapshot) -> Iterable[Sample]:
         problems: list[str] = []
         try:
-            given = [conform(sample, Sample, problems) for sample in schema.samples(snapshot)]
+            given = [
+                conform(sample, Sample, problems) for sample in self._guarded[schema.name](snapshot)
+            ]
         except KeyboardInterrupt:
             raise
         except BaseException as error:

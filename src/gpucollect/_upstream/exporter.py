@@ -3,11 +3,14 @@
 import re
 import time
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
+import gpucollect._limits as _limits
+from gpucollect._upstream.access import Access
 from gpucollect._upstream.records import ConnectionDropped, Point, Reply, Scrape, UpstreamError
 
-_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
+_LINE = re.compile(r"^[^\S\n]*+([a-zA-Z_:][a-zA-Z0-9_:]*+).*", re.MULTILINE)
 # npu-exporter answers 503 to a request that follows another within 50 ms.
 _RETRY_PAUSE_SECONDS = 0.15
 
@@ -19,15 +22,23 @@ def parse_text(text: str, names: Collection[str] | None = None) -> Scrape:
     names = {names} if isinstance(names, str) else names
     points: list[Point] = []
     warnings: dict[str, None] = {}
-    for line in text.removeprefix("\ufeff").split("\n"):
-        name = _NAME.match(line.lstrip())
-        if name and (names is None or name[0] in names):
-            try:
-                (family,) = text_string_to_metric_families(line)
-                (sample,) = family.samples
-                points.append(_as_point(sample))
-            except (ValueError, IndexError, OverflowError):
-                warnings[f"skipped a line of {name[0]} that is not a Prometheus sample"] = None
+    wanted = (
+        m for m in _LINE.finditer(text.removeprefix("\ufeff")) if names is None or m[1] in names
+    )
+    lines = [match.group(0, 1) for match in islice(wanted, _limits.SERIES_PER_SOURCE + 1)]
+    if len(lines) > _limits.SERIES_PER_SOURCE:
+        raise UpstreamError(
+            f"the page has over {_limits.SERIES_PER_SOURCE:,} of the series we read"
+        )
+    for line, name in lines:
+        try:
+            if len(line) > _limits.UPSTREAM_LINE_BYTES:
+                raise OverflowError
+            (family,) = text_string_to_metric_families(line)
+            (sample,) = family.samples
+            points.append(_as_point(sample))
+        except (ValueError, IndexError, OverflowError):
+            warnings[f"skipped a line of {name} that is not a Prometheus sample"] = None
     return Scrape(points=tuple(points), warnings=tuple(warnings))
 
 
@@ -43,10 +54,10 @@ def _as_point(sample: Any) -> Point:
 class Exporter:
     """An exporter's `/metrics` page. A URL that cannot be right is a `ValueError`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, access: Access | None = None) -> None:
         from gpucollect._upstream.http import Endpoint
 
-        self._endpoint = Endpoint(url, "/metrics")
+        self._endpoint = Endpoint(url, "/metrics", access)
 
     @property
     def url(self) -> str:
@@ -57,7 +68,7 @@ class Exporter:
         """The samples with these names. A 503 or a dropped connection is tried once more."""
         reply = self._get_with_retry(time.monotonic() + timeout)
         if reply.status != 200:
-            raise UpstreamError(f"{self.url}: HTTP {reply.status}")
+            raise UpstreamError(self._endpoint.failure(reply.problem))
         text = reply.body.decode("utf-8-sig", errors="replace")
         if text.lstrip().startswith("<"):
             raise UpstreamError(f"{self.url}: got an HTML page, not metrics; check the URL's path")

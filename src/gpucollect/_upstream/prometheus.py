@@ -9,7 +9,9 @@ from collections.abc import Collection, Mapping
 import msgspec
 from msgspec import Struct
 
+import gpucollect._limits as _limits
 from gpucollect._text import one_line
+from gpucollect._upstream.access import Access
 from gpucollect._upstream.records import Point, Reply, Scrape, UpstreamError
 
 _LABEL = r"[a-zA-Z_][a-zA-Z0-9_]*"
@@ -50,10 +52,11 @@ class Prometheus:
         labels: Mapping[str, str] | None = None,
         selector: str = "",
         window_seconds: float = 180,
+        access: Access | None = None,
     ) -> None:
         from gpucollect._upstream.http import Endpoint
 
-        self._endpoint = Endpoint(url, "/api/v1/query")
+        self._endpoint = Endpoint(url, "/api/v1/query", access)
         self._window = math.ceil(window_seconds)
         self._labels = dict(labels or {})
         for name in self._labels:
@@ -80,23 +83,28 @@ class Prometheus:
         reply = self._endpoint.get(time.monotonic() + timeout, query)
         try:
             return self._scrape(reply)
-        except (ValueError, msgspec.DecodeError):
-            problem = f"HTTP {reply.status}" if reply.status != 200 else "not a Prometheus reply"
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            problem = reply.problem if reply.status != 200 else "not a Prometheus reply"
             raise UpstreamError(f"{self.url}: {problem}") from None
 
     def _scrape(self, reply: Reply) -> Scrape:
         answer = msgspec.json.decode(reply.body, type=_Answer)
         if reply.status != 200 or answer.status != "success" or answer.data is None:
-            raise UpstreamError(one_line(f"{self.url}: HTTP {reply.status}: {answer.error}"))
+            raise UpstreamError(self._endpoint.failure(f"{reply.problem}: {answer.error}"))
         if answer.data.result_type not in ("matrix", "vector"):
             raise UpstreamError(
                 one_line(f"{self.url}: got a {answer.data.result_type}, not series")
             )
         found = msgspec.json.decode(answer.data.result, type=list[_Series] | None) or ()
+        if len(found) > _limits.SERIES_PER_SOURCE:
+            raise UpstreamError(f"{self.url}: over {_limits.SERIES_PER_SOURCE:,} series match")
         points = filter(None, map(_newest, found))
         return Scrape(
             points=tuple(point for point in points if self._is_wanted(point)),
-            warnings=tuple(f"Prometheus warns: {warning}" for warning in answer.warnings),
+            warnings=tuple(
+                f"Prometheus warns: {self._endpoint.redacted(warning)}"
+                for warning in answer.warnings
+            ),
         )
 
     def _is_wanted(self, point: Point) -> bool:

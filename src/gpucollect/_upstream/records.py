@@ -18,6 +18,14 @@ class Reply(NamedTuple):
     status: int
     body: bytes
 
+    @property
+    def problem(self) -> str:
+        is_redirect = 300 <= self.status < 400
+        return (
+            f"HTTP {self.status}"
+            + "; redirects are not followed, so give the final URL" * is_redirect
+        )
+
 
 class Point(Struct, frozen=True, kw_only=True):
     """The newest sample of one series. Empty labels are left out, as Prometheus leaves them."""

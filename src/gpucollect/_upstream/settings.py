@@ -3,8 +3,9 @@
 from datetime import timedelta
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
+from gpucollect._upstream.access import Access
 from gpucollect._upstream.exporter import Exporter
 from gpucollect._upstream.prometheus import Prometheus
 
@@ -12,7 +13,7 @@ from gpucollect._upstream.prometheus import Prometheus
 _EXTRA_WINDOW_SECONDS = 30
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class Settings(Access, frozen=True, kw_only=True):
     """Use or extend this as a source's settings. A mistake in them is a `ValueError`."""
 
     url: Annotated[str, Meta(description="This node's exporter, as HOST:PORT or a URL.")] = ""
@@ -33,6 +34,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """A collector fills this in."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.url and self.prometheus_url:
             raise ValueError("give url or prometheus-url, not both; an empty flag clears one")
         if not (isinstance(self.max_age, timedelta) and self.max_age > timedelta(0)):
@@ -56,10 +58,11 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def _reader(self) -> Exporter | Prometheus:
         if not self.prometheus_url:
-            return Exporter(self.url)
+            return Exporter(self.url, access=self)
         return Prometheus(
             self.prometheus_url,
             labels={self.node_label: self.node_name or ""} if self.node_label else None,
             selector=self.selector,
             window_seconds=self.max_age.total_seconds() + _EXTRA_WINDOW_SECONDS,
+            access=self,
         )

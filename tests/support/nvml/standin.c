@@ -20,6 +20,7 @@
  *   N.samples                     PID:PERCENT:AGE_IN_MS for each utilization sample
  *   error.FUNCTION, error.N.FUNCTION, error.N.*         the code to return
  *   delay.FUNCTION, delay.N.FUNCTION, delay.N.*         ms to block for, or until the key goes
+ *   crash.FUNCTION, crash.N.FUNCTION, crash.N.*         a segmentation fault
  *   generation                    a change stands for a driver reload: init is needed again
  *   log                           a file that gets a line "N FUNCTION" for each call
  */
@@ -31,6 +32,7 @@
 #endif
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -97,6 +99,7 @@ static long long log_and_delay(int card, const char *function) {
         fclose(log);
     }
     for (long long ms = 0; ms < fault("delay.", card, function); ms += 10) usleep(10000);
+    if (fault("crash.", card, function) > 0) raise(SIGSEGV);
     return fault("error.", card, function);
 }
 

@@ -20,6 +20,7 @@ from urllib3.connection import HTTPConnection
 
 from gpucollect._sources.kubernetes.credentials import Credentials, inline_or_file
 from gpucollect._sources.kubernetes.kubeconfig import Access, Cluster
+from gpucollect._upstream.cutoff import cuttable
 from gpucollect._version import __version__
 
 _CONNECT_SECONDS = 10
@@ -65,7 +66,7 @@ class Client:
             self._credentials.forget()
             response = self._request(url, read_seconds)
         if response.status != 200:
-            raise _error(response)
+            raise _error(response, self._credentials.current().token)
         return response
 
     def close(self) -> None:
@@ -94,14 +95,15 @@ class Client:
     def _pool_for(self, certificate: bytes) -> urllib3.PoolManager:
         with self._lock:
             if self._pool is None or self._pool[0] != certificate:
-                self._pool = certificate, _new_pool(self._cluster, certificate)
+                self._pool = certificate, cuttable(_new_pool(self._cluster, certificate))
             return self._pool[1]
 
 
-def _error(response: urllib3.BaseHTTPResponse) -> ApiError:
+def _error(response: urllib3.BaseHTTPResponse, token: str) -> ApiError:
     message = ""
     with response, suppress(ValueError, msgspec.DecodeError):  # A proxy's page is not a Status.
         message = msgspec.json.decode(response.read(_LARGEST_ERROR_BODY), type=Status).message
+    message = message.replace(token, "...") if token else message  # A proxy may quote it.
     pause = response.headers.get("Retry-After", "")
     return ApiError(Status(response.status, message), float(pause) if pause.isdecimal() else 0)
 

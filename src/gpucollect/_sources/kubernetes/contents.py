@@ -1,6 +1,6 @@
 """Sort decoded documents into nodes and pods."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,14 +53,6 @@ class Contents:
 
     def dra(self) -> Dra:
         return Dra(self.claims.values(), self.slices.values())
-
-
-def without_nulls(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): without_nulls(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list | tuple):
-        return [without_nulls(item) for item in value if item is not None]
-    return value
 
 
 def _is_kubernetes(document: object) -> bool:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpucollect._documents import load_documents
+from gpucollect._limits import OBJECTS_FILE_BYTES, read_at_most, read_file
 from gpucollect._model import Allocation, Reading, Tenant
 from gpucollect._sources.kubernetes.contents import Contents
-from gpucollect._sources.kubernetes.documents import load_documents
 from gpucollect._sources.kubernetes.hami.pods import node_of
 from gpucollect._sources.kubernetes.reading import Options, to_reading
 from gpucollect._text import describe, unknown_name
@@ -49,8 +50,12 @@ class FileSource:
         path = Path(name).expanduser()
         if name not in self._streams:
             if name != "-" and path.is_file():
-                return path.read_bytes()
-            self._streams[name] = sys.stdin.buffer.read() if name == "-" else path.read_bytes()
+                return read_file(path, OBJECTS_FILE_BYTES)
+            self._streams[name] = (
+                read_at_most(sys.stdin.buffer, OBJECTS_FILE_BYTES)
+                if name == "-"
+                else read_file(path, OBJECTS_FILE_BYTES)
+            )
         return self._streams[name]
 
     def _to_reading(self, contents: Contents) -> Reading:

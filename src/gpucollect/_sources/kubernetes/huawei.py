@@ -2,6 +2,7 @@
 
 import re
 
+from gpucollect._limits import check_annotation
 from gpucollect._model import Allocation
 from gpucollect._sources.device_ids import Held, parse_ascend_name, vnpu_of, whole_chip
 from gpucollect._sources.kubernetes import containers
@@ -18,7 +19,11 @@ def allocations(pod: Pod) -> list[Allocation]:
     """The annotations name no container, so it is known only if just one asks for a chip."""
     annotations = pod.metadata.annotations
     key = _REAL_KEY if annotations.get(_REAL_KEY) else _DYNAMIC_KEY
-    names = [name for part in str(annotations.get(key, "")).split(",") if (name := part.strip())]
+    names = [
+        name
+        for part in check_annotation(annotations.get(key, "")).split(",")
+        if (name := part.strip())
+    ]
     asking = [
         container
         for container in containers.live_containers(pod)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from gpucollect._sources.kubernetes.documents import load_documents
+from gpucollect._documents import load_documents
+from gpucollect._limits import read_file
 from gpucollect._text import unknown_name
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -99,7 +100,7 @@ class _File(Struct, rename="kebab"):
 
 def _merge_file(path: Path, named: dict[str, dict[str, dict[str, Any]]]) -> str:
     """Add the file's entries, where the first definition of a name wins. Gives its context."""
-    file = msgspec.convert(next(iter(load_documents(path.read_bytes())), {}), _File)
+    file = msgspec.convert(next(iter(load_documents(read_file(path))), {}), _File)
     for kind, known in named.items():
         for entry in getattr(file, f"{kind}s"):
             body = msgspec.convert(entry.get(kind, {}), dict[str, Any])

@@ -64,7 +64,14 @@ class LiveSource:
             self._latest = inputs, to_reading(self._name, node, pods, dra, self._options)
         reading = self._latest[1]
         warnings = (*reading.warnings, *self._dra.problems())
-        return replace(reading, error=next(filter(None, errors), None), warnings=warnings)
+        since = [watch.state.stale_since for watch in self._watches if watch.state.stale_since]
+        age = round(time.monotonic() - min(since), 3) if since else 0.0
+        return replace(
+            reading,
+            error=next(filter(None, errors), None),
+            warnings=warnings,
+            age_seconds=None if pods is None else age,
+        )
 
     def close(self) -> None:
         watches = [*self._watches, *self._dra.watches()]

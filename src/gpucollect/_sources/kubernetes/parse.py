@@ -6,9 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpucollect._documents import without_nulls
 from gpucollect._model import Allocation, Device, Reading, Tenant
 from gpucollect._model import Pod as PodRecord
-from gpucollect._sources.kubernetes.contents import Contents, without_nulls
+from gpucollect._sources.kubernetes.contents import Contents
 from gpucollect._sources.kubernetes.hami.pods import node_of
 from gpucollect._sources.kubernetes.objects import Pod
 from gpucollect._sources.kubernetes.reading import Options, to_reading

@@ -11,10 +11,12 @@ import msgspec
 import urllib3
 from msgspec import Raw, Struct, field
 
+import gpucollect._limits as _limits
+from gpucollect._documents import without_nulls
 from gpucollect._sources.kubernetes.client import ApiError, Client, Status
-from gpucollect._sources.kubernetes.contents import without_nulls
 from gpucollect._sources.kubernetes.objects import Node, Pod, ResourceClaim, ResourceSlice
-from gpucollect._upstream.http import cause
+from gpucollect._upstream.cutoff import cutoff
+from gpucollect._upstream.http import cause, read_body
 
 Object = TypeVar("Object", Node, Pod, ResourceClaim, ResourceSlice)
 
@@ -22,6 +24,7 @@ _NOT_FOUND = 404
 _GONE = 410
 _PAGE_SIZE = 500
 _LIST_SECONDS = 70
+_EVENT_SECONDS = 15.0
 _WATCH_SECONDS = (300, 600)
 # A watch from a version in the future is silent for ever, so list again now and then.
 _RELIST_SECONDS = (1800, 3600)
@@ -134,8 +137,9 @@ class Watch(Generic[Object]):
         objects: dict[str, Object] = {}
         query = self._selectors | {"limit": str(_PAGE_SIZE)}
         while True:
-            with self._client.get(self._path, query, _LIST_SECONDS) as response:
-                page = msgspec.json.decode(response.read(), type=_Page)
+            with cutoff(_LIST_SECONDS), self._client.get(self._path, query, _LIST_SECONDS) as reply:
+                body = read_body(reply, _limits.API_PAGE_BYTES)
+            page = msgspec.json.decode(body, type=_Page)
             objects |= {_key(item): item for item in map(self._decode, page.items or ())}
             if not page.metadata.next_page:
                 break
@@ -155,7 +159,9 @@ class Watch(Generic[Object]):
             "timeoutSeconds": str(seconds),
         }
         started = time.monotonic()
-        with self._client.get(self._path, query, seconds + 30) as stream:
+        with cutoff(_EVENT_SECONDS):
+            stream = self._client.get(self._path, query, seconds + 30)
+        with stream:
             self._stream = stream
             if self._stopping.is_set():
                 return version
@@ -193,9 +199,17 @@ def _key(item: Node | Pod | ResourceClaim | ResourceSlice) -> str:
 
 
 def _lines(stream: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
-    pending = b""
+    pending, began = bytearray(), 0.0
     while chunk := stream.read1(1 << 16, decode_content=True):
-        *lines, pending = (pending + chunk).split(b"\n")
-        yield from (line for line in lines if line.strip())
+        began = began if pending else time.monotonic()
+        pending += chunk
+        if b"\n" in chunk:
+            *lines, pending = pending.split(b"\n")
+            began = time.monotonic()
+            yield from (bytes(line) for line in lines if line.strip())
+        if len(pending) > _limits.API_EVENT_BYTES:
+            raise ValueError(f"an event is over {_limits.API_EVENT_BYTES >> 20} MiB")
+        if time.monotonic() - began > _EVENT_SECONDS:  # It drips, and only looks alive.
+            raise TimeoutError
     if pending.strip():  # Half an event, or a proxy's page: decoding it fails, as it should.
-        yield pending
+        yield bytes(pending)

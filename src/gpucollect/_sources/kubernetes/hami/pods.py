@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from gpucollect._limits import check_annotation
 from gpucollect._model import Allocation, Tenant
 from gpucollect._sources.kubernetes import containers
 from gpucollect._sources.kubernetes.hami.register import Card
@@ -67,7 +68,7 @@ def grants(pod: Pod, registered: list[Kind], taught: Taught) -> list[Grant]:
         if kind := kind_of_allocation(key, registered, resources):
             kind = with_taught(kind, taught)
             try:
-                pairs = assign(parse_slots(str(value)), pod, kind)
+                pairs = assign(parse_slots(check_annotation(value)), pod, kind)
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
             found[kind] = [Grant(kind, container, entry) for container, entry in pairs]

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from gpucollect._limits import check_annotation
 from gpucollect._sources.kubernetes.hami.vendors import (
     KINDS,
     VOLCANO,
@@ -74,7 +75,7 @@ def registered_cards(node: Node, taught: Taught, warnings: list[str]) -> list[tu
         if kind is None or any(kind == other for other, _ in found.values()):
             continue
         problems: list[str] = []
-        for card in _cards(str(value), kind, node.metadata.name, problems):
+        for card in _cards(value, kind, node.metadata.name, problems):
             found.setdefault(card.id, (kind, card))
         warnings += (f"node {node.metadata.name}: {key}: {problem}" for problem in problems)
     for kind in KINDS:
@@ -87,9 +88,9 @@ def registered_cards(node: Node, taught: Taught, warnings: list[str]) -> list[tu
     return list(found.values())
 
 
-def _cards(text: str, kind: Kind, node: str, problems: list[str]) -> Iterator[Card]:
+def _cards(value: object, kind: Kind, node: str, problems: list[str]) -> Iterator[Card]:
     try:
-        entries = _entries(text.strip(), node)
+        entries = _entries(check_annotation(value).strip(), node)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         problems.append(str(error))
         return

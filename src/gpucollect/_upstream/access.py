@@ -1,0 +1,81 @@
+"""How to trust an upstream, and how to sign in to it."""
+
+import base64
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta, Struct
+
+from gpucollect._limits import read_file
+from gpucollect._text import decode
+
+if TYPE_CHECKING:
+    import ssl
+
+
+class Access(Struct, frozen=True, kw_only=True):
+    """Files are read again when they change. A mistake is a `ValueError`."""
+
+    ca_file: Annotated[str, Meta(description="Trust this CA, not the system's.")] = ""
+    cert_file: Annotated[str, Meta(description="A client certificate, in PEM.")] = ""
+    key_file: Annotated[str, Meta(description="Its key, unless that file has it.")] = ""
+    insecure_skip_verify: Annotated[bool, Meta(description="Accept any certificate.")] = False
+    bearer_token_file: Annotated[str, Meta(description="Sign in with this token.")] = ""
+    username: Annotated[str, Meta(description="Sign in with basic authentication.")] = ""
+    password_file: Annotated[str, Meta(description="That user's password.")] = ""
+
+    def __post_init__(self) -> None:
+        if self.bearer_token_file and self.username:
+            raise ValueError("give bearer-token-file or username, not both")
+        if self.password_file and not self.username:
+            raise ValueError("password-file needs username")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key-file needs cert-file")
+        for name in (*_tls_files(self), self.bearer_token_file, self.password_file):
+            if name and not Path(name).exists():
+                raise ValueError(f"no such file: {name}")
+
+
+def _tls_files(access: Access) -> list[str]:
+    return [name for name in (access.ca_file, access.cert_file, access.key_file) if name]
+
+
+def tls_stamps(access: Access) -> list[tuple[int, int, int]]:
+    found = (Path(name).stat() for name in _tls_files(access))
+    return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in found]
+
+
+def tls_context(access: Access) -> "ssl.SSLContext":
+    import ssl
+
+    # Not create_default_context: from Python 3.13 it refuses CAs that Go programs accept.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if access.insecure_skip_verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    elif access.ca_file:
+        context.load_verify_locations(access.ca_file)
+    else:
+        context.load_default_certs()
+    if access.cert_file:
+        context.load_cert_chain(access.cert_file, access.key_file or None, password="")
+    return context
+
+
+def authorization(access: Access, from_url: str | None) -> tuple[str | None, list[str]]:
+    """The header's value, and the secrets in it."""
+    if access.bearer_token_file:
+        token = _secret(access.bearer_token_file).strip()
+        if not (token and token.isascii() and token.isprintable()):  # An error would quote it.
+            raise ValueError(f"{access.bearer_token_file} does not hold a token")
+        return f"Bearer {token}", [token]
+    password = _secret(access.password_file) if access.password_file else ""
+    pair = f"{access.username}:{password}" if access.username else from_url
+    if not pair:
+        return None, []
+    encoded = base64.b64encode(pair.encode()).decode()
+    return f"Basic {encoded}", [encoded, pair.partition(":")[2]]
+
+
+def _secret(name: str) -> str:
+    return decode(read_file(Path(name))).rstrip("\r\n")

@@ -1,0 +1,1 @@
+"""The exporter's HTTP server, and who may use it."""

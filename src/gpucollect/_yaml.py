@@ -1,0 +1,58 @@
+"""YAML within limits. libyaml crashes on deep nesting, and a few aliases can stand for billions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+from gpucollect._limits import NESTING, TOO_DEEP, YAML_ALIASED_NODES
+
+_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _StrictLoader(_Loader):  # type: ignore[misc]
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen: set[str] = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise ValueError(f"the key at line {key.start_mark.line + 1} is given twice")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_all(text: str, *, strict: bool) -> list[Any]:
+    try:
+        _check_size(yaml.parse(text, _Loader))
+        return list(yaml.load_all(text, _StrictLoader if strict else _Loader))
+    except yaml.YAMLError as error:
+        # The error's own text quotes the line, which in a kubeconfig may be a token.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise ValueError(f"it is neither JSON nor YAML{where}") from None
+    except (AttributeError, LookupError, OverflowError, TypeError):
+        raise ValueError("a value in it does not fit its YAML tag") from None
+
+
+def _check_size(events: Iterable[yaml.Event]) -> None:
+    sizes: dict[str | None, int] = {}
+    unfinished: list[tuple[str | None, int]] = []
+    nodes = aliased = 0
+    for event in events:
+        if isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append((event.anchor, nodes))
+            sizes[event.anchor] = YAML_ALIASED_NODES + 1  # An alias inside its anchor has no end.
+            nodes += 1
+            if len(unfinished) > NESTING:
+                raise ValueError(TOO_DEEP)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unfinished.pop()
+            sizes[anchor] = nodes - before
+        elif isinstance(event, yaml.AliasEvent):
+            size = sizes.get(event.anchor, 1)
+            nodes, aliased = nodes + size, aliased + size
+            if aliased > YAML_ALIASED_NODES:
+                raise ValueError(f"its YAML aliases stand for over {YAML_ALIASED_NODES:,} values")
+        elif isinstance(event, yaml.ScalarEvent):
+            # A long text costs its length each time that it is used.
+            sizes[event.anchor] = 1 + len(event.value) // 64
+            nodes += sizes[event.anchor]

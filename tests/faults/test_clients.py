@@ -1,0 +1,75 @@
+"""Many, slow and rude clients, and a full disk."""
+
+import resource
+import signal
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from gpucollect import _limits
+from support.cli import PROGRAM
+from support.programs import eventually
+
+
+def connect(server):
+    return socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])), 60)
+
+
+def test_200_scrapers_at_once_do_not_multiply_driver_calls(driver, serve):
+    server = serve("--source=nvidia", "--cache-seconds=30", "--timeout=30")
+    with ThreadPoolExecutor(200) as pool:
+        pages = set(pool.map(lambda _: server.get("/metrics"), range(600)))
+    assert all("gpucollect_device_power_watts" in page for page in pages)
+    assert driver.calls("nvmlDeviceGetPowerUsage", 0) == len(pages) <= 2
+
+
+def test_with_an_interval_scrapes_cause_no_read_and_reads_need_no_scrape(driver, serve):
+    hourly = serve("--source=nvidia", "--interval=1h", "--timeout=30")
+    assert {hourly.scrape().value("device_up") for _ in range(10)} == {1}
+    assert driver.calls("nvmlDeviceGetPowerUsage", 0) == 1
+    serve("--source=nvidia", "--interval=50ms")
+    eventually(lambda: driver.calls("nvmlDeviceGetPowerUsage", 0) > 5)
+
+
+def test_half_sent_requests_and_stalled_readers_cannot_lock_a_scraper_out(serve):
+    server = serve("--demo", "--cache-seconds=60")
+    with ExitStack() as stack:
+        for _ in range(5):  # Each asks for more than the socket's buffers hold, and reads nothing.
+            stack.enter_context(connect(server)).sendall(b"GET /metrics HTTP/1.1\r\n\r\n" * 600)
+        slow = [stack.enter_context(connect(server)) for _ in range(_limits.CONNECTIONS + 50)]
+        slow[-1].sendall(b"GET /met")
+        assert server.scrape().value("source_up") == 1
+        assert slow[10].recv(1) == b"", "the longest waiting made room"
+        assert slow[-1].recv(1) == b"", "a half-sent request is closed in time"
+
+
+@pytest.mark.parametrize(
+    ("request_bytes", "code"),
+    [
+        (b"GET / HTTP/1.1\r\n" + b"X: " + b"y" * (_limits.REQUEST_HEAD_BYTES - 19), b"431"),
+        (b"POST /metrics HTTP/1.1\r\n\r\n", b"501"),
+        (b"GET /nothing HTTP/1.1\r\n\r\n", b"404"),
+        (b"GET /-/ready HTTP/1.1\r\nX: " + b"y" * 16000 + b"\r\n\r\n", b"200"),
+    ],
+    ids=["too large", "post", "unknown", "large"],
+)
+def test_odd_requests_get_a_plain_answer(serve, request_bytes, code):
+    with connect(serve("--demo")) as client:
+        client.sendall(request_bytes)
+        assert client.recv(12) == b"HTTP/1.1 " + code
+
+
+def test_a_full_disk_leaves_the_old_file_whole(tmp_path):
+    def fill_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    output = tmp_path / "gpu.prom"
+    output.write_text("old")
+    command = [PROGRAM, "collect", "--demo", "--node-name=n", "--output", output]
+    result = subprocess.run(command, preexec_fn=fill_disk, capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("gpu.prom", "old")]
