@@ -82,6 +82,8 @@ def test_client_certificates_and_their_names(serve, config, authority):
     strangers = trustme.CA().issue_cert("prometheus"), None
     found = [get(server, trust=authority, identity=one) for one in (*clients, *strangers)]
     assert found == [200, 403, None, None]
+    config.write_text(TLS + verify)
+    assert get(server, trust=authority, identity=clients[1]) == 403
 
 
 @pytest.mark.parametrize(
@@ -132,6 +134,7 @@ def test_changes_are_picked_up_but_never_open_the_port(serve, config, authority,
         ("basic_auth_users:\n  alice:", "Expected `str`"),
         (USERS + "basic_auth_users: {}", "given twice"),
         ("http_server_config:\n  headers: {X-Frame: deny}", "did you mean 'X-Frame-Options'"),
+        (TLS + 'basic_auth_users: ""', "Expected `object`"),
         ("- a", "expected keys such as"),
     ],
 )

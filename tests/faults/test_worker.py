@@ -24,6 +24,7 @@ MODE = pathlib.Path(os.environ["MODE_FILE"])
 
 def act():
     print("noise")
+    os.system("echo noise")
     while (mode := MODE.read_text()) == "blocks":
         time.sleep(0.05)
     if mode == "raises":
@@ -71,8 +72,8 @@ def test_a_card_that_crashes_the_library_is_set_aside_and_xids_survive(driver, e
     driver.set(*CARDS, events)
     server.scrape_until(lambda series: series.find("nvidia_xid_errors_total"))
 
-    # The delays keep every card in flight at the first crash.
-    slow = {f"delay.{n}.nvmlDeviceGetUtilizationRates": 50 if n == 1 else 150 for n in range(3)}
+    # The delays keep every card in flight at the first crash, and card 0 at the second.
+    slow = {f"delay.{n}.nvmlDeviceGetUtilizationRates": ms for n, ms in enumerate((1000, 50, 150))}
     driver.set(*CARDS, slow, {"crash.1.nvmlDeviceGetPowerUsage": 1})
     series = server.scrape_until(lambda series: up(series) == ALL_UP | {uuid(1): 0})
     assert series.value("source_restarts_total") == 2
@@ -85,6 +86,19 @@ def test_a_card_that_crashes_the_library_is_set_aside_and_xids_survive(driver, e
 
     driver.set(*CARDS)
     server.scrape_until(lambda series: up(series) == ALL_UP)
+
+
+def test_a_reload_under_a_stuck_call_gets_a_new_worker_that_keeps_the_xids(driver, exporter):
+    server, stuck = exporter(), {"delay.1.nvmlDeviceGetPowerUsage": FOR_EVER}
+    server.scrape_until(lambda series: up(series) == ALL_UP)
+    driver.set(*CARDS, stuck, {"xids": "0:79"})
+    server.scrape_until(lambda s: s.find("nvidia_xid_errors_total") and not up(s)[uuid(1)])
+    driver.set(*CARDS, stuck, {"generation": 2, "error.nvmlInitWithFlags": 9})
+    server.scrape_until(lambda series: series.value("source_restarts_total") == 1)
+    series = server.scrape_until(lambda _: "did not start" in server.snapshot().sources[1].error)
+    assert series.value("nvidia_xid_errors_total") == 1
+    driver.set(*CARDS, stuck, {"generation": 2})
+    server.scrape_until(lambda series: up(series) == ALL_UP | {uuid(1): 0})
 
 
 def test_collect_gets_the_neighbours_of_a_card_that_crashes(driver):
@@ -101,7 +115,7 @@ def test_a_crash_at_every_start_is_tried_ever_more_rarely(driver, exporter):
     server = exporter()
     for _ in range(40):
         assert server.scrape().by("source", "source_up") == {"nvidia": 0, "ascend": 1}
-    assert 2 <= driver.calls("nvmlInitWithFlags") <= 9
+    assert 2 <= driver.calls("nvmlInitWithFlags") <= 11
     assert server.log.count("source nvidia is down") == 1
     driver.set(*CARDS)
     server.scrape_until(lambda series: up(series) == ALL_UP)
@@ -208,8 +222,9 @@ def test_a_plugins_fault_costs_only_its_series_and_ends_by_itself(plugin, serve,
     server.scrape_until(lambda series: series.value("source_up", source="acme"))
 
 
-def test_an_isolated_plugins_printing_is_no_result_and_its_values_are_checked(plugin):
-    plugin(True)
+@pytest.mark.parametrize("isolate", [True, False])
+def test_a_plugins_printing_is_no_result_and_its_values_are_checked(plugin, isolate):
+    plugin(isolate)
     result = run("collect", "--source=acme", "--node-name=n", "--timeout=30")
     assert ("noise" in result.stdout, "noise" in result.stderr) == (False, True)
     assert 'gpucollect_source_rejected_values{node="n",source="acme"} 1.0' in result.stdout

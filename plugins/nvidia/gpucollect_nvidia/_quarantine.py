@@ -9,7 +9,7 @@ from typing import Any
 
 _FIRST_PAUSE_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 600.0
-_READING, _ASIDE, _ONE_BY_ONE = "reading:", "aside:", "one by one"
+_READING, _ASIDE, _ONE_BY_ONE, _HUNG = "reading:", "aside:", "one by one", "hung"
 
 
 class Quarantine:
@@ -17,9 +17,11 @@ class Quarantine:
         self._notes = notes
         keys = [key for key in notes if key.startswith(_READING)]
         suspects = {int(key.removeprefix(_READING)): notes.pop(key) for key in keys}
+        has_hung = notes.pop(_HUNG, False)
         if len(suspects) == 1 or (suspects and self.goes_one_by_one):
-            # Any that began later may only have been waiting for the driver's lock.
-            self._set_aside(min(suspects, key=suspects.__getitem__))
+            # After a hang, later cards may only have waited for the driver's lock. After a crash,
+            # earlier ones were only slow.
+            self._set_aside((min if has_hung else max)(suspects, key=suspects.__getitem__))
         elif suspects:
             notes[_ONE_BY_ONE] = True
 
@@ -45,6 +47,9 @@ class Quarantine:
         since = self._notes.get(f"{_READING}{index}")
         patience = 2 * max(self._sentence(index)[1], _FIRST_PAUSE_SECONDS)
         return since is not None and time.monotonic() - since > patience
+
+    def note_hang(self) -> None:
+        self._notes[_HUNG] = True
 
     def _sentence(self, index: int) -> list[float]:
         """Until when it is set aside, and for how long that was."""

@@ -32,7 +32,15 @@ class Nvidia:
         self._initialized = False
         self._init_after: float | None = None
         self._init_pause = 0.0
-        self._init()
+        self._cannot_count = False
+        self._init_error = ""
+        while f"card:{len(self._cards)}" in notes:
+            self._cards.append(Card(len(self._cards), self._xids, notes))
+        try:
+            self._init()
+        except RuntimeError:
+            if not self._cards:  # Else an earlier worker's cards and their XIDs stay in view.
+                raise
 
     def read(self, timeout: float) -> Reading:
         deadline = time.monotonic() + timeout
@@ -44,7 +52,8 @@ class Nvidia:
             self._count_cards()
         except RuntimeError as error:
             # The XIDs that led up to this must stay in view.
-            return Reading(devices=self._last_known(str(error)), error=str(error))
+            cause, restart = str(error), self._needs_restart(is_init_due=due)
+            return Reading(devices=self._last_known(cause), error=cause, needs_restart=restart)
 
         calls = self._read_cards(deadline)
         outcomes = {card: call.result() for card, call in calls.items() if call.done()}
@@ -54,9 +63,7 @@ class Nvidia:
         return Reading(
             devices=devices,
             error="this process may not open any card" if self._cards and not devices else None,
-            needs_restart=any(
-                self._quarantine.is_hopeless(card.index) for card in self._unanswered
-            ),
+            needs_restart=self._needs_restart(is_init_due=due),
             warnings=tuple(line for outcome in outcomes.values() for line in outcome.warnings),
         )
 
@@ -64,6 +71,14 @@ class Nvidia:
         if self._is_quiet():
             self._shut_down()
         self._xids.close()
+
+    def _needs_restart(self, *, is_init_due: bool) -> bool:
+        """NVML cannot be started again under a stuck call, but it can in a new process."""
+        stuck = [card.index for card in self._unanswered]
+        is_blocking = is_init_due and self._cannot_count
+        if needed := bool(stuck) and (is_blocking or any(map(self._quarantine.is_hopeless, stuck))):
+            self._quarantine.note_hang()
+        return needed
 
     def _read_cards(self, deadline: float) -> dict[Card, Future[Outcome]]:
         calls = {}
@@ -110,7 +125,8 @@ class Nvidia:
             if error.value == NO_LIBRARY:
                 raise Unavailable("no NVIDIA driver: libnvidia-ml.so.1 was not found") from None
             self._plan_init(needed=True)
-            raise RuntimeError(f"NVML did not start: {explain(error)}") from None
+            self._init_error = f"NVML did not start: {explain(error)}"
+            raise RuntimeError(self._init_error) from None
         self._initialized = True
 
     def _shut_down(self) -> None:
@@ -133,12 +149,14 @@ class Nvidia:
 
     def _count_cards(self) -> None:
         if not self._initialized:
-            raise RuntimeError("NVML did not start; waiting to try again")
+            raise RuntimeError(self._init_error)
+        self._cannot_count = True
         try:
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             self._plan_init(needed=True)
             raise RuntimeError(f"NVML cannot count the cards: {explain(error)}") from None
+        self._cannot_count = False
         if count != len(self._cards):
             kept = self._cards[:count]
             for card in kept:

@@ -1,13 +1,12 @@
 """`gpucollect collect`: one collection."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
 import msgspec
 
 from gpucollect._cli.options import CollectingCommand
+from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, explain_if_idle
 from gpucollect._runtime.collector import warn_of_failures
 from gpucollect._sinks.textfile import write_atomically
@@ -26,8 +25,7 @@ from gpucollect._sinks.textfile import write_atomically
 def collect(setup: Setup, output_format: str, output: str, strict: bool) -> None:
     """Collect once, to standard output or a file."""
     exposition = setup.exposition()
-    # What a plugin prints must not end up among the results.
-    with redirect_stdout(sys.stderr), setup.collector() as collector:
+    with output_to_stderr(), setup.collector() as collector:
         warn_of_failures(setup.plugins)
         snapshot = collector.snapshot()
         explain_if_idle(snapshot.sources)

@@ -1,13 +1,12 @@
 """`gpucollect explain`: how a figure was reached, or why it is missing."""
 
-import sys
 import time
 from collections.abc import Iterable
-from contextlib import redirect_stdout
 
 import click
 
 from gpucollect._cli.options import CollectingCommand
+from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup
 from gpucollect._model import Snapshot
 from gpucollect._processes.procfs import Procfs
@@ -34,7 +33,7 @@ def explain(setup: Setup, target: str | None) -> None:
     Give it the flags that the exporter has. With no argument it checks the whole node.
     """
     log.disabled = True  # The page says all that the log would.
-    with redirect_stdout(sys.stderr), setup.collector() as collector:
+    with output_to_stderr(), setup.collector() as collector:
         snapshot = _settled_snapshot(collector)
     found = findings(snapshot, Procfs(setup.procfs()).in_host_namespace())
     found += [Finding(f"plugin {p.name} failed: {p.error}") for p in setup.plugins if p.error]

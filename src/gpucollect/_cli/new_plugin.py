@@ -2,15 +2,14 @@
 
 import re
 import shlex
-import sys
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 
 import click
 
+from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._plugins.checks import RESERVED_NAMES
 from gpucollect._plugins.discovery import discover
 from gpucollect._text import describe, one_line
@@ -51,7 +50,7 @@ def new_plugin(name: str, directory: str | None) -> None:
 def _check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
         raise click.UsageError(f"{name!r} must be a letter, then letters, digits, - or _")
-    with redirect_stdout(sys.stderr):
+    with output_to_stderr():
         # Its own package may be installed already, but nothing can take a built-in's place.
         built_in = [plugin for plugin in discover() if plugin.is_built_in]
     taken = {plugin.name for plugin in built_in}

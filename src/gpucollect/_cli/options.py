@@ -1,14 +1,13 @@
 """A command whose flags depend on the plugins that are installed."""
 
 import re
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
 from gpucollect._cli.config import Config, load_config
+from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, gather_settings, settings_offered, usage_errors
 from gpucollect._plugins.discovery import Plugin, discover, silent_names
 from gpucollect._plugins.settings import Setting, settings_of
@@ -56,7 +55,7 @@ class CollectingCommand(click.Command):
             config = load_config(paths[-1]) if paths else Config()
         except ValueError as error:
             raise click.UsageError(str(error)) from None
-        with redirect_stdout(sys.stderr):  # What a plugin prints is not a result.
+        with output_to_stderr():
             plugins = _discover(args, config)
         settings = _numbered(settings_offered(plugins))
         shared, ignored = _shared_options(), list(_ignored_options(plugins, args))

@@ -1,12 +1,11 @@
 """`gpucollect plugins`: what is installed, and its state."""
 
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import redirect_stdout
 
 import click
 
 from gpucollect._cli.options import CollectingCommand
+from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup
 from gpucollect._model import SourceStatus
 from gpucollect._plugins.discovery import Plugin
@@ -20,7 +19,7 @@ _HEADINGS = ("PLUGIN", "PACKAGE", "PROVIDES", "STATE", "DETAIL")
 def plugins(setup: Setup) -> None:
     """List the installed plugins, and try each source once."""
     log.disabled = True  # The table says all that the log would.
-    with redirect_stdout(sys.stderr), setup.collector() as collector:
+    with output_to_stderr(), setup.collector() as collector:
         statuses = {source.name: source for source in collector.snapshot().sources}
     rows = [_HEADINGS] + [
         tuple(map(one_line, (plugin.name, plugin.package, *cells)))

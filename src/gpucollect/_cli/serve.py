@@ -59,6 +59,8 @@ def serve(
     address = address or setup.config.listen_address or _DEFAULT_ADDRESS
     with usage_errors("web.listen-address"):
         host, port = _split_address(address)
+    if web_config == "":  # What an unset variable leaves.
+        raise click.UsageError("web.config.file is empty; leave it out to serve without protection")
     gate = _gate(web_config or setup.config.web_config_file)
     every = seconds("interval", interval, setup.config.interval, 0)
     reuse = seconds(

@@ -1,6 +1,7 @@
 """Call a plugin's function from inside a collection, without letting it hold the collection up."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from typing import Generic, ParamSpec, TypeVar
@@ -12,17 +13,21 @@ _LONGEST_SECONDS = 0.8
 
 
 class Guarded(Generic[Arguments, Item]):
-    """While one call is stuck, later ones fail at once."""
+    """Calls share `seconds` until `renew`. While one is stuck, later ones fail at once."""
 
     def __init__(
         self, function: Callable[Arguments, Iterable[Item]], seconds: float = _LONGEST_SECONDS
     ) -> None:
         self._function = function
-        self._seconds = seconds
+        self._seconds = self._left = seconds
         self._stuck: Future[list[Item]] | None = None
 
+    def renew(self) -> None:
+        self._left = self._seconds
+
     def __call__(self, *arguments: Arguments.args, **named: Arguments.kwargs) -> list[Item]:
-        if self._stuck is None or self._stuck.done():
+        if self._left > 0 and (self._stuck is None or self._stuck.done()):
+            started = time.monotonic()
             call: Future[list[Item]] = Future()
 
             def run() -> None:
@@ -33,8 +38,10 @@ class Guarded(Generic[Arguments, Item]):
 
             thread = threading.Thread(target=run, name="gpucollect-guarded", daemon=True)
             thread.start()
-            if wait([call], self._seconds).done:
+            is_done = wait([call], self._left).done
+            self._left -= time.monotonic() - started
+            if is_done:
                 thread.join()
                 return call.result()
             self._stuck = call
-        raise RuntimeError("it has not returned")
+        raise RuntimeError("it has not returned in time")

@@ -1,12 +1,16 @@
 """Log a problem when it appears and when it ends, not on every cycle."""
 
 import logging
+import re
 from collections.abc import Hashable, Iterator
 
 from gpucollect._model import Snapshot
 from gpucollect._text import one_line
 
 log = logging.getLogger("gpucollect")
+
+# A server's warning can quote a time that differs in each cycle.
+_MEASUREMENT = re.compile(r"\b\d[\d.]* ?[nuµm]?s\b")
 
 
 class Journal:
@@ -32,7 +36,10 @@ def _problems(snapshot: Snapshot) -> Iterator[tuple[Hashable, str]]:
         if source.state == "down":
             yield ("source", source.name), f"source {source.name} is down: {source.error}"
         for warning in source.warnings:
-            yield ("warning", source.name, warning), f"source {source.name}: {warning}"
+            yield (
+                ("warning", source.name, _MEASUREMENT.sub("", warning)),
+                f"source {source.name}: {warning}",
+            )
     already_said = {source.name for source in snapshot.sources if source.state == "down"}
     read = {device.vendor for device in snapshot.devices if device.up is not None}
     for device in snapshot.devices:

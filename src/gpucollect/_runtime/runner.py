@@ -43,7 +43,8 @@ class Runner:
     """Owns one source. The collector calls `start` on every runner, then `finish` on each."""
 
     def __init__(self, spec: SourceSpec, open_source: Callable[[], Source], procfs: Procfs) -> None:
-        self._spec = replace(spec, estimate=spec.estimate and Guarded(spec.estimate))
+        self._estimate = Guarded(spec.estimate) if spec.estimate else None
+        self._spec = replace(spec, estimate=self._estimate)
         self._restarts: int | None = None
         self._open_source = open_source
         self._procfs = procfs
@@ -58,6 +59,8 @@ class Runner:
 
     def start(self, timeout: float) -> None:
         now = time.monotonic()
+        if self._estimate:
+            self._estimate.renew()
         if self._call is not None:
             if not self._call.done():
                 return

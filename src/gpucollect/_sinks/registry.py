@@ -51,6 +51,7 @@ class Exposition:
 
     def _vet(self, schema: Schema, snapshot: Snapshot) -> Iterable[Sample]:
         problems: list[str] = []
+        self._guarded[schema.name].renew()
         try:
             given = [
                 conform(sample, Sample, problems) for sample in self._guarded[schema.name](snapshot)

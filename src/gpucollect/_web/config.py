@@ -89,7 +89,9 @@ def load_web_config(path: Path) -> WebConfig:
             document[key] = _known(document[key], kind)
     if isinstance(users := document.get("basic_auth_users"), dict):
         document["basic_auth_users"] = {str(user): hashed for user, hashed in users.items()}
-    return msgspec.convert({key: value for key, value in document.items() if value}, WebConfig)
+    return msgspec.convert(
+        {key: value for key, value in document.items() if value != {}}, WebConfig
+    )
 
 
 def _known(table: object, kind: type[Struct]) -> dict[str, Any]:

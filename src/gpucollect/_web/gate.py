@@ -6,6 +6,7 @@ import hmac
 import secrets
 import ssl
 import threading
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from gpucollect._web.config import WebConfig, load_web_config
 from gpucollect._web.tls import files_of, server_context
 
 _BCRYPT_BYTES = 72
+_REMEMBERED_REFUSALS = 100
 
 
 class Policy:
@@ -32,11 +34,13 @@ class Policy:
         self._hashing = threading.Lock()
         self._salt = secrets.token_bytes(16)
         self._accepted: dict[str, bytes] = {}
+        self._refused: deque[tuple[str, bytes]] = deque(maxlen=_REMEMBERED_REFUSALS)
 
     @property
     def protections(self) -> set[str]:
         verifies = self.context and self.context.verify_mode == ssl.CERT_REQUIRED
         present = {"TLS": self.context, "client certificates": verifies, "passwords": self._users}
+        present["client_allowed_sans"] = bool(self._names)
         return {name for name, is_on in present.items() if is_on}
 
     def admits_certificate(self, certificate: dict[str, Any] | None) -> bool:
@@ -54,7 +58,7 @@ class Policy:
         return scheme.lower() == "basic" and self._is_right(name.decode(errors="replace"), password)
 
     def _is_right(self, user: str, password: bytes) -> bool:
-        """bcrypt is slow on purpose, so a right password is remembered, and guesses queue up."""
+        """bcrypt is slow on purpose, so its verdicts are remembered, and new guesses queue up."""
         digest = hmac.digest(self._salt, password, hashlib.sha256)
 
         def is_remembered() -> bool:
@@ -63,8 +67,8 @@ class Policy:
         if is_remembered():
             return True
         with self._hashing:
-            if is_remembered():
-                return True
+            if is_remembered() or (user, digest) in self._refused:
+                return is_remembered()
             # An unknown user takes as long as a known one.
             hashed = self._users.get(user) or next(iter(self._users.values()))
             try:
@@ -73,6 +77,8 @@ class Policy:
                 return False
             if matches and user in self._users:
                 self._accepted[user] = digest
+            else:  # A scraper with an old password must not keep the others waiting.
+                self._refused.append((user, digest))
             return is_remembered()
 
 

@@ -60,8 +60,7 @@ class WorkerProcess:
             self._channel.shutdown(socket.SHUT_WR)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS if gently else 0)
-        if self.is_alive:
-            self._kill()
+        self._kill()  # Even after its death, since its children live on.
         with suppress(EOFError, OSError, ValueError):  # Its last notes may still be waiting.
             self._next_answer(0)
         self._let_go()
@@ -71,7 +70,7 @@ class WorkerProcess:
         return f"exited with status {status}"
 
     def _kill(self) -> None:
-        with suppress(ProcessLookupError):
+        with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_KILL_SECONDS)

@@ -10,8 +10,8 @@ from gpucollect._runtime.runner import Supervised, UnavailableInWorker
 from gpucollect._worker.process import WorkerProcess
 from gpucollect._worker.wire import Answer, Start
 
-# Finding the card that crashes a driver takes two restarts, and its neighbours should not wait.
-_QUICK_RESTARTS = 3
+# Finding the card that crashes a driver takes a few restarts, and its neighbours should not wait.
+_QUICK_RESTARTS = 5
 _LONGEST_PAUSE_SECONDS = 60.0
 # Starting a driver can take this long. Each worker that is given up on doubles it.
 _PATIENCE_SECONDS = 15.0
