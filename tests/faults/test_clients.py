@@ -1,7 +1,5 @@
 """Many, slow and rude clients, and a full disk."""
 
-import resource
-import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +9,7 @@ import pytest
 
 from gpucollect import _limits
 from support.cli import PROGRAM
-from support.programs import eventually
+from support.programs import eventually, limited
 
 
 def connect(server):
@@ -63,13 +61,9 @@ def test_odd_requests_get_a_plain_answer(serve, request_bytes, code):
 
 
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path):
-    def fill_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-
     output = tmp_path / "gpu.prom"
     output.write_text("old")
     command = [PROGRAM, "collect", "--demo", "--node-name=n", "--output", output]
-    result = subprocess.run(command, preexec_fn=fill_disk, capture_output=True, text=True)
+    result = subprocess.run(limited(command, "-f 1"), capture_output=True, text=True)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("gpu.prom", "old")]

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import resource
 import subprocess
 
 import pytest
@@ -13,6 +12,7 @@ from support import cluster
 from support.cli import PROGRAM, collect
 from support.nvml import card, uuid
 from support.procfs import in_pod
+from support.programs import limited
 from support.sources import snapshot_of, spec
 from support.web import WebServer
 
@@ -22,12 +22,8 @@ LAUGHS = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
 
 
 def capped(*arguments):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-
     command = [PROGRAM, "collect", "--node-name=n1", "--timeout=100", *map(str, arguments)]
-    result = subprocess.run(command, preexec_fn=cap, capture_output=True, text=True)
+    result = subprocess.run(limited(command, "-d 1048576 -t 20"), capture_output=True, text=True)
     assert result.returncode in (0, 2)
     return result.stderr
 

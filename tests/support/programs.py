@@ -70,3 +70,8 @@ def end(process):
     except subprocess.TimeoutExpired:
         process.kill()
         return process.wait()
+
+
+def limited(command, limits):
+    """The command under bash's `ulimit`."""
+    return ["bash", "-c", f'ulimit {limits} && exec "$@"', "bash", *command]

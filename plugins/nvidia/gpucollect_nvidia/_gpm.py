@@ -60,7 +60,7 @@ class _Window:
         self._taken, self._values = None, {}
         self._buffers.reverse()
         take(self._buffers[1])
-        self._taken = now
+        self._taken = time.monotonic()
         if taken is not None and now - taken <= _LONGEST_WINDOW_SECONDS:
             request.sample1, request.sample2 = self._buffers
             pynvml.nvmlGpmMetricsGet(request)
