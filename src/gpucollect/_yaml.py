@@ -40,7 +40,6 @@ def _check_size(events: Iterable[yaml.Event]) -> None:
     for event in events:
         if isinstance(event, yaml.CollectionStartEvent):
             unfinished.append((event.anchor, nodes))
-            sizes[event.anchor] = YAML_ALIASED_NODES + 1  # An alias inside its anchor has no end.
             nodes += 1
             if len(unfinished) > NESTING:
                 raise ValueError(TOO_DEEP)
@@ -48,6 +47,8 @@ def _check_size(events: Iterable[yaml.Event]) -> None:
             anchor, before = unfinished.pop()
             sizes[anchor] = nodes - before
         elif isinstance(event, yaml.AliasEvent):
+            if any(event.anchor == anchor for anchor, _ in unfinished):  # It contains itself.
+                raise ValueError(TOO_DEEP)
             size = sizes.get(event.anchor, 1)
             nodes, aliased = nodes + size, aliased + size
             if aliased > YAML_ALIASED_NODES:

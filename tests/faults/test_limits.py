@@ -32,7 +32,7 @@ def capped(*arguments):
     ("text", "cause"),
     [
         (LAUGHS, "aliases stand for over 1,000,000"),
-        ("kind: &a [*a]", "aliases stand for over"),
+        ("kind: &a [*a]", "nested too deeply"),
         ("a: " + "[\n" * 200_000, "nested too deeply"),
         ("- " * 200_000 + "x", "nested too deeply"),
         ('{"items":' + "[" * 200_000, "nested too deeply"),
