@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Meta, Struct
 
 from gpucollect._limits import read_file
+from gpucollect._stamp import Stamp, stamp
 from gpucollect._text import decode
 
 if TYPE_CHECKING:
@@ -40,23 +41,19 @@ def _tls_files(access: Access) -> list[str]:
     return [name for name in (access.ca_file, access.cert_file, access.key_file) if name]
 
 
-def tls_stamps(access: Access) -> list[tuple[int, int, int]]:
-    found = (Path(name).stat() for name in _tls_files(access))
-    return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in found]
+def tls_stamps(access: Access) -> list[Stamp]:
+    return [stamp(Path(name)) for name in _tls_files(access)]
 
 
 def tls_context(access: Access) -> "ssl.SSLContext":
-    import ssl
+    from gpucollect._tls import client_context
 
-    # Not create_default_context: from Python 3.13 it refuses CAs that Go programs accept.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if access.insecure_skip_verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    elif access.ca_file:
-        context.load_verify_locations(access.ca_file)
-    else:
-        context.load_default_certs()
+    context = client_context(verify=not access.insecure_skip_verify)
+    if not access.insecure_skip_verify:
+        if access.ca_file:
+            context.load_verify_locations(access.ca_file)
+        else:
+            context.load_default_certs()
     if access.cert_file:
         context.load_cert_chain(access.cert_file, access.key_file or None, password="")
     return context

@@ -14,6 +14,7 @@ from typing import Any
 import bcrypt
 
 from gpucollect._runtime.journal import log
+from gpucollect._stamp import stamp_if_there
 from gpucollect._text import describe
 from gpucollect._web.config import WebConfig, load_web_config
 from gpucollect._web.tls import files_of, server_context
@@ -124,11 +125,4 @@ class Gate:
 
 
 def _stamps(files: Sequence[Path]) -> list[object]:
-    def stamp(file: Path) -> object:
-        try:
-            status = file.stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_ctime_ns
-
-    return [stamp(file) for file in files]
+    return [stamp_if_there(file) for file in files]

@@ -2,11 +2,11 @@
 
 import re
 import ssl
-import tempfile
 from pathlib import Path
 
 from gpucollect._limits import read_file
 from gpucollect._text import decode
+from gpucollect._tls import load_identity
 from gpucollect._web.config import Tls
 
 _VERSIONS = {
@@ -67,12 +67,8 @@ def server_context(tls: Tls, folder: Path) -> ssl.SSLContext:
 def _load_chain(context: ssl.SSLContext, tls: Tls, folder: Path, chain: str) -> None:
     if tls.cert_file and tls.key_file:  # A read-only container has nowhere to write.
         context.load_cert_chain(folder / tls.cert_file, folder / tls.key_file, password="")
-        return
-    # The ssl module loads keys only from files. This one is private, and gone at once.
-    with tempfile.NamedTemporaryFile("w") as file:
-        file.write(chain)
-        file.flush()
-        context.load_cert_chain(file.name, password="")
+    else:
+        load_identity(context, chain.encode())
 
 
 def _openssl_name(name: str) -> str:

@@ -6,7 +6,6 @@ This is urllib3 and not a Kubernetes client library because of cost: listing 10,
 
 import socket
 import ssl
-import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,6 +19,7 @@ from urllib3.connection import HTTPConnection
 
 from gpucollect._sources.kubernetes.credentials import Credentials, inline_or_file
 from gpucollect._sources.kubernetes.kubeconfig import Access, Cluster
+from gpucollect._tls import client_context, load_identity
 from gpucollect._upstream.cutoff import cuttable
 from gpucollect._version import __version__
 
@@ -127,19 +127,12 @@ def _new_pool(cluster: Cluster, certificate: bytes) -> urllib3.PoolManager:
 
 
 def _tls(cluster: Cluster, certificate: bytes) -> ssl.SSLContext:
-    # Not create_default_context: from Python 3.13 it refuses cluster CAs that kubectl accepts.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if cluster.insecure_skip_tls_verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    elif ca := inline_or_file(cluster.certificate_authority_data, cluster.certificate_authority):
-        context.load_verify_locations(cadata=ca.decode("ascii", errors="ignore"))
-    else:
-        context.load_default_certs()
+    context = client_context(verify=not cluster.insecure_skip_tls_verify)
+    if not cluster.insecure_skip_tls_verify:
+        if ca := inline_or_file(cluster.certificate_authority_data, cluster.certificate_authority):
+            context.load_verify_locations(cadata=ca.decode("ascii", errors="ignore"))
+        else:
+            context.load_default_certs()
     if certificate:
-        # The ssl module loads keys only from files. This one is private, and gone at once.
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(certificate)
-            file.flush()
-            context.load_cert_chain(file.name, password="")
+        load_identity(context, certificate)
     return context

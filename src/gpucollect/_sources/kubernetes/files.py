@@ -12,6 +12,7 @@ from gpucollect._model import Allocation, Reading, Tenant
 from gpucollect._sources.kubernetes.contents import Contents
 from gpucollect._sources.kubernetes.hami.pods import node_of
 from gpucollect._sources.kubernetes.reading import Options, to_reading
+from gpucollect._stamp import stamp_if_there
 from gpucollect._text import describe, unknown_name
 
 
@@ -81,8 +82,6 @@ class FileSource:
 
 def _stamp(name: str) -> object:
     path = Path(name).expanduser()
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return path.is_file() and (status.st_ino, status.st_size, status.st_ctime_ns)
+    found = stamp_if_there(path)
+    # A pipe is read only once, so what is written to it later is no change.
+    return found if found is None or path.is_file() else False
