@@ -13,7 +13,7 @@ from support.cli import http_get
 from support.programs import PIP_HOME, ROOT, check, eventually, require, spawn
 from support.series import Series
 
-BUILT_IN = {"ascend", "demo", "hami-core", "kubelet", "kubernetes", "nvidia"} | {
+BUILT_IN = {"agents", "ascend", "demo", "hami-core", "kubelet", "kubernetes", "nvidia"} | {
     "amd",
     "cambricon",
     "dcgm",

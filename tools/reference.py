@@ -16,7 +16,7 @@ from gpucollect._plugins.discovery import Plugin, discover
 from gpucollect._plugins.settings import settings_of
 from gpucollect._plugins.specs import API_VERSION
 from gpucollect._schemas.native import NATIVE
-from gpucollect._sinks.registry import Exposition
+from gpucollect._sinks.exposition import Exposition
 from gpucollect._web.routes import routes
 
 _METRIC_TABLE = "| Metric | Type | Meaning |\n|---|---|---|\n"
@@ -118,7 +118,8 @@ def _command_line() -> Iterator[str]:
 
 def _routes() -> Iterator[str]:
     served = routes("any", lambda: gpucollect.Snapshot(node="any", time=0), Exposition([]))
-    yield from (f"route {path} {route.content_type}" for path, route in served.items())
+    public = {path: route for path, route in served.items() if not path.startswith("/ui/")}
+    yield from (f"route {path} {route.content_type}" for path, route in public.items())
 
 
 def _snapshot_schema() -> str:

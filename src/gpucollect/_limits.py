@@ -21,6 +21,11 @@ TOO_DEEP = f"it is nested too deeply: over {NESTING} levels"
 _CHUNK = 1 << 20
 
 
+def scale(*, cluster: bool) -> int:
+    """How many times the limits on an upstream's reply and on a reading are raised."""
+    return 16 if cluster else 1
+
+
 def read_at_most(stream: IO[bytes], limit: int) -> bytes:
     """All of it, or a `ValueError` as soon as it passes the limit."""
     data = bytearray()

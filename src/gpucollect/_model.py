@@ -84,6 +84,18 @@ class Partition(Struct, frozen=True, kw_only=True):
     """A fraction of the slice, not of the device."""
 
 
+class Registration(Struct, frozen=True, kw_only=True):
+    """A device as HAMi's scheduler knows it, in that scheduler's own words and units."""
+
+    id: Name
+    type: str = ""
+    index: Count | None = None
+    slots: Count = 0
+    """How many containers may share it."""
+    cores: Count = 0
+    """What stands for all of its compute: 100 percent, or a count of AI Cores or compute units."""
+
+
 class Device(Struct, frozen=True, kw_only=True):
     """One card or chip. Its key is (`node`, `id`)."""
 
@@ -99,6 +111,7 @@ class Device(Struct, frozen=True, kw_only=True):
     pci_bus_id: str | None = None
     placeholder: bool = False
     """A scheduler made its ID up, so a source that does not report it has not failed."""
+    registration: Registration | None = None
 
     up: bool | None = True
     """Whether it could be read. `None`: the source lists the device but does not read it."""
@@ -147,6 +160,8 @@ class Allocation(Struct, frozen=True, kw_only=True):
     memory_bytes: Bytes | None = None
     compute_ratio: Ratio | None = None
     """Its share of the whole device's compute."""
+    cores: Count | None = None
+    """That share as HAMi recorded it, in the vendor's unit. 0 reserves nothing."""
     exclusive: bool = False
     """It holds all of the device or partition. Holding all the memory implies this."""
     running: bool = True
@@ -211,10 +226,12 @@ class Reading(Struct, frozen=True, kw_only=True):
     allocations: tuple[Allocation, ...] | None = None
     """`None` says nothing about allocations; an empty tuple says that there are none."""
     usage: tuple[Usage, ...] = ()
-    """Measured figures only."""
+    """Figures count as measured, unless they name another method."""
     pods: tuple[Pod, ...] = ()
+    nodes: tuple[Name, ...] | None = None
+    """The nodes whose allocations it knows, if that is not all of them."""
     unplaced: bool = False
-    """The devices may be on any node: keep those that another source places on ours."""
+    """The devices may be on any node, and `Device.node` is a guess: other sources place them."""
     age_seconds: Finite | None = None
     """How old its facts are, for a source that serves its last known ones through an outage."""
     needs_restart: bool = False
@@ -250,6 +267,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     version: Literal[1] = 1
     node: str
+    mode: Literal["node", "cluster"] = "node"
+    """A cluster's snapshot holds every node's records, and its own `node` is `unknown`."""
     time: float
     """Seconds since the Unix epoch."""
     devices: tuple[Device, ...] = ()

@@ -4,7 +4,7 @@ import codecs
 import difflib
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _LONGEST_MESSAGE = 500
 
@@ -60,3 +60,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
 def pod_label_name(key: str) -> str:
     """A Kubernetes label's name in Prometheus, as kube-state-metrics spells it."""
     return "label_" + re.sub(r"[^a-zA-Z0-9_]", "_", key)
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

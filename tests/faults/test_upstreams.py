@@ -7,7 +7,7 @@ import time
 import pytest
 import trustme
 
-from gpucollect._sources.kubernetes import watch
+from gpucollect._sources.kubernetes import listing, watch
 from gpucollect.upstream import Access, Exporter, UpstreamError
 from support.cli import embedded, run
 from support.cluster import gpu_node, gpu_pod
@@ -115,8 +115,8 @@ def test_the_deadline_covers_the_whole_exchange(name):
 def test_each_fault_of_the_api_server_keeps_the_old_allocations_and_passes(
     tmp_path, token, monkeypatch
 ):
-    for name in ("_LIST_SECONDS", "_EVENT_SECONDS"):
-        monkeypatch.setattr(watch, name, 0.6)
+    monkeypatch.setattr(listing, "_LIST_SECONDS", 0.6)
+    monkeypatch.setattr(watch, "_EVENT_SECONDS", 0.6)
     monkeypatch.setattr(watch, "_LONGEST_PAUSE_SECONDS", 0.1)
     # A watch's own silence is normal, so a drip inside its framing is bounded only by its length.
     faults = {name: fault for name, fault in FAULTS.items() if "chunk" not in name}

@@ -3,7 +3,7 @@
 import os
 import threading
 
-from gpucollect._sources.kubernetes import live, watch
+from gpucollect._sources.kubernetes import listing, live, watch
 from support import MIB
 from support.cli import embedded, render
 from support.cluster import npu_node, npu_pod
@@ -97,7 +97,7 @@ def test_a_restart_and_an_expired_watch_are_survived(apiserver, tmp_path, monkey
 
 
 def test_a_list_of_several_pages_is_read_whole(apiserver, tmp_path, monkeypatch):
-    monkeypatch.setattr(watch, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(listing, "_PAGE_SIZE", 2)
     names = {f"paged-{number}" for number in range(5)}
     apiserver.create(*(npu_pod(name, 0, 1, on="paged") for name in names))
     with embedded("paged", kubernetes={"kubeconfig": apiserver.kubeconfig(tmp_path)}) as collector:

@@ -17,6 +17,7 @@ SOURCE = gpucollect.SourceSpec(
     estimate=estimate,
     metrics=METRICS,
     second_hand=True,
+    cluster=True,
 )
 """The `ascend` source. Open it with a `Settings`."""
 

@@ -1,6 +1,7 @@
 """Where npu-exporter's figures come from."""
 
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -33,19 +34,27 @@ class Settings(upstream.Settings, frozen=True, kw_only=True):
 class Ascend:
     def __init__(self, settings: Settings) -> None:
         if not (settings.url or settings.prometheus_url):
+            if settings.whole_cluster:
+                raise Unavailable("set --ascend.prometheus-url")
             if not any(_DEVICE_FOLDER.glob("davinci[0-9]*")):
                 raise Unavailable("no /dev/davinci*; set --ascend.url or --ascend.prometheus-url")
             settings = replace(settings, url=_LOCAL_EXPORTER)
         self._upstream, self._origin = settings.connect(VENDOR)
         self._monitor = upstream.Exporter(settings.monitor_url) if settings.monitor_url else None
         self._max_age = settings.max_age.total_seconds()
+        self._settings = settings
         self._all_nodes = bool(settings.prometheus_url and not settings.node_label)
 
     def read(self, timeout: float) -> Reading:
         deadline = time.monotonic() + timeout
         scrape = self._upstream.fetch(FAMILIES, timeout)
         clock = Clock(now=time.time(), max_age=self._max_age)
-        reading = to_reading(scrape, clock, origin=self._origin, all_nodes=self._all_nodes)
+        read = partial(to_reading, clock=clock, origin=self._origin)
+        if self._settings.whole_cluster:
+            return self._settings.across_nodes(
+                scrape, lambda part, node: read(part, all_nodes=not node)
+            )
+        reading = read(scrape, all_nodes=self._all_nodes)
         if self._monitor is None:
             return reading
         return with_soft_slices(reading, self._monitor, deadline - time.monotonic())

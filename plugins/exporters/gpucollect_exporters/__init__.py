@@ -41,6 +41,7 @@ def load_mapping(path: str | PathLike[str]) -> gpucollect.SourceSpec:
         estimate=estimate if mapping.estimate else None,
         resources=mapping.resources,
         second_hand=True,
+        cluster=True,
     )
 
 
@@ -85,7 +86,7 @@ def _always_down(name: str, cause: str) -> gpucollect.SourceSpec:
     def refuse(settings: Settings) -> NoReturn:
         raise ValueError(cause)
 
-    return gpucollect.SourceSpec(name=name, open=refuse, settings=Settings)
+    return gpucollect.SourceSpec(name=name, open=refuse, settings=Settings, cluster=True)
 
 
 def _files_by_name(path: Path) -> dict[str, Path]:

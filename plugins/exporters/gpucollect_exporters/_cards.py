@@ -29,13 +29,24 @@ class CardReader(NamedTuple):
     """A shipped mapping names figures that are optional, but a user's may have a typing mistake."""
 
     def reading(self, scrape: Scrape, now: float) -> Reading:
-        points, unplaced = self._of_this_node(scrape.points)
-        warnings = list(scrape.warnings)
+        if not self.settings.whole_cluster:
+            return self._reading(*self._of_this_node(scrape.points), list(scrape.warnings), now)
+
+        def read(part: Scrape, node: str | None) -> Reading:
+            return self._reading(part.points, node, [], now)
+
+        return self.settings.across_nodes(scrape, read, self.mapping.labels.host)
+
+    def _reading(
+        self, points: Sequence[Point], node: str | None, warnings: list[str], now: float
+    ) -> Reading:
+        """A `node` of `None` means that the samples may be of any node."""
+        unplaced = node is None
         cards = _grouped(points, self.mapping.labels.id)
         if unplaced and any(map(is_pci_address, cards)):
             advice = f"set --{self.source}.node-label"
             return Reading(error=f"its IDs are PCI addresses, which every node has; {advice}")
-        devices = [self._device(*card, now, unplaced, warnings) for card in cards.items()]
+        devices = [self._device(*card, now, node, warnings) for card in cards.items()]
         if self.expects_all and any(device.up for device in devices):
             warnings += self._never_found(devices)
         return Reading(
@@ -45,27 +56,26 @@ class CardReader(NamedTuple):
             warnings=tuple(dict.fromkeys(warnings)),
         )
 
-    def _of_this_node(self, points: Sequence[Point]) -> tuple[Sequence[Point], bool]:
-        """The samples, and whether they may still be of any node."""
+    def _of_this_node(self, points: Sequence[Point]) -> tuple[Sequence[Point], str | None]:
+        node = self.settings.node_name or ""
         if not self.settings.prometheus_url or self.settings.node_label:
-            return points, False
+            return points, node
         hosts = (*self.mapping.labels.host, *_NODE_LABELS)
         names = (*hosts, *(f"exported_{name}" for name in hosts))
-        node = self.settings.node_name
         own = [point for point in points if node and node in map(point.labels.get, names)]
-        return (own, False) if own else (points, True)
+        return (own, node) if own else (points, None)
 
     def _device(
-        self, name: str, points: list[Point], now: float, unplaced: bool, warnings: list[str]
+        self, name: str, points: list[Point], now: float, node: str | None, warnings: list[str]
     ) -> Device:
-        device = self._identity(name, points, unplaced)
+        device = self._identity(name, points, node)
         max_age = self.settings.max_age.total_seconds()
         fresh = [p for p in points if p.time is None or abs(now - p.time) <= max_age]
         if not fresh:
             limit = f"--{self.source}.max-age, {max_age:g} s"
             return replace(device, up=False, error=f"its samples are stale by more than {limit}")
         if self.settings.prometheus_url:
-            if place := _disputed_label(fresh, _PLACE_LABEL if unplaced else _CLUSTER_LABEL):
+            if place := _disputed_label(fresh, _PLACE_LABEL if node is None else _CLUSTER_LABEL):
                 advice = f"set --{self.source}.node-label or --{self.source}.selector"
                 error = f"series with different {place} labels have this ID; {advice}"
                 return Device(id=name, vendor=device.vendor, up=False, error=error)
@@ -79,10 +89,10 @@ class CardReader(NamedTuple):
         warnings += figures.problems
         return device
 
-    def _identity(self, name: str, points: Sequence[Point], unplaced: bool) -> Device:
+    def _identity(self, name: str, points: Sequence[Point], node: str | None) -> Device:
         oldest_first = sorted(points, key=lambda point: point.time or 0)
         labels = {key: value for point in oldest_first for key, value in point.labels.items()}
-        labels["node_name"] = "" if unplaced else self.settings.node_name or ""
+        labels["node_name"] = node or ""
         templates = self.mapping.labels
         index = first(templates.index, labels) or ""
         return Device(

@@ -8,11 +8,14 @@ from typing import NoReturn
 
 import click
 
+from gpucollect._cli.allocations import allocations
 from gpucollect._cli.collect import collect
 from gpucollect._cli.explain import explain
 from gpucollect._cli.new_plugin import new_plugin
 from gpucollect._cli.plugins import plugins
+from gpucollect._cli.pods import pods
 from gpucollect._cli.serve import serve
+from gpucollect._cli.top import top
 from gpucollect._text import describe, one_line
 from gpucollect._version import __version__
 
@@ -20,7 +23,7 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[serve, collect, explain, plugins, new_plugin],
+    commands=[serve, collect, top, allocations, pods, explain, plugins, new_plugin],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gpucollect", message="%(prog)s %(version)s")
@@ -37,7 +40,7 @@ def main() -> NoReturn:
     log.propagate = False
     warnings.showwarning = lambda message, *_: log.warning("%s", one_line(str(message)))
     try:
-        sys.exit(_gpucollect.main(prog_name="gpucollect", standalone_mode=False) or 0)
+        sys.exit(_gpucollect.main(prog_name=_own_name(), standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
@@ -49,6 +52,10 @@ def main() -> NoReturn:
         # What could not be written must not be tried again, with a traceback, as Python exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         _fail(describe(error), 1)
+
+
+def _own_name() -> str:
+    return "kubectl gpucollect" if sys.argv[0].endswith("kubectl-gpucollect") else "gpucollect"
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -23,6 +23,7 @@ class Config(Struct, frozen=True, kw_only=True):
     cache_seconds: float | str | None = None
     interval: float | str | None = None
     demo: bool = False
+    cluster: bool = False
     listen_address: str | None = None
     web_config_file: str | None = None
     procfs: str | None = None

@@ -14,6 +14,8 @@ from gpucollect._plugins.settings import Setting, settings_of
 from gpucollect._runtime.collector import DEFAULT_TIMEOUT, ignored_sources
 
 _SHORT_FLAGS = {
+    "--agents.url": ["--exporter"],
+    "--agents.prometheus-url": ["--prometheus"],
     "--demo.enabled": ["--demo"],
     "--kubernetes.files": ["-f"],
     "--kubernetes.kubeconfig": ["--kubeconfig"],
@@ -32,12 +34,19 @@ def _shared_options() -> list[click.Option]:
 
     return [
         option("--node-name", "NAME", "This node's name. Default: $NODE_NAME, else unknown."),
+        click.Option(
+            ["--cluster"], is_flag=True, help="Read every node through Kubernetes and Prometheus."
+        ),
         option("--source", "NAME", "Use only this source. Repeatable.", multiple=True),
         option("--disable", "NAME", "Leave out a source or plugin. Repeatable.", multiple=True),
         option(
             "--schema", "NAME", "Metric names to use. Repeatable. Default: native.", multiple=True
         ),
-        option("--timeout", "SECONDS", f"Deadline of a collection. Default: {DEFAULT_TIMEOUT:g}."),
+        option(
+            "--timeout",
+            "SECONDS",
+            f"Deadline of a collection. Default: {DEFAULT_TIMEOUT:g}; 8 with --cluster.",
+        ),
         click.Option(
             ["procfs", "--path.procfs"], metavar="DIR", help="The host's /proc. Default: /proc."
         ),
@@ -47,6 +56,8 @@ def _shared_options() -> list[click.Option]:
 
 class CollectingCommand(click.Command):
     """Adds the shared options and every source's, and hands them to its callback as `setup`."""
+
+    flags_in_help: tuple[str, ...] = ("--",)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # These two decide which plugins are imported, and so which other flags exist.
@@ -60,6 +71,9 @@ class CollectingCommand(click.Command):
         settings = _numbered(settings_offered(plugins))
         shared, ignored = _shared_options(), list(_ignored_options(plugins, args))
         ctx.obj = [*shared, *(_option(*item) for item in settings.items()), *ignored]
+
+        for option in ctx.obj:
+            option.hidden = option.hidden or not option.opts[-1].startswith(self.flags_in_help)
 
         rest = super().parse_args(ctx, args)
         for option in ignored:

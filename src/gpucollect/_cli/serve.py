@@ -70,7 +70,12 @@ def serve(
     warn_of_failures(setup.plugins)
     take = Periodic(collector, every).snapshot if every else collector.snapshot
     try:
-        server = Server(host, port, routes(collector.node, take, exposition), gate)
+        server = Server(
+            host,
+            port,
+            routes("cluster" if setup.is_cluster else collector.node, take, exposition),
+            gate,
+        )
     except OSError as error:
         message = f"cannot listen on {address}: {error.strerror}; see --web.listen-address"
         raise click.ClickException(message) from None
@@ -78,7 +83,8 @@ def serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
     try:
-        log.info("serving node %s at %s/metrics", collector.node, server.url)
+        subject = "the cluster" if setup.is_cluster else f"node {collector.node}"
+        log.info("serving %s at %s/metrics", subject, server.url)
         threading.Thread(target=_first_collection, args=(take,), daemon=True).start()
         server.serve_forever(poll_interval=3600)  # A signal interrupts the wait.
     except KeyboardInterrupt:

@@ -27,11 +27,13 @@ from gpucollect._runtime.collector import (
 )
 from gpucollect._runtime.journal import log
 from gpucollect._schemas.native import NATIVE
-from gpucollect._sinks.registry import Exposition
+from gpucollect._sinks.exposition import Exposition
 from gpucollect._text import one_line, unknown_name
 from gpucollect._worker.collector import IsolatingCollector
 
 _NEAR_MISS = 0.92
+# Just under the 10 s that Prometheus gives a scrape by default.
+_CLUSTER_TIMEOUT = 8.0
 
 
 @contextmanager
@@ -97,23 +99,22 @@ class Setup:
     """The sources' settings that were given as flags."""
     config: Config
 
-    def collector(self, *, cache_seconds: float = 0) -> Collector:
+    def collector(self, *, cache_seconds: float = 0, unnamed: str | None = None) -> Collector:
         node = self.flags["node_name"] or os.environ.get("NODE_NAME") or self.config.node_name
-        timeout = seconds("timeout", self.flags["timeout"], self.config.timeout, DEFAULT_TIMEOUT)
-        offered = settings_offered(self.plugins)
-        _warn_of_misspelt_variables(offered)
-        settings = gather_settings(offered, self.given, self.config)
+        settings = self.settings()
+        self._check_mode(settings)
         with usage_errors():
             specs = select_sources(self.plugins, self._only(settings), self._names("disable"))
             collector = IsolatingCollector(
                 specs,
                 self.plugins,
                 settings,
-                node=node,
+                node=node or unnamed,
                 settings=settings_in_use(settings, self.plugins, specs),
-                timeout=timeout,
+                timeout=self.timeout(_CLUSTER_TIMEOUT if self.is_cluster else DEFAULT_TIMEOUT),
                 cache_seconds=cache_seconds,
                 procfs=self.procfs(),
+                cluster=self.is_cluster,
             )
         files = settings.get("kubernetes", {}).get("files")
         if isinstance(files, list | tuple) and "-" in files:
@@ -122,6 +123,33 @@ class Setup:
                 data = read_at_most(sys.stdin.buffer, OBJECTS_FILE_BYTES)
             sys.stdin = io.TextIOWrapper(io.BytesIO(data))
         return collector
+
+    @property
+    def is_cluster(self) -> bool:
+        return bool(self.flags["cluster"] or self.config.cluster)
+
+    def settings(self) -> dict[str, dict[str, object]]:
+        offered = settings_offered(self.plugins)
+        _warn_of_misspelt_variables(offered)
+        return gather_settings(offered, self.given, self.config)
+
+    def timeout(self, default: float) -> float:
+        return seconds("timeout", self.flags["timeout"], self.config.timeout, default)
+
+    def _check_mode(self, settings: Mapping[str, Mapping[str, object]]) -> None:
+        typed = {setting.flag for setting, _ in self.given}
+        if not self.is_cluster:
+            if typed & {"--agents.url", "--agents.prometheus-url"}:
+                raise click.UsageError(
+                    "--prometheus and --exporter read node agents: add --cluster"
+                )
+            return
+        if self.flags["node_name"]:
+            log.warning("--node-name is ignored with --cluster")
+        readers = (name for name, spec in self._specs().items() if spec.cluster)
+        if not any(settings.get(name) for name in readers):
+            choices = "--in-cluster, --kubeconfig, -f or --prometheus"
+            raise click.UsageError(f"--cluster has nothing to read: give {choices}")
 
     def procfs(self) -> str:
         given: str | None = self.flags["procfs"] or self.config.procfs
@@ -147,13 +175,13 @@ class Setup:
     def _only(self, settings: Mapping[str, Mapping[str, object]]) -> set[str] | None:
         """The sources that were asked for, or `None` for all."""
         flagged = {setting.source for setting, _ in self.given} & self._specs().keys()
-        demo = {"demo"} if self._demo_is_on(settings) else set()
+        demo = {"demo"} if self.demo_is_on(settings) else set()
         if named := self._names("source"):
             # Whoever types -f, a socket or --demo beside --source means it.
-            return {*named, *demo, *(flagged & {"kubernetes", "kubelet"})}
+            return {*named, *demo, *(flagged & {"agents", "kubernetes", "kubelet"})}
         # Simulated cards are not mixed with real ones unless a flag asks for those too.
         return demo | flagged if demo else None
 
-    def _demo_is_on(self, settings: Mapping[str, Mapping[str, object]]) -> bool:
+    def demo_is_on(self, settings: Mapping[str, Mapping[str, object]]) -> bool:
         spec, value = self._specs().get("demo"), settings.get("demo", {}).get("enabled", False)
         return spec is not None and bool(settings_of(spec)["enabled"].convert(value))

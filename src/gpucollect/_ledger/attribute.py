@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from gpucollect._ledger.holdings import Slot, tidy
-from gpucollect._ledger.measure import Measurements, Quantity
+from gpucollect._ledger.measure import METHOD_FIELD, Measurements, Quantity
 from gpucollect._ledger.report import Estimate
 from gpucollect._ledger.validate import conform
 from gpucollect._model import Allocation, Device, Method, Tenant, Usage
@@ -14,7 +14,6 @@ from gpucollect._text import describe
 Figures = dict[Slot, tuple[float, Method]]
 
 _DEVICE_FIELD = {"memory_bytes": "memory_used_bytes", "utilization_ratio": "utilization_ratio"}
-_METHOD_FIELD = {"memory_bytes": "memory_method", "utilization_ratio": "utilization_method"}
 _ROUNDING = 1e-9
 _UNKNOWN: tuple[None, Method] = (None, "unknown")
 
@@ -61,7 +60,10 @@ class Attribution:
 
     def _decide(self, quantity: Quantity) -> Figures:
         measured = self._measurements.figures(quantity)
-        figures: Figures = {slot: (value, "measured") for slot, value in measured.items()}
+        figures: Figures = {
+            slot: (value, self._measurements.method(slot, quantity))
+            for slot, value in measured.items()
+        }
         for partition in self._device.partitions:
             whole = getattr(partition, _DEVICE_FIELD[quantity])
             if quantity == "utilization_ratio" and whole is not None:
@@ -109,7 +111,7 @@ class Attribution:
         for row in filter(None, (conform(row, Usage, self.problems) for row in rows)):
             value = getattr(row, quantity)
             if value is not None and (row.tenant, None) in waiting:
-                fell_back = getattr(row, _METHOD_FIELD[quantity]) == "fallback"
+                fell_back = getattr(row, METHOD_FIELD[quantity]) == "fallback"
                 estimated[row.tenant, None] = (value, "fallback" if fell_back else "proportional")
         if sum(value for value, _ in estimated.values()) > (left or 0) + _ROUNDING:
             self.problems.append(f"its estimate hands out more {quantity} than the device reports")

@@ -69,6 +69,7 @@ def _merged(device: Device, parts: list[Allocation]) -> Allocation:
         memory_bytes=memory,
         compute_ratio=None if compute is None else min(tidy(compute), 1.0),
         exclusive=exclusive or bool(capacity and memory and memory >= capacity),
+        cores=sum_if_known(part.cores for part in parts),
         shares=sum(part.shares for part in parts),
     )
 
@@ -86,7 +87,7 @@ def with_totals(device: Device, holdings: Sequence[Allocation]) -> Device:
         pods[holding.tenant.namespace, holding.tenant.pod].append(holding)
 
     def total(amount: Callable[[Allocation], float]) -> float:
-        return sum(_peak(pod, amount) for pod in pods.values())
+        return sum(peak(pod, amount) for pod in pods.values())
 
     memory_known = sum_if_known(holding.memory_bytes for holding in holdings) is not None
     slots_of = {h.tenant: h for h in holdings}
@@ -100,9 +101,9 @@ def with_totals(device: Device, holdings: Sequence[Allocation]) -> Device:
     )
 
 
-def _peak(pod: list[Allocation], amount: Callable[[Allocation], float]) -> float:
+def peak(pod: Iterable[Allocation], amount: Callable[[Allocation], float]) -> float:
     """Init containers run one by one before the others, so a pod needs only its largest stage."""
     stages: dict[Tenant | None, float] = defaultdict(int)
     for holding in pod:
         stages[holding.tenant if holding.init else None] += amount(holding)
-    return max(stages.values())
+    return max(stages.values(), default=0)

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal
 
 from gpucollect._ledger.holdings import Slot, sum_if_known, tidy
-from gpucollect._model import Device, Process, Tenant, Usage
+from gpucollect._model import Device, Method, Process, Tenant, Usage
 
 Quantity = Literal["memory_bytes", "utilization_ratio"]
 
+METHOD_FIELD = {"memory_bytes": "memory_method", "utilization_ratio": "utilization_method"}
 _DETAILS = ("memory_limit_bytes", "utilization_limit_ratio", "self_reported", "source")
 
 
@@ -33,6 +34,14 @@ class Measurements:
                 if value is not None:
                     known[slot] = value
         return known if quantity == "memory_bytes" else self._capped(known)
+
+    def method(self, slot: Slot, quantity: Quantity) -> Method:
+        """A source that passes on another collector's figure also passes on its method."""
+        for row in self._slices.get(slot, ()):
+            stated: Method = getattr(row, METHOD_FIELD[quantity])
+            if stated != "unknown" and getattr(row, quantity) is not None:
+                return stated
+        return "measured"
 
     def details(self, slot: Slot) -> dict[str, Any]:
         """What a source says of the slot besides its use."""

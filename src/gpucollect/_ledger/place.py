@@ -1,7 +1,7 @@
 """Find the node of devices whose source cannot tell."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from msgspec.structs import replace
 
@@ -11,39 +11,57 @@ from gpucollect._model import Device, Reading
 Homes = dict[tuple[str | None, str | None], set[str]]
 """The nodes that claim each (vendor, ID). A vendor of `None` was not stated."""
 
+_ADVICE = "set the source's node label"
+
 
 def place(reports: Sequence[Report], node: str) -> list[Report]:
-    """Cut each unplaced reading down to the devices that another source puts on a node."""
+    """Cut each unplaced reading down to the devices that can be put on a node."""
     if not any(report.reading.unplaced for report in reports):
         return list(reports)
     homes: Homes = defaultdict(set)
+    nodes: set[str] = set()
     for reading in (report.reading for report in reports if not report.reading.unplaced):
+        nodes.update(reading.nodes or ())
         for device in reading.devices:
             homes[device.vendor, device.id].add(device.node or node)
         for allocation in reading.allocations or ():
             homes[allocation.vendor, allocation.device_id].add(allocation.node or node)
+    nodes.update(*homes.values())
     return [
-        replace(report, reading=_placed(report.reading, homes))
+        replace(report, reading=_placed(report.reading, homes, nodes))
         if report.reading.unplaced
         else report
         for report in reports
     ]
 
 
-def _home(device: Device, homes: Homes) -> str | None:
-    """An ID that two nodes claim cannot be placed."""
+def _home(device: Device, homes: Homes, nodes: Set[str]) -> str | None:
+    """The source's guess if that is a node, else the one node that claims the ID."""
+    if device.node and (device.node in nodes or not nodes):
+        return device.node
     # Most aliases repeat from node to node. One that contains the ID is as unique as the ID.
     names = (device.id, *(alias for alias in device.aliases if device.id in alias))
     keys = ((vendor, name) for vendor in (device.vendor, None) for name in names)
-    nodes = {node for key in keys for node in homes.get(key, ())}
-    return nodes.pop() if len(nodes) == 1 else None
+    claimants = {node for key in keys for node in homes.get(key, ())}
+    return claimants.pop() if len(claimants) == 1 else None
 
 
-def _placed(reading: Reading, homes: Homes) -> Reading:
-    home = {device.id: node for device in reading.devices if (node := _home(device, homes))}
-    devices = tuple(replace(d, node=home[d.id]) for d in reading.devices if d.id in home)
-    usage = tuple(replace(u, node=home[u.device_id]) for u in reading.usage if u.device_id in home)
-    error = reading.error
+def _placed(reading: Reading, homes: Homes, nodes: Set[str]) -> Reading:
+    arrivals: dict[tuple[str, str], list[Device]] = defaultdict(list)
+    for device in reading.devices:
+        if node := _home(device, homes, nodes):
+            arrivals[node, device.id].append(device)
+    kept = {
+        key: rightful for key, rivals in arrivals.items() if (rightful := _rightful(key[0], rivals))
+    }
+    home = {(device.node, device.id): node for (node, _), device in kept.items()}
+    devices = tuple(replace(device, node=node) for (node, _), device in kept.items())
+    usage = tuple(
+        replace(row, node=home[row.node, row.device_id])
+        for row in reading.usage
+        if (row.node, row.device_id) in home
+    )
+    error, warnings = reading.error, reading.warnings
     if error is None and not devices:
         error = (
             "none of the devices it reports is registered on this node; check the node's "
@@ -51,7 +69,15 @@ def _placed(reading: Reading, homes: Homes) -> Reading:
         )
     elif error is None and not any(_has_figures(device) for device in devices):
         error = f"no device of this node can be read: {devices[0].error}"
-    return replace(reading, devices=devices, usage=usage, error=error)
+    elif len(nodes) > 1 and len(devices) < len(reading.devices):
+        warnings += ("some of its devices are left out, as their node is not known; " + _ADVICE,)
+    return replace(reading, devices=devices, usage=usage, error=error, warnings=warnings)
+
+
+def _rightful(node: str, rivals: Sequence[Device]) -> Device | None:
+    """Of two readable devices with one ID, neither of which names the node, either may be it."""
+    likely = [d for d in rivals if d.node == node] or [d for d in rivals if d.up] or rivals[:1]
+    return likely[0] if len(likely) == 1 else None
 
 
 def _has_figures(device: Device) -> bool:

@@ -16,14 +16,18 @@ from gpucollect._model import Allocation, Device, Snapshot, SourceStatus, Usage
 from gpucollect._text import one_line
 
 
-def snapshot_from_reports(reports: Sequence[Report], *, node: str, time: float) -> Snapshot:
+def snapshot_from_reports(
+    reports: Sequence[Report], *, node: str, time: float, cluster: bool = False
+) -> Snapshot:
     reports = reconcile(place(reports, node), node)
     pods = {(p.node or node, p.namespace, p.name): p for r in reports for p in r.reading.pods}
-    schedulers = [r.reading.allocations for r in reports if r.reading.allocations is not None]
+    schedulers = [r.reading for r in reports if r.reading.allocations is not None]
+    know_every_node = any(reading.nodes is None for reading in schedulers)
+    known_nodes = {name for reading in schedulers for name in reading.nodes or ()}
     unreadable = [
         replace(allocation, node=allocation.node or node)
-        for allocations in schedulers
-        for allocation in allocations
+        for reading in schedulers
+        for allocation in reading.allocations or ()
         if allocation.device_id is None
     ]
     devices: list[Device] = []
@@ -45,7 +49,8 @@ def snapshot_from_reports(reports: Sequence[Report], *, node: str, time: float) 
         holdings = merge_holdings(device, held)
         attribution = Attribution(device, holdings, measured, account.estimate, ambiguous)
         doubted = _group(account) in in_doubt or (device.node, None) in in_doubt
-        if schedulers and (account.is_scheduled or not doubted):
+        is_known = know_every_node or device.node in known_nodes
+        if is_known and (account.is_scheduled or not doubted):
             device = with_totals(device, list(holdings.values()))
         devices.append(_with_unattributed(device, attribution.usage))
         allocations += sorted(holdings.values(), key=lambda h: (h.tenant, h.partition or ""))
@@ -57,6 +62,7 @@ def snapshot_from_reports(reports: Sequence[Report], *, node: str, time: float) 
     tenants = {(row.node, row.tenant.namespace, row.tenant.pod) for row in rows}
     return Snapshot(
         node=node,
+        mode="cluster" if cluster else "node",
         time=time,
         devices=tuple(devices),
         allocations=(*allocations, *unreadable),

@@ -1,7 +1,7 @@
 """Turn a source's settings Struct into flags, variables and config keys, and back."""
 
 import re
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from datetime import timedelta
 from os import PathLike, fspath
 from pathlib import PurePath
@@ -30,11 +30,22 @@ class Context(Struct, frozen=True, kw_only=True):
     node_name: str | None = None
     vendor_resources: Mapping[str, str] = {}
     worker_notes: MutableMapping[str, Any] | None = None
+    whole_cluster: bool = False
+    declared_metrics: tuple[str, ...] = ()
 
 
-def context_for(specs: Iterable[SourceSpec], node: str | None) -> Context:
+def context_for(specs: Sequence[SourceSpec], node: str | None, *, cluster: bool = False) -> Context:
     taught = {name: spec.vendor or spec.name for spec in specs for name in spec.resources}
-    return Context(node_name=node, vendor_resources=taught)
+    declared = tuple(metric.name for spec in specs for metric in spec.metrics)
+    return Context(
+        node_name=node, vendor_resources=taught, whole_cluster=cluster, declared_metrics=declared
+    )
+
+
+def relayed_metrics(spec: SourceSpec, context: Context) -> tuple[str, ...]:
+    """A source that asks for the other sources' metric names may pass their samples on."""
+    asks = spec.settings is not None and "declared_metrics" in spec.settings.__struct_fields__
+    return context.declared_metrics if asks else ()
 
 
 class Configurable(Protocol):

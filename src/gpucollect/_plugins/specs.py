@@ -53,6 +53,8 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     """Its process lists are whole and of this host, so the collector finds their tenants."""
     second_hand: bool = False
     """It reads another program's figures, so a source that reads the same card itself wins."""
+    cluster: bool = False
+    """It can read every node at once, and does if its settings field `whole_cluster` is true."""
 
 
 class Schema(Struct, frozen=True, kw_only=True):
@@ -62,6 +64,8 @@ class Schema(Struct, frozen=True, kw_only=True):
     """What `--schema` calls it."""
     metrics: Sequence[Metric]
     samples: Callable[[Snapshot], Iterable[Sample]]
+    needs_cluster: bool = False
+    """Its readers expect every node from one target, so a node agent warns of it."""
 
 
 class Hooks:

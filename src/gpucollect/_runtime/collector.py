@@ -18,6 +18,7 @@ from gpucollect._plugins.settings import (
     MissingSettings,
     build_settings,
     context_for,
+    relayed_metrics,
 )
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._processes.procfs import Procfs
@@ -39,7 +40,8 @@ class Collector:
 
     `node` defaults to the variable `NODE_NAME`. `settings` maps a source's name to its settings,
     as a mapping or as the source's own Struct; a mistake in them is a `ValueError`. A snapshot
-    is reused for `cache_seconds`. `procfs` is where the host's `/proc` is. No source is opened
+    is reused for `cache_seconds`. `procfs` is where the host's `/proc` is. With `cluster` it has
+    no node of its own, and reads only the sources that can read every node. No source is opened
     before the first `snapshot()`.
     """
 
@@ -52,6 +54,7 @@ class Collector:
         timeout: float = DEFAULT_TIMEOUT,
         cache_seconds: float = 0.0,
         procfs: str | os.PathLike[str] = DEFAULT_PROCFS,
+        cluster: bool = False,
     ) -> None:
         specs, settings = list(sources), settings or {}
         check_sources(specs)
@@ -62,12 +65,18 @@ class Collector:
             raise ValueError(f"timeout must be a number of seconds above 0, got {timeout}")
 
         named = (node or "").strip() or os.environ.get("NODE_NAME", "").strip() or None
-        context = context_for(specs, named)
+        context = context_for(specs, None if cluster else named, cluster=cluster)
         self._runners = [
-            Runner(spec, self._opener(spec, settings.get(spec.name, {}), context), Procfs(procfs))
+            Runner(
+                spec,
+                self._opener(spec, settings.get(spec.name, {}), context),
+                Procfs(procfs),
+                relayed_metrics(spec, context),
+            )
             for spec in specs
         ]
-        self._node = named or UNKNOWN_NODE
+        self._node = context.node_name or UNKNOWN_NODE
+        self._cluster = cluster
         self._timeout = timeout
         self._cache_seconds = cache_seconds
         self._journal = Journal()
@@ -76,7 +85,7 @@ class Collector:
         self._flight: Future[Snapshot] | None = None
         self._latest: tuple[float, Snapshot] | None = None
         self._closed = False
-        if named is None:
+        if named is None and not cluster:
             log.warning("the node is called 'unknown': set --node-name or NODE_NAME")
 
     @classmethod
@@ -90,6 +99,7 @@ class Collector:
         timeout: float = DEFAULT_TIMEOUT,
         cache_seconds: float = 0.0,
         procfs: str | os.PathLike[str] = DEFAULT_PROCFS,
+        cluster: bool = False,
     ) -> Self:
         """A collector over the installed plugins' sources: all of them, or `only` those named."""
         if isinstance(only, str) or isinstance(disable, str):
@@ -105,6 +115,7 @@ class Collector:
             timeout=timeout,
             cache_seconds=cache_seconds,
             procfs=procfs,
+            cluster=cluster,
         )
 
     @property
@@ -143,7 +154,9 @@ class Collector:
         for runner in self._runners:
             runner.start(self._timeout)
         reports = [runner.finish(deadline) for runner in self._runners]
-        snapshot = snapshot_from_reports(reports, node=self._node, time=time.time())
+        snapshot = snapshot_from_reports(
+            reports, node=self._node, time=time.time(), cluster=self._cluster
+        )
         self._journal.record(snapshot)
         return snapshot
 
@@ -166,6 +179,8 @@ class Collector:
         self.close()
 
     def _opener(self, spec: SourceSpec, given: object, context: Context) -> Callable[[], Source]:
+        if context.whole_cluster and not spec.cluster:
+            return partial(_refuse, Unavailable, "it reads one node, not a cluster")
         try:
             settings = build_settings(spec, given, context)
         except MissingSettings as missing:

@@ -15,15 +15,13 @@ _LONGEST_SECONDS = 0.8
 class Guarded(Generic[Arguments, Item]):
     """Calls share `seconds` until `renew`. While one is stuck, later ones fail at once."""
 
-    def __init__(
-        self, function: Callable[Arguments, Iterable[Item]], seconds: float = _LONGEST_SECONDS
-    ) -> None:
+    def __init__(self, function: Callable[Arguments, Iterable[Item]]) -> None:
         self._function = function
-        self._seconds = self._left = seconds
+        self._left = _LONGEST_SECONDS
         self._stuck: Future[list[Item]] | None = None
 
-    def renew(self) -> None:
-        self._left = self._seconds
+    def renew(self, seconds: float = _LONGEST_SECONDS) -> None:
+        self._left = seconds
 
     def __call__(self, *arguments: Arguments.args, **named: Arguments.kwargs) -> list[Item]:
         if self._left > 0 and (self._stuck is None or self._stuck.done()):

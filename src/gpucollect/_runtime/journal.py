@@ -42,6 +42,7 @@ def _problems(snapshot: Snapshot) -> Iterator[tuple[Hashable, str]]:
             )
     already_said = {source.name for source in snapshot.sources if source.state == "down"}
     read = {device.vendor for device in snapshot.devices if device.up is not None}
+    whose = "this node's" if snapshot.mode == "node" else "some of the"
     for device in snapshot.devices:
         if device.placeholder and device.vendor in read:
             advice = "so their holders' use is unknown"
@@ -49,7 +50,7 @@ def _problems(snapshot: Snapshot) -> Iterator[tuple[Hashable, str]]:
             yield ("placeholder", device.vendor), one_line(message)
         elif device.up is None:
             advice = "so their use is unknown; `gpucollect plugins` says why"
-            message = f"no active source reads this node's {device.vendor} devices, {advice}"
+            message = f"no active source reads {whose} {device.vendor} devices, {advice}"
             yield ("vendor", device.vendor), one_line(message)
         if device.up is False and device.source not in already_said:
             message = f"device {device.id} cannot be read: {device.error or 'no cause given'}"

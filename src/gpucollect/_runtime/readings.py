@@ -41,14 +41,17 @@ def build_snapshot(
     return snapshot_from_reports(reports, node=node, time=clock.time() if time is None else time)
 
 
-def to_report(name: str, reading: object, spec: SourceSpec | None) -> Report:
+def to_report(
+    name: str, reading: object, spec: SourceSpec | None, relayed: Iterable[str] = ()
+) -> Report:
     """What the ledger may trust of a source's answer."""
     if not isinstance(reading, Reading):
         raise ValueError(f"read() must return a Reading, not {type(reading).__name__}")
-    if _size(reading) > _limits.SERIES_PER_SOURCE:
-        raise ValueError(f"its reading has over {_limits.SERIES_PER_SOURCE:,} records")
+    most = _limits.SERIES_PER_SOURCE * _limits.scale(cluster=bool(spec and spec.cluster))
+    if _size(reading) > most:
+        raise ValueError(f"its reading has over {most:,} records")
     metrics = tuple(spec.metrics) if spec else ()
-    kept, rejected = validate(reading, {metric.name for metric in metrics})
+    kept, rejected = validate(reading, {*relayed, *(metric.name for metric in metrics)})
     report = Report(name=name, reading=kept, rejected=tuple(rejected), metrics=metrics)
     if spec is None:
         return report

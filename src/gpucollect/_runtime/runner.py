@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import NamedTuple
@@ -42,12 +42,19 @@ class UnavailableInWorker(Unavailable):
 class Runner:
     """Owns one source. The collector calls `start` on every runner, then `finish` on each."""
 
-    def __init__(self, spec: SourceSpec, open_source: Callable[[], Source], procfs: Procfs) -> None:
+    def __init__(
+        self,
+        spec: SourceSpec,
+        open_source: Callable[[], Source],
+        procfs: Procfs,
+        relayed: Collection[str] = (),
+    ) -> None:
         self._estimate = Guarded(spec.estimate) if spec.estimate else None
         self._spec = replace(spec, estimate=self._estimate)
         self._restarts: int | None = None
         self._open_source = open_source
         self._procfs = procfs
+        self._relayed = relayed
         self._source: Source | None = None
         self._thread: threading.Thread | None = None
         self._call: Future[Report] | None = None
@@ -146,7 +153,7 @@ class Runner:
         return self._report(Reading(error="no answer before the deadline"))
 
     def _report(self, reading: object) -> Report:
-        report = to_report(self._spec.name, reading, self._spec)
+        report = to_report(self._spec.name, reading, self._spec, self._relayed)
         seconds = time.monotonic() - self._started
         return replace(report, duration_seconds=seconds, restarts=self._restarts)
 

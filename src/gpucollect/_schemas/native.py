@@ -1,6 +1,7 @@
 """The native schema. Each row names a metric, the records it describes and their field."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from gpucollect._model import Allocation, Device, Metric, Sample, Snapshot, Usage
@@ -76,7 +77,7 @@ def _sources(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
 
 
 def _exporter(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    yield {"node": snapshot.node, "version": __version__, "mode": "node"}, snapshot
+    yield {"node": snapshot.node, "version": __version__, "mode": snapshot.mode}, snapshot
 
 
 def _group(prefix: str, subjects: Subjects, helps: Mapping[str, str]) -> Iterator[Row]:
@@ -126,6 +127,7 @@ TABLE = (
         "partition",
         _partitions,
         {
+            "compute_ratio": "The partition's share of its device's compute, from 0 to 1.",
             "memory_total_bytes": "Memory of the partition.",
             "memory_used_bytes": "Memory in use in the partition.",
             "utilization_ratio": "Busy fraction of the partition, from 0 to 1.",
@@ -136,6 +138,18 @@ TABLE = (
         _usage,
         "A tenant of a device, and how its figures were reached. Always 1.",
         *("memory_method", "utilization_method"),
+    ),
+    _row(
+        "container_shares",
+        _allocations,
+        "shares",
+        "The scheduler's slots that the tenant holds on the device. Absent if it holds none.",
+    ),
+    _row(
+        "container_compute_allocated_ratio",
+        _allocations,
+        "compute_ratio",
+        "Fraction of the whole device's compute that the tenant is entitled to.",
     ),
     _row(
         "container_memory_allocated_bytes",
@@ -184,21 +198,30 @@ TABLE = (
 )
 
 
-def _samples(snapshot: Snapshot) -> Iterator[Sample]:
-    subjects = {kind: list(kind(snapshot)) for kind in {row.subjects for row in TABLE}}
-    for row in TABLE:
-        for labels, subject in subjects[row.subjects]:
-            value = 1 if row.field is None else getattr(subject, row.field)
-            if value is not None:
-                extra = _info_labels(subject, row.info)
-                yield Sample(name=row.metric.name, value=value, labels=labels | extra)
-    for labels, device in subjects[_devices]:
+def _samples(table: Sequence[Row], snapshot: Snapshot) -> Iterator[Sample]:
+    """Samples share their subject's labels where they can, which makes them cheap to render."""
+    subjects = {kind: list(kind(snapshot)) for kind in {row.subjects for row in table}}
+    for metric, kind, field, info in table:
+        name = metric.name
+        for labels, subject in subjects[kind]:
+            if field is None:
+                yield Sample(name=name, value=1, labels=labels | _info_labels(subject, info))
+            elif (value := getattr(subject, field)) is not None:
+                yield Sample(name=name, value=value, labels=labels)
+    for labels, device in subjects.get(_devices, ()):
         for sample in device.samples:
-            yield Sample(name=sample.name, value=sample.value, labels=labels | sample.labels)
+            own = labels | sample.labels if sample.labels else labels
+            yield Sample(name=sample.name, value=sample.value, labels=own)
 
 
 def _info_labels(subject: object, names: Iterable[str]) -> Labels:
     return {name: str(value) for name in names if (value := getattr(subject, name)) is not None}
 
 
-NATIVE = Schema(name="native", metrics=tuple(row.metric for row in TABLE), samples=_samples)
+def _schema(name: str, table: Sequence[Row]) -> Schema:
+    metrics = tuple(row.metric for row in table)
+    return Schema(name=name, metrics=metrics, samples=partial(_samples, table))
+
+
+NATIVE = _schema("native", TABLE)
+IDENTITY = _schema("identity", [row for row in TABLE if row.subjects is _exporter])

@@ -8,7 +8,7 @@ from gpucollect._model import Sample, Snapshot
 from gpucollect._plugins.specs import Schema, SourceSpec
 from gpucollect._runtime.collector import Collector
 from gpucollect._schemas.native import NATIVE
-from gpucollect._sinks.registry import Exposition
+from gpucollect._sinks.exposition import Exposition
 from gpucollect._testing.builders import NODE
 from gpucollect._text import unknown_name
 

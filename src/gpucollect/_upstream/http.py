@@ -40,7 +40,9 @@ def read_body(response: urllib3.BaseHTTPResponse, limit: int) -> bytes:
 class Endpoint:
     """A URL as people type it: scheme, trailing slash and `path` itself are all optional."""
 
-    def __init__(self, url: str, path: str, access: Access | None) -> None:
+    def __init__(
+        self, url: str, path: str, access: Access | None, *, cluster: bool = False
+    ) -> None:
         text = url.strip()
         try:
             parts = urllib3.util.parse_url(text if "://" in text else f"http://{text}")
@@ -56,6 +58,7 @@ class Endpoint:
         self._access = access or Access()
         self._user_and_password = unquote(parts.auth) if parts.auth else None
         self._secrets: list[str] = []
+        self._largest = _limits.UPSTREAM_BODY_BYTES * _limits.scale(cluster=cluster)
         self._pool: tuple[object, urllib3.PoolManager] | None = None
 
     def get(self, deadline: float, parameters: Mapping[str, str] | None = None) -> Reply:
@@ -91,7 +94,7 @@ class Endpoint:
             preload_content=False,
         )
         try:
-            return Reply(response.status, read_body(response, _limits.UPSTREAM_BODY_BYTES))
+            return Reply(response.status, read_body(response, self._largest))
         except BaseException:
             response.close()
             raise

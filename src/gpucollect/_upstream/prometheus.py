@@ -12,7 +12,15 @@ from msgspec import Struct
 import gpucollect._limits as _limits
 from gpucollect._text import one_line
 from gpucollect._upstream.access import Access
-from gpucollect._upstream.records import Point, Reply, Scrape, UpstreamError
+from gpucollect._upstream.records import (
+    EXPORTER_INFO,
+    Point,
+    Reply,
+    Scrape,
+    UpstreamError,
+    is_cluster_exporter,
+    target_of,
+)
 
 _LABEL = r"[a-zA-Z_][a-zA-Z0-9_]*"
 _STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`"""
@@ -20,10 +28,10 @@ _MATCHER = rf"\s*{_LABEL}\s*(?:=~|!~|!=|=)\s*(?:{_STRING})\s*"
 _MATCHERS = re.compile(rf"{_MATCHER}(?:,{_MATCHER})*")
 
 
-class _Series(Struct):
+class _Series(Struct, gc=False):
     metric: dict[str, str] = {}
     value: tuple[float, str] | None = None
-    values: list[tuple[float, str]] = []
+    values: tuple[tuple[float, str], ...] = ()
 
 
 class _Data(Struct, rename="camel"):
@@ -43,6 +51,8 @@ class Prometheus:
 
     `labels` are values that series must have. `selector` adds matchers written in PromQL, such
     as `job=~"npu.*"`. `window_seconds` is how far back to look for each series' newest sample.
+    With `whole_cluster` larger replies are accepted, and series that come from a
+    `gpucollect serve --cluster` are left out, so that it never reads its own output.
     """
 
     def __init__(
@@ -53,10 +63,13 @@ class Prometheus:
         selector: str = "",
         window_seconds: float = 180,
         access: Access | None = None,
+        whole_cluster: bool = False,
     ) -> None:
         from gpucollect._upstream.http import Endpoint
 
-        self._endpoint = Endpoint(url, "/api/v1/query", access)
+        self._endpoint = Endpoint(url, "/api/v1/query", access, cluster=whole_cluster)
+        self._whole_cluster = whole_cluster
+        self._most = _limits.SERIES_PER_SOURCE * _limits.scale(cluster=whole_cluster)
         self._window = math.ceil(window_seconds)
         self._labels = dict(labels or {})
         for name in self._labels:
@@ -75,11 +88,22 @@ class Prometheus:
 
     def fetch(self, names: Collection[str], timeout: float) -> Scrape:
         """The newest sample of every matching series with one of these names."""
-        pattern = "|".join(re.escape(name) for name in sorted(names))
-        matchers = ",".join([f"__name__=~{_quoted(pattern)}", *self._matchers])
+        selector = self._selector({*names, EXPORTER_INFO} if self._whole_cluster else names)
         # A range selector returns true sample times. A plain one stamps everything with the time
         # of the query, so a series that ended minutes ago would look alive.
-        query = {"query": f"{{{matchers}}}[{self._window}s]", "timeout": f"{timeout:.3f}"}
+        scrape = self._query(f"{selector}[{self._window}s]", timeout)
+        if not self._whole_cluster:
+            return scrape
+        ours = {target_of(point) for point in scrape.points if is_cluster_exporter(point)}
+        kept = (p for p in scrape.points if p.name in names and target_of(p) not in ours)
+        return Scrape(points=tuple(kept), warnings=scrape.warnings)
+
+    def _selector(self, names: Collection[str]) -> str:
+        pattern = "|".join(re.escape(name) for name in sorted(names))
+        return "{" + ",".join([f"__name__=~{_quoted(pattern)}", *self._matchers]) + "}"
+
+    def _query(self, expression: str, timeout: float) -> Scrape:
+        query = {"query": expression, "timeout": f"{timeout:.3f}"}
         reply = self._endpoint.get(time.monotonic() + timeout, query)
         try:
             return self._scrape(reply)
@@ -96,11 +120,11 @@ class Prometheus:
                 one_line(f"{self.url}: got a {answer.data.result_type}, not series")
             )
         found = msgspec.json.decode(answer.data.result, type=list[_Series] | None) or ()
-        if len(found) > _limits.SERIES_PER_SOURCE:
-            raise UpstreamError(f"{self.url}: over {_limits.SERIES_PER_SOURCE:,} series match")
+        if len(found) > self._most:
+            raise UpstreamError(f"{self.url}: over {self._most:,} series match")
         points = filter(None, map(_newest, found))
         return Scrape(
-            points=tuple(point for point in points if self._is_wanted(point)),
+            points=tuple(filter(self._is_wanted, points) if self._labels else points),
             warnings=tuple(
                 f"Prometheus warns: {self._endpoint.redacted(warning)}"
                 for warning in answer.warnings
@@ -116,15 +140,26 @@ class Prometheus:
         self._endpoint.close()
 
 
+class InstantPrometheus(Prometheus):
+    """For series without timestamps of their own, which Prometheus ends as soon as they go."""
+
+    def fetch(self, names: Collection[str], timeout: float, unless: str = "") -> Scrape:
+        """`unless` selects the targets that are left out."""
+        but = f" unless on (job, instance) {unless}" if unless else ""
+        return self._query(self._selector(names) + but, timeout)
+
+
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)  # Every JSON escape is also a PromQL escape.
 
 
 def _newest(series: _Series) -> Point | None:
-    sample = max(series.values, default=series.value)
+    sample = max(series.values) if series.values else series.value
     if sample is None:
         return None
-    labels = {name: value for name, value in series.metric.items() if value}
+    labels = series.metric
+    if not all(labels.values()):
+        labels = {name: value for name, value in labels.items() if value}
     return Point(
         name=labels.pop("__name__", ""),
         labels=labels,

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+EXPORTER_INFO = "gpucollect_exporter_info"
+
 
 class UpstreamError(RuntimeError):
     """An upstream could not be read. The text is one line, and holds no credentials."""
@@ -27,7 +29,7 @@ class Reply(NamedTuple):
         )
 
 
-class Point(Struct, frozen=True, kw_only=True):
+class Point(Struct, frozen=True, kw_only=True, gc=False):
     """The newest sample of one series. Empty labels are left out, as Prometheus leaves them."""
 
     name: str
@@ -42,3 +44,14 @@ class Scrape(Struct, frozen=True, kw_only=True):
 
     points: tuple[Point, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+def target_of(point: Point) -> tuple[str, str]:
+    """What Prometheus scraped it from."""
+    return point.labels.get("job", ""), point.labels.get("instance", "")
+
+
+def is_cluster_exporter(point: Point) -> bool:
+    labels = point.labels
+    is_cluster = labels.get("exported_mode", labels.get("mode")) == "cluster"
+    return point.name == EXPORTER_INFO and is_cluster

@@ -1,16 +1,23 @@
 """The settings that every source which reads an exporter has."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
+from gpucollect._model import Reading
 from gpucollect._upstream.access import Access
 from gpucollect._upstream.exporter import Exporter
 from gpucollect._upstream.prometheus import Prometheus
+from gpucollect._upstream.records import Point, Scrape
 
 # Looking back further than we accept lets a card be called stale before it disappears.
 _EXTRA_WINDOW_SECONDS = 30
+# What relabelling commonly calls the node.
+_NODE_LABELS = ("node", "node_name", "nodename", "kubernetes_node")
 
 
 class Settings(Access, frozen=True, kw_only=True):
@@ -32,6 +39,8 @@ class Settings(Access, frozen=True, kw_only=True):
     ] = timedelta(seconds=150)
     node_name: str | None = None
     """A collector fills this in."""
+    whole_cluster: bool = False
+    """And this."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,25 +53,59 @@ class Settings(Access, frozen=True, kw_only=True):
 
     def connect(self, source: str) -> tuple[Exporter | Prometheus, str]:
         """The reader, and a description of it for messages that names `source`'s flags."""
-        if self.prometheus_url and self.node_label and not self.node_name:
+        if self.whole_cluster and not self.prometheus_url:
+            raise ValueError(f"--{source}.url is one node's; give --{source}.prometheus-url")
+        if self._is_filtered and not self.node_name:
             advice = "set --node-name or NODE_NAME"
             raise ValueError(f"--{source}.node-label needs a node name: {advice}")
         reader = self._reader()
         origin = reader.url
         # A wrong label finds nothing, just as a dead exporter does, so failures name the filters.
-        if self.prometheus_url and self.node_label:
+        if self._is_filtered:
             origin += f" where {self.node_label}={self.node_name} (--{source}.node-label)"
         if self.prometheus_url and self.selector:
             origin += f" with {self.selector} (--{source}.selector)"
         return reader, origin
+
+    def across_nodes(
+        self,
+        scrape: Scrape,
+        read: Callable[[Scrape, str | None], Reading],
+        hosts: Sequence[str] = (),
+    ) -> Reading:
+        """One reading of a whole cluster's scrape.
+
+        `read` gets each node's samples with its name, and then with `None` those that name no
+        node. Without `node_label`, the name is a guess from `hosts` or a label such as `node`.
+        """
+        guesses = (*_NODE_LABELS, *hosts)
+        names = (self.node_label,) if self.node_label else guesses
+        groups: dict[str | None, list[Point]] = defaultdict(list)
+        for point in scrape.points:
+            groups[next(filter(None, map(point.labels.get, names)), None)].append(point)
+        parts = {n: read(Scrape(points=tuple(own)), n) for n, own in (groups or {None: []}).items()}
+        errors = [part.error for part in parts.values()]
+        warnings = (text for part in parts.values() for text in part.warnings)
+        return Reading(
+            devices=tuple(replace(d, node=n) for n, part in parts.items() for d in part.devices),
+            usage=tuple(replace(row, node=n) for n, part in parts.items() for row in part.usage),
+            unplaced=not self.node_label or None in parts,
+            error=errors[0] if all(errors) else None,
+            warnings=tuple(dict.fromkeys((*scrape.warnings, *warnings))),
+        )
+
+    @property
+    def _is_filtered(self) -> bool:
+        return bool(self.prometheus_url and self.node_label) and not self.whole_cluster
 
     def _reader(self) -> Exporter | Prometheus:
         if not self.prometheus_url:
             return Exporter(self.url, access=self)
         return Prometheus(
             self.prometheus_url,
-            labels={self.node_label: self.node_name or ""} if self.node_label else None,
+            labels={self.node_label: self.node_name or ""} if self._is_filtered else None,
             selector=self.selector,
             window_seconds=self.max_age.total_seconds() + _EXTRA_WINDOW_SECONDS,
             access=self,
+            whole_cluster=self.whole_cluster,
         )

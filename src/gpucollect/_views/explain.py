@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
 from gpucollect._model import Allocation, Device, Snapshot, Tenant, Usage
+from gpucollect._text import some
 from gpucollect._views.arithmetic import Card, Quantity, Working
 from gpucollect._views.findings import Finding
-from gpucollect._views.words import device_name, ratio, size, some, tenant_name
+from gpucollect._views.words import device_name, ratio, size, tenant_name
 
 Line = tuple[int, str, str]
 """Its depth, a heading, and text. The text is foreign, and must be made safe for a terminal."""

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpucollect._model import UNKNOWN_NODE, Allocation, Device, Snapshot, SourceStatus
-from gpucollect._views.words import some, tenant_name
+from gpucollect._text import some
+from gpucollect._views.words import tenant_name
 
 _NAME_THE_NODE = (
     "set --node-name to the name that `kubectl get nodes` shows; in a pod, set NODE_NAME from "

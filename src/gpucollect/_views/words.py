@@ -32,6 +32,17 @@ def device_name(device: Device) -> str:
     return f"{device.id} ({device.model})" if device.model else device.id
 
 
-def some(names: list[str], most: int = 5) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+def rough_size(count: float) -> str:
+    """To three figures or so, for a glance."""
+    for unit, shift in _UNITS:
+        if count >= 1 << shift:
+            return f"{figure(count / (1 << shift), 1)} {unit}"
+    return f"{count:.0f} B" if count else "0"
+
+
+def figure(value: float, decimals: int = 2) -> str:
+    """Without trailing zeros. What is not 0 never reads as 0."""
+    text = f"{value:.{decimals}f}"
+    if value and not float(text):
+        return f"<{10**-decimals:g}"
+    return text.rstrip("0").removesuffix(".") if decimals else text

@@ -15,7 +15,7 @@ from gpucollect._runtime.collector import CollectorClosed
 from gpucollect._runtime.journal import log
 from gpucollect._text import describe
 from gpucollect._web.connections import HEAD_SECONDS, Connections, HeadTooLarge, RequestReader
-from gpucollect._web.routes import TEXT, Route
+from gpucollect._web.routes import TEXT, Response, Route, Wishes
 
 if TYPE_CHECKING:
     from gpucollect._web.gate import Gate
@@ -106,11 +106,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         route = self.server.routes.get(self.path.partition("?")[0])
         if refusal := self._refusal(route):
-            self._send(refusal, TEXT, f"{refusal.phrase}\n".encode())
+            self._send(refusal, TEXT, Response(f"{refusal.phrase}\n".encode()))
         elif route is None:
-            self._send(HTTPStatus.NOT_FOUND, TEXT, b"not found; the metrics are at /metrics\n")
+            self._send(
+                HTTPStatus.NOT_FOUND, TEXT, Response(b"not found; the metrics are at /metrics\n")
+            )
         else:
-            self._send(HTTPStatus.OK, route.content_type, route.body())
+            wishes = Wishes(self.headers.get("Accept", ""), self.headers.get("Accept-Encoding", ""))
+            self._send(HTTPStatus.OK, route.content_type, route.respond(wishes))
 
     def do_HEAD(self) -> None:
         self.do_GET()
@@ -131,19 +134,20 @@ class _Handler(BaseHTTPRequestHandler):
             return None
         return HTTPStatus.UNAUTHORIZED
 
-    def _send(self, status: HTTPStatus, content_type: str, body: bytes) -> None:
+    def _send(self, status: HTTPStatus, content_type: str, response: Response) -> None:
         self.server.connections.set_waiting(self._key, True)
         self.connection.settimeout(_SEND_SECONDS)
         headers = {"Content-Type": content_type, "X-Content-Type-Options": "nosniff"}
         headers |= self.server.gate.policy().headers if self.server.gate else {}
+        headers |= response.headers
         if status == HTTPStatus.UNAUTHORIZED:
             headers["WWW-Authenticate"] = 'Basic realm="gpucollect"'
         self.send_response(status)
-        for name, value in (headers | {"Content-Length": str(len(body))}).items():
+        for name, value in (headers | {"Content-Length": str(len(response.body))}).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(body)
+            self.wfile.write(response.body)
 
     def version_string(self) -> str:
         return "gpucollect"

@@ -1,31 +1,35 @@
-"""Allocations, schedulable devices and pods' names, from this node's Kubernetes objects."""
+"""Allocations, schedulable devices and pods' names, from Kubernetes objects."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable, hookimpl
 from gpucollect._text import pod_label_name
 
+if TYPE_CHECKING:
+    from gpucollect._sources.kubernetes.kubeconfig import Access
+    from gpucollect._sources.kubernetes.reading import Options
+
 GPUCOLLECT_API = 1
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """Where nodes and pods come from. A collector fills in the last two fields."""
+    """Where nodes and pods come from. A collector fills in the last three fields."""
 
     files: Annotated[
         tuple[str, ...],
         Meta(description="Nodes and pods saved by kubectl as JSON or YAML; - is standard input."),
     ] = ()
-    kubeconfig: Annotated[str, Meta(description="Watch the cluster this kubeconfig names.")] = ""
+    kubeconfig: Annotated[str, Meta(description="Read the cluster this kubeconfig names.")] = ""
     context: Annotated[
-        str, Meta(description="Watch this context's cluster, not the kubeconfig's current one.")
+        str, Meta(description="Read this context's cluster, not the kubeconfig's current one.")
     ] = ""
     in_cluster: Annotated[
-        bool, Meta(description="Watch the cluster we run in, with the pod's service account.")
+        bool, Meta(description="Read the cluster we run in, with the pod's service account.")
     ] = False
     pod_labels: Annotated[
         tuple[str, ...], Meta(description="A pod label to export on gpucollect_pod_info.")
@@ -35,6 +39,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     ] = 1
     node_name: str | None = None
     vendor_resources: Mapping[str, str] = {}
+    whole_cluster: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.files, str) or isinstance(self.pod_labels, str):
@@ -60,29 +65,35 @@ class Settings(Struct, frozen=True, kw_only=True):
 def _open(settings: Settings) -> Source:
     if not (settings.files or settings.kubeconfig or settings.context or settings.in_cluster):
         raise Unavailable("give --in-cluster, --kubeconfig or -f to read allocations")
-    if settings.node_name is None:
+    if settings.node_name is None and not settings.whole_cluster:
         raise ValueError("pods are not listed without a node name: set --node-name or NODE_NAME")
     # Imported late: YAML and TLS are dead weight on a host outside Kubernetes.
-    from gpucollect._sources.kubernetes.reading import Options
-
-    labels = tuple(filter(None, settings.pod_labels))
-    options = Options(settings.vendor_resources, labels, settings.volcano_memory_factor)
     if settings.files:
         from gpucollect._sources.kubernetes.files import FileSource
 
-        return FileSource(settings.files, settings.node_name, options)
+        return FileSource(settings.files, settings.node_name, options_of(settings))
 
-    from gpucollect._sources.kubernetes import kubeconfig
     from gpucollect._sources.kubernetes.live import LiveSource
 
+    return LiveSource(access_of(settings), settings.node_name, options_of(settings))
+
+
+def options_of(settings: Settings) -> "Options":
+    from gpucollect._sources.kubernetes.reading import Options
+
+    labels = tuple(filter(None, settings.pod_labels))
+    return Options(settings.vendor_resources, labels, settings.volcano_memory_factor)
+
+
+def access_of(settings: Settings) -> "Access":
+    from gpucollect._sources.kubernetes import kubeconfig
+
     if settings.in_cluster:
-        access = kubeconfig.in_cluster()
-    else:
-        access = kubeconfig.load(settings.kubeconfig, settings.context)
-    return LiveSource(access, settings.node_name, options)
+        return kubeconfig.in_cluster()
+    return kubeconfig.load(settings.kubeconfig, settings.context)
 
 
-SOURCE = SourceSpec(name="kubernetes", open=_open, settings=Settings)
+SOURCE = SourceSpec(name="kubernetes", open=_open, settings=Settings, cluster=True)
 """The `kubernetes` source, for a collector that takes its sources directly."""
 
 

@@ -21,6 +21,7 @@ class Contents:
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     skipped_pods: int = 0
+    has_all_pods: bool = True
 
     def add(self, documents: list[Any], origin: str) -> None:
         """A bad object costs only itself. Documents of another sort are a `ValueError`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,44 +24,73 @@ def uses_claims(pod: Pod) -> bool:
     return bool(pod.spec.resource_claims or pod.status.extended_resource_claim_status)
 
 
+class Offer(NamedTuple):
+    node: str
+    device: SliceDevice
+
+
+def key_of(result: ClaimedDevice) -> tuple[str, str, str]:
+    return result.driver, result.pool, result.device
+
+
+def results_of(claim: ResourceClaim) -> list[ClaimedDevice]:
+    """Admin access holds nothing."""
+    allocation = claim.status.allocation
+    return [r for r in allocation.devices.results if not r.admin_access] if allocation else []
+
+
+def text_attributes(device: SliceDevice) -> dict[str, str]:
+    """An attribute's name may carry the driver's as its domain."""
+    return {name.rpartition("/")[2]: value.string for name, value in device.attributes.items()}
+
+
 class Dra:
     def __init__(self, claims: Iterable[ResourceClaim], slices: Iterable[ResourceSlice]) -> None:
         self._claims = {claim.full_name: claim for claim in claims}
         specs = sorted((offer.spec for offer in slices), key=lambda spec: spec.pool.generation)
         newest = {(spec.driver, spec.pool.name): spec.pool.generation for spec in specs}
-        self._devices = {
-            (spec.driver, spec.pool.name, device.name): device.basic or device
+        self.offers = {
+            (spec.driver, spec.pool.name, device.name): Offer(
+                spec.node_name, device.basic or device
+            )
             for spec in specs
             if spec.pool.generation == newest[spec.driver, spec.pool.name]
             for device in spec.devices
         }
+        """By driver, pool and name."""
 
-    def allocations(self, pod: Pod) -> Iterator[Allocation]:
-        """All are tentative, since the pod may also have a card that only the kubelet knows."""
-        return (replace(held, tentative=True) for held in self._allocations(pod))
+    def claims_of(self, pod: Pod) -> list[ResourceClaim | None]:
+        """`None` for a claim that is not known, or not made yet."""
+        names = dict.fromkeys(name for _, name, _ in _uses(pod))
+        return [self._claims.get(f"{pod.namespace}/{name}") for name in names]
 
-    def _allocations(self, pod: Pod) -> Iterator[Allocation]:
+    def results(self, pod: Pod) -> Iterator[tuple[Container | None, ClaimedDevice | None]]:
+        """The devices of each container, once each. `None` stands for a claim that is not known."""
         seen = set()
         for container, claim_name, request in _uses(pod):
             claim = self._claims.get(f"{pod.namespace}/{claim_name}")
             if claim is None:
-                yield containers.holding(Held(None), pod, None)
+                yield None, None
                 continue
-            allocation = claim.status.allocation
-            for result in allocation.devices.results if allocation else ():
-                held = self._held(result)
+            for result in results_of(claim):
                 # A request with alternatives is recorded as request/alternative.
                 is_wanted = request in ("", result.request, result.request.partition("/")[0])
-                key = container and container.name, result.pool, result.device, result.share_id
-                if held and is_wanted and not result.admin_access and key not in seen:
+                key = container and container.name, *key_of(result), result.share_id
+                if is_wanted and key not in seen:
                     seen.add(key)
-                    yield containers.holding(held, pod, container)
+                    yield container, result
+
+    def allocations(self, pod: Pod) -> Iterator[Allocation]:
+        """All are tentative, since the pod may also have a card that only the kubelet knows."""
+        for container, result in self.results(pod):
+            if held := self._held(result) if result else Held(None):
+                yield replace(containers.holding(held, pod, container), tentative=True)
 
     def _held(self, result: ClaimedDevice) -> Held | None:
         held = parse_dra_name(result.driver, result.device)
-        device = self._devices.get((result.driver, result.pool, result.device))
-        if held and device:
-            held = _from_slice(held, device, result.driver)
+        offer = self.offers.get(key_of(result))
+        if held and offer:
+            held = _from_slice(held, offer.device, result.driver)
         if held and result.share_id:
             memory = _bytes(result.consumed_capacity.get("memory"))
             return held._replace(exclusive=False, memory_bytes=memory, compute_ratio=None)
@@ -83,8 +113,7 @@ def _uses(pod: Pod) -> Iterator[tuple[Container | None, str, str]]:
 
 
 def _from_slice(named: Held, device: SliceDevice, driver: str) -> Held | None:
-    # An attribute's name may carry the driver's as its domain.
-    text = {name.rpartition("/")[2]: value.string for name, value in device.attributes.items()}
+    text = text_attributes(device)
     uuid = text.get("uuid") or None
     if driver != NVIDIA_DRA_DRIVER:
         return named._replace(alias=uuid, exclusive=True)

@@ -12,14 +12,15 @@ from urllib.parse import quote
 from gpucollect._sources.kubernetes.client import Client
 from gpucollect._sources.kubernetes.containers import is_finished
 from gpucollect._sources.kubernetes.dra import uses_claims
+from gpucollect._sources.kubernetes.listing import DRA
 from gpucollect._sources.kubernetes.objects import Pod, ResourceClaim, ResourceSlice
 from gpucollect._sources.kubernetes.watch import Watch
 
-_VERSIONS = [f"/apis/resource.k8s.io/{version}" for version in ("v1", "v1beta2", "v1beta1")]
+_EVERY_NAMESPACE = ""
 
 
 class DraWatches:
-    def __init__(self, client: Client, node: str) -> None:
+    def __init__(self, client: Client, node: str | None) -> None:
         self._client = client
         self._node = node
         self._slices: Watch[ResourceSlice] | None = None
@@ -30,16 +31,19 @@ class DraWatches:
     ) -> tuple[list[Mapping[str, ResourceClaim]], Mapping[str, ResourceSlice]]:
         """The claims of these pods' namespaces and the node's slices, as far as they are known."""
         wanted = {pod.namespace for pod in pods if uses_claims(pod) and not is_finished(pod)}
+        if self._node is None and wanted:
+            wanted = {_EVERY_NAMESPACE}
         for namespace in self._claims.keys() - wanted:
             self._claims.pop(namespace).stop()
         for namespace in wanted - self._claims.keys():
-            prefixes = [f"{version}/namespaces/{quote(namespace, '')}" for version in _VERSIONS]
+            scope = f"/namespaces/{quote(namespace, '')}" if namespace else ""
+            prefixes = [version + scope for version in DRA]
             self._claims[namespace] = Watch(
                 self._client, "resourceclaims", ResourceClaim, {}, prefixes
             )
         if wanted and self._slices is None:
-            here = {"fieldSelector": f"spec.nodeName={self._node}"}
-            self._slices = Watch(self._client, "resourceslices", ResourceSlice, here, _VERSIONS)
+            here = {"fieldSelector": f"spec.nodeName={self._node}"} if self._node else {}
+            self._slices = Watch(self._client, "resourceslices", ResourceSlice, here, DRA)
         for watch in self.watches():
             watch.answered.wait(max(deadline - time.monotonic(), 0))
         claims = [watch.state.objects or {} for watch in self._claims.values()]

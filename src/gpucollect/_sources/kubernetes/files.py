@@ -11,40 +11,33 @@ from gpucollect._limits import OBJECTS_FILE_BYTES, read_at_most, read_file
 from gpucollect._model import Allocation, Reading, Tenant
 from gpucollect._sources.kubernetes.contents import Contents
 from gpucollect._sources.kubernetes.hami.pods import node_of
-from gpucollect._sources.kubernetes.reading import Options, to_reading
+from gpucollect._sources.kubernetes.reading import ClusterReader, NodeReader, Options
 from gpucollect._stamp import stamp_if_there
 from gpucollect._text import describe, unknown_name
 
 
-class FileSource:
-    """Reads the files again whenever one of them changes."""
-
-    def __init__(self, names: Sequence[str], node: str, options: Options) -> None:
+class Files:
+    def __init__(self, names: Sequence[str]) -> None:
         self._names = names
-        self._node = node
-        self._options = options
         self._streams: dict[str, bytes] = {}
-        self._stamps: list[object] | None = None
-        self._reading = Reading()
+        self.may_pass = False
+        """The last failure can end with no change to the file."""
 
-    def read(self, timeout: float) -> Reading:
-        stamps = [_stamp(name) for name in self._names]
-        if stamps != self._stamps:
-            contents, may_pass = Contents(), False
-            for name in self._names:
-                try:
-                    contents.add(load_documents(self._bytes_of(name)), name)
-                except OSError as error:
-                    contents.errors.append(describe(error))
-                    may_pass = True  # With no change to the file, so it is read again.
-                except ValueError as error:
-                    contents.errors.append(f"{name}: {error}")
-            self._reading = self._to_reading(contents)
-            self._stamps = None if may_pass else stamps
-        return self._reading
+    def stamps(self) -> list[object]:
+        return [_stamp(name) for name in self._names]
 
-    def close(self) -> None:
-        """No file stays open."""
+    def contents(self) -> Contents:
+        """A file that cannot be read adds an error and costs only itself."""
+        contents, self.may_pass = Contents(), False
+        for name in self._names:
+            try:
+                contents.add(load_documents(self._bytes_of(name)), name)
+            except OSError as error:
+                contents.errors.append(describe(error))
+                self.may_pass = True
+            except ValueError as error:
+                contents.errors.append(f"{name}: {error}")
+        return contents
 
     def _bytes_of(self, name: str) -> bytes:
         """Standard input and pipes can be read only once, so what they gave is kept."""
@@ -59,18 +52,34 @@ class FileSource:
             )
         return self._streams[name]
 
+
+class FileSource:
+    """Reads the files again whenever one of them changes. A `node` of `None` means all."""
+
+    def __init__(self, names: Sequence[str], node: str | None, options: Options) -> None:
+        self._files = Files(names)
+        self._node = node
+        self._options = options
+        self._stamps: list[object] | None = None
+        self._reading = Reading()
+
+    def read(self, timeout: float) -> Reading:
+        stamps = self._files.stamps()
+        if stamps != self._stamps or self._files.may_pass:
+            self._reading, self._stamps = self._to_reading(self._files.contents()), stamps
+        return self._reading
+
+    def close(self) -> None:
+        """No file stays open."""
+
     def _to_reading(self, contents: Contents) -> Reading:
-        node, pods = contents.nodes.get(self._node), list(contents.pods.values())
-        errors = list(contents.errors)
-        has_pods = any(node_of(pod) == self._node for pod in pods)
-        others = {*contents.nodes, *filter(None, map(node_of, pods))}
-        if others and not (node or has_pods):
-            errors.append(f"{unknown_name('node', self._node, others)} (see --node-name)")
-        # With a file unread, finding no pods does not show that the cards are free.
-        known = pods if has_pods or not errors else None
-        reading = to_reading(self._node, node, known, contents.dra(), self._options)
+        if self._node is None:
+            reading = self._of_cluster(contents)
+        else:
+            reading = self._of_node(self._node, contents)
+        errors = list(filter(None, (*contents.errors, reading.error)))
         warnings = [*contents.warnings, *reading.warnings]
-        if not (pods or errors):
+        if not (contents.pods or errors):
             warnings.append("the files hold no pods, so every card reads as free; was -A left out?")
         if reading.allocations is not None:
             # Whatever was lost may have held a card, so the estimates of the rest may be too high.
@@ -78,6 +87,22 @@ class FileSource:
             lost *= len(contents.errors) + contents.skipped_pods
             reading = replace(reading, allocations=(*reading.allocations, *lost))
         return replace(reading, error="; ".join(errors) or None, warnings=tuple(warnings))
+
+    def _of_cluster(self, contents: Contents) -> Reading:
+        pods = contents.pods.values() if contents.pods or not contents.errors else None
+        return ClusterReader(self._options).reading(contents.nodes.values(), pods, contents.dra())
+
+    def _of_node(self, name: str, contents: Contents) -> Reading:
+        node, pods = contents.nodes.get(name), list(contents.pods.values())
+        has_pods = any(node_of(pod) == name for pod in pods)
+        others = {*contents.nodes, *filter(None, map(node_of, pods))}
+        error = None
+        if others and not (node or has_pods):
+            error = f"{unknown_name('node', name, others)} (see --node-name)"
+        # With a file unread, finding no pods does not show that the cards are free.
+        known = pods if has_pods or not (error or contents.errors) else None
+        reading = NodeReader(name, self._options).reading(node, known, contents.dra())
+        return replace(reading, error=error)
 
 
 def _stamp(name: str) -> object:

@@ -68,12 +68,16 @@ def in_cluster() -> Access:
     return Access(cluster, User(token_file=str(SERVICE_ACCOUNT / "token")))
 
 
+class NoKubeconfig(ValueError):
+    pass
+
+
 def existing_files(paths: str) -> list[Path]:
     """Some files of the list may be missing, as kubectl allows. All of them is a `ValueError`."""
     files = [Path(name).expanduser() for name in paths.split(os.pathsep) if name]
     present = [path for path in files if path.exists()]
     if not present:
-        raise ValueError(f"no such kubeconfig: {paths}")
+        raise NoKubeconfig(f"no such kubeconfig: {paths}")
     return present
 
 

@@ -1,4 +1,4 @@
-"""This node and its pods, from a live API server. A scrape only reads the watches' copies."""
+"""Nodes and pods from a live API server. A scrape only reads the watches' copies."""
 
 import re
 import time
@@ -13,9 +13,10 @@ from gpucollect._sources.kubernetes.dra import Dra
 from gpucollect._sources.kubernetes.dra_watches import DraWatches
 from gpucollect._sources.kubernetes.hami.vendors import NODE_KEY
 from gpucollect._sources.kubernetes.kubeconfig import Access
+from gpucollect._sources.kubernetes.listing import Object
 from gpucollect._sources.kubernetes.objects import Node, Pod
-from gpucollect._sources.kubernetes.reading import Options, to_reading
-from gpucollect._sources.kubernetes.watch import Object, State, Watch
+from gpucollect._sources.kubernetes.reading import ClusterReader, NodeReader, Options
+from gpucollect._sources.kubernetes.watch import State, Watch
 
 # How long the last known objects are served while the API server cannot be reached.
 STALE_SECONDS = 300.0
@@ -25,20 +26,17 @@ _LONGEST_LABEL_VALUE = 63
 
 
 class LiveSource:
-    def __init__(self, access: Access, node: str, options: Options) -> None:
-        if not _NODE_NAME.fullmatch(node):  # It goes into selectors, which it must not alter.
+    """A `node` of `None` means all of them."""
+
+    def __init__(self, access: Access, node: str | None, options: Options) -> None:
+        if node and not _NODE_NAME.fullmatch(node):  # It goes into selectors, and must alter none.
             raise ValueError(f"{node!r} cannot be the name of a Kubernetes node")
         self._name = node
-        self._options = options
+        self._reader = NodeReader(node, options) if node else ClusterReader(options)
         self._client = client = Client(access)
-        self._node = Watch(client, "nodes", Node, {"fieldSelector": f"metadata.name={node}"})
-        # Finished pods too: an older kubelet goes on listing their devices.
-        bound = {"fieldSelector": f"spec.nodeName={node}"}
-        self._pods = [Watch(client, "pods", Pod, bound)]
-        if len(node) <= _LONGEST_LABEL_VALUE:
-            # HAMi books a card before the pod is bound, and marks the pod with this label.
-            booked = {"fieldSelector": "spec.nodeName=", "labelSelector": f"{NODE_KEY}={node}"}
-            self._pods.append(Watch(client, "pods", Pod, booked))
+        itself = {"fieldSelector": f"metadata.name={node}"} if node else {}
+        self._node = Watch(client, "nodes", Node, itself)
+        self._pods = [Watch(client, "pods", Pod, selectors) for selectors in _pod_selectors(node)]
         self._watches: list[Watch[Any]] = [*self._pods, self._node]
         self._dra = DraWatches(client, node)
         self._latest: tuple[list[object], Reading] | None = None
@@ -52,16 +50,15 @@ class LiveSource:
 
         nodes = _usable(self._node.state)
         bound, *booked = (_usable(watch.state) for watch in self._pods)
-        if nodes == {} and not bound:
+        if self._name and nodes == {} and not bound:
             errors.append(f"the cluster has no node {self._name!r}; check --node-name or NODE_NAME")
             bound = None
         pods = None if bound is None else _one_per_name([*booked, bound])
         claims, slices = self._dra.follow(pods or (), deadline)
         inputs: list[object] = [nodes, bound, *booked, *claims, slices]
         if self._latest is None or self._latest[0] != inputs:
-            node = next(iter((nodes or {}).values()), None)
             dra = Dra((claim for some in claims for claim in some.values()), slices.values())
-            self._latest = inputs, to_reading(self._name, node, pods, dra, self._options)
+            self._latest = inputs, self._reading(list((nodes or {}).values()), pods, dra)
         reading = self._latest[1]
         warnings = (*reading.warnings, *self._dra.problems())
         since = [watch.state.stale_since for watch in self._watches if watch.state.stale_since]
@@ -73,6 +70,11 @@ class LiveSource:
             age_seconds=None if pods is None else age,
         )
 
+    def _reading(self, nodes: list[Node], pods: list[Pod] | None, dra: Dra) -> Reading:
+        if isinstance(self._reader, ClusterReader):
+            return self._reader.reading(nodes, pods, dra)
+        return self._reader.reading(next(iter(nodes), None), pods, dra)
+
     def close(self) -> None:
         watches = [*self._watches, *self._dra.watches()]
         for watch in watches:
@@ -80,6 +82,16 @@ class LiveSource:
         for watch in watches:
             watch.join(0.3)
         self._client.close()
+
+
+def _pod_selectors(node: str | None) -> list[dict[str, str]]:
+    """Finished pods match too: an older kubelet goes on listing their devices."""
+    if node is None:
+        return [{}]
+    bound = {"fieldSelector": f"spec.nodeName={node}"}
+    # HAMi books a card before the pod is bound, and marks the pod with this label.
+    booked = {"fieldSelector": "spec.nodeName=", "labelSelector": f"{NODE_KEY}={node}"}
+    return [bound, booked] if len(node) <= _LONGEST_LABEL_VALUE else [bound]
 
 
 def _usable(state: State[Object]) -> Mapping[str, Object] | None:

@@ -44,6 +44,7 @@ class ClaimReference(_Part):
 
 class RequestMapping(_Part):
     container_name: str = ""
+    resource_name: str = ""
     request_name: str = ""
 
 
@@ -77,6 +78,14 @@ class ContainerStatus(_Part):
     name: str = ""
     container_id: str = field(default="", name="containerID")
     state: ContainerState = field(default_factory=ContainerState)
+    allocated_resources: Quantities | None = None
+    resources: Resources | None = None
+
+
+class Condition(_Part):
+    type: str = ""
+    status: str | bool = ""
+    reason: str = ""
 
 
 class PodSpec(_Part):
@@ -84,6 +93,8 @@ class PodSpec(_Part):
     init_containers: list[Container] = []
     containers: list[Container] = []
     resource_claims: list[ClaimReference] = []
+    resources: Resources | None = None
+    overhead: Quantities | None = None
 
 
 class PodStatus(_Part):
@@ -93,6 +104,10 @@ class PodStatus(_Part):
     ephemeral_container_statuses: list[ContainerStatus] = []
     resource_claim_statuses: list[ClaimReference] = []
     extended_resource_claim_status: ExtendedClaim | None = None
+    conditions: list[Condition] = []
+
+    def __post_init__(self) -> None:
+        self.conditions = [one for one in self.conditions if one.type == "PodResizePending"]
 
 
 class Pod(_Part):
@@ -109,12 +124,26 @@ class Pod(_Part):
         return f"{self.namespace}/{self.metadata.name}"
 
 
+class Taint(_Part):
+    key: str = ""
+    value: str | int | bool = ""
+    effect: str = ""
+
+
+class NodeSpec(_Part):
+    unschedulable: bool = False
+    taints: list[Taint] = []
+
+
 class NodeStatus(_Part):
     capacity: Quantities = {}
+    allocatable: Quantities | None = None
+    conditions: list[Condition] = []
 
 
 class Node(_Part):
     metadata: Metadata = field(default_factory=Metadata)
+    spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
@@ -140,8 +169,26 @@ class ClaimStatus(_Part):
     allocation: ClaimAllocation | None = None
 
 
+class DeviceRequest(_Part):
+    device_class_name: str = ""
+    count: int = 1
+    admin_access: bool = False
+    exactly: "DeviceRequest | None" = None
+    """Where versions after v1beta1 keep the other fields."""
+    first_available: "list[DeviceRequest]" = []
+
+
+class DeviceRequests(_Part):
+    requests: list[DeviceRequest] = []
+
+
+class ClaimSpec(_Part):
+    devices: DeviceRequests = field(default_factory=DeviceRequests)
+
+
 class ResourceClaim(_Part):
     metadata: Metadata = field(default_factory=Metadata)
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
     status: ClaimStatus = field(default_factory=ClaimStatus)
 
     @property
@@ -157,10 +204,15 @@ class Capacity(_Part):
     value: str | int | float = ""
 
 
+class CounterUse(_Part):
+    counter_set: str = ""
+
+
 class SliceDevice(_Part):
     name: str = ""
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
+    consumes_counters: list[CounterUse] = []
     basic: "SliceDevice | None" = None
     """Where v1beta1 keeps the other fields."""
 
@@ -172,6 +224,7 @@ class Pool(_Part):
 
 class SliceSpec(_Part):
     driver: str = ""
+    node_name: str = ""
     pool: Pool = field(default_factory=Pool)
     devices: list[SliceDevice] = []
 

@@ -16,6 +16,8 @@ _QUANTITY = re.compile(
 
 def parse_quantity(value: str | int | float) -> Fraction:
     """The exact number that a quantity stands for, or `ValueError`."""
+    if isinstance(value, str) and len(value) < 20 and value.isascii() and value.isdecimal():
+        return Fraction(int(value))
     match = _QUANTITY.fullmatch(str(value))
     if match is None:
         raise ValueError(f"{value!r} is not a Kubernetes quantity")

@@ -1,11 +1,12 @@
-"""From a node and its pods to a `Reading`, with no I/O."""
+"""From nodes and their pods to a `Reading`, with no I/O."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpucollect._model import Allocation, Device, Reading, Tenant
+from gpucollect._model import Allocation, Device, Reading, Registration, Tenant
 from gpucollect._model import Pod as PodRecord
 from gpucollect._sources.kubernetes import containers, huawei
 from gpucollect._sources.kubernetes.dra import Dra, uses_claims
@@ -24,65 +25,97 @@ class Options(NamedTuple):
     volcano_memory_factor: int = 1
 
 
-def to_reading(
-    name: str, node: Node | None, pods: Iterable[Pod] | None, dra: Dra, options: Options
-) -> Reading:
-    """What node `name` offers and has handed out. `pods` may be of any node; `None`: not known."""
-    reader = _NodeReader(name, node, dra, options)
-    ours = sorted((p for p in pods or () if hami.node_of(p) == name), key=lambda p: p.full_name)
-    held = [(pod, [] if containers.is_finished(pod) else reader.held_by(pod)) for pod in ours]
-    return Reading(
-        devices=tuple(reader.devices.values()),
-        allocations=None if pods is None else tuple(row for _, rows in held for row in rows),
-        pods=tuple(
-            _entry(pod, rows, options.pod_labels) for pod, rows in held if pod.metadata.name
-        ),
-        warnings=tuple(dict.fromkeys(reader.warnings)),
-    )
+class _Held(NamedTuple):
+    """All that one pod adds to a reading."""
+
+    pod: Pod
+    allocations: list[Allocation]
+    entry: PodRecord
+    devices: list[Device]
+    warning: str | None
 
 
-class _NodeReader:
-    def __init__(self, name: str, node: Node | None, dra: Dra, options: Options) -> None:
-        self.warnings: list[str] = []
-        self._name, self._dra, self._options = name, dra, options
-        registered = registered_cards(node, options.taught, self.warnings) if node else []
-        self.devices = {card.id: self._registered(kind, card) for kind, card in registered}
-        self._kinds = list({kind for kind, _ in registered})
-        self._cards = {card.id: card for _, card in registered}
+class NodeReader:
+    """Remembers each pod's part, so that a changed pod costs work for that pod alone."""
 
-    def held_by(self, pod: Pod) -> list[Allocation]:
-        """The pod's allocations, and a nameless one if it holds anything they do not cover."""
-        asked = self._vendors_asked_for(pod)
-        try:
-            granted = hami.grants(pod, self._kinds, self._options.taught)
-            explained = {grant.kind.vendor for grant in granted}
-            held = [] if "ascend" in explained else huawei.allocations(pod)
-        except ValueError as error:
-            self.warnings.append(f"pod {pod.full_name} is left out: {error}")
-            return [_nameless(pod, asked, tentative=False)]
+    def __init__(self, name: str, options: Options, *, names_node: bool = False) -> None:
+        self._name, self._options = name, options
+        self._home = name if names_node and name else None
+        self._node: Node | None = None
+        self._registered: list[tuple[Kind, Card]] = []
+        self._devices: dict[str, Device] = {}
+        self._warnings: list[str] = []
+        self._held: dict[str, _Held] = {}
 
-        for kind, _, entry in granted:
-            listed = self._listed(kind, entry.card)
-            if listed.aliases or listed.placeholder:
-                self.devices.setdefault(entry.card, listed)
-        held += hami.allocations(pod, granted, self._cards, self._options.volcano_memory_factor)
+    def reading(self, node: Node | None, pods: Iterable[Pod] | None, dra: Dra) -> Reading:
+        """What the node offers and has handed out. `pods` may be of any node; `None`: unknown."""
+        if node is not self._node:
+            self._register(node)
+        ours = {pod.full_name: pod for pod in pods or () if hami.node_of(pod) == self._name}
+        self._held = {name: self._part(name, ours[name], dra) for name in sorted(ours)}
+        parts = self._held.values()
+        unregistered = {d.id: d for p in parts for d in p.devices if d.id not in self._devices}
+        warnings = (*self._warnings, *(part.warning for part in parts if part.warning))
+        return Reading(
+            devices=(*self._devices.values(), *unregistered.values()),
+            allocations=None if pods is None else tuple(a for p in parts for a in p.allocations),
+            pods=tuple(part.entry for part in parts if part.entry.name),
+            warnings=tuple(dict.fromkeys(warnings)),
+        )
+
+    def _register(self, node: Node | None) -> None:
+        self._node, self._warnings = node, []
+        cards = registered_cards(node, self._options.taught, self._warnings) if node else []
+        if cards != self._registered:
+            self._registered, self._held = cards, {}
+            self._devices = {card.id: self._device(kind, card) for kind, card in cards}
+
+    def _part(self, name: str, pod: Pod, dra: Dra) -> _Held:
+        known = self._held.get(name)
+        if known and known.pod is pod and not uses_claims(pod):  # A claim changes by itself.
+            return known
+        held: list[Allocation] = []
+        devices: list[Device] = []
+        warning = None
+        if not containers.is_finished(pod):
+            asked = self._vendors_asked_for(pod)
+            try:
+                held, devices = self._held_by(pod, asked, dra)
+            except ValueError as error:
+                warning = f"pod {pod.full_name} is left out: {error}"
+                held = [_nameless(pod, asked, tentative=False)]
+        entry = replace(_entry(pod, held, self._options.pod_labels), node=self._home)
+        return _Held(pod, [replace(one, node=self._home) for one in held], entry, devices, warning)
+
+    def _held_by(
+        self, pod: Pod, asked: set[str], dra: Dra
+    ) -> tuple[list[Allocation], list[Device]]:
+        """The pod's allocations, with a nameless one if it holds anything they do not cover."""
+        kinds = list({kind for kind, _ in self._registered})
+        granted = hami.grants(pod, kinds, self._options.taught)
+        explained = {grant.kind.vendor for grant in granted}
+        held = [] if "ascend" in explained else huawei.allocations(pod)
+        cards = {card.id: card for _, card in self._registered}
+        held += hami.allocations(pod, granted, cards, self._options.volcano_memory_factor)
         unexplained = asked - explained - {allocation.vendor for allocation in held}
-        held += self._dra.allocations(pod)
+        held += dra.allocations(pod)
         if unexplained and not pod.status.extended_resource_claim_status:
             # A plain device plugin records its choice only in the kubelet.
             held.append(_nameless(pod, unexplained, tentative=True))
-        return held
+        listed = (self._listed(kind, entry.card) for kind, _, entry in granted)
+        return held, [device for device in listed if device.aliases or device.placeholder]
 
     def _listed(self, kind: Kind, card_id: str) -> Device:
         return Device(
             id=card_id,
             vendor=kind.vendor,
+            node=self._home,
             aliases=aliases_of(kind, card_id),
             placeholder=card_id.startswith(f"{self._name}-"),
             up=None,
         )
 
-    def _registered(self, kind: Kind, card: Card) -> Device:
+    def _device(self, kind: Kind, card: Card) -> Device:
         unit = hami.bytes_per_unit(kind, self._options.volcano_memory_factor)
         return replace(
             self._listed(kind, card.id),
@@ -92,11 +125,43 @@ class _NodeReader:
             index=None if kind.cores == "template" else card.index,
             healthy=card.health,
             memory_allocatable_bytes=card.devmem * unit or None,
+            registration=Registration(
+                id=card.id, type=card.type, index=card.index, slots=card.count, cores=card.devcore
+            ),
         )
 
     def _vendors_asked_for(self, pod: Pod) -> set[str]:
         names = (n for c in containers.live_containers(pod) for n in containers.resources_of(c))
         return {vendor for n in names if (vendor := vendor_of_resource(n, self._options.taught))}
+
+
+class ClusterReader:
+    """Every node's reading as one, in which each record names its node."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._readers: dict[str, NodeReader] = {}
+
+    def reading(self, nodes: Iterable[Node], pods: Iterable[Pod] | None, dra: Dra) -> Reading:
+        by_name = {node.metadata.name: node for node in nodes}
+        homes: dict[str, list[Pod]] = defaultdict(list)
+        for pod in pods or ():
+            # A pod that waits for a node holds nothing, but a hand-written one may just name none.
+            if (home := hami.node_of(pod)) or not pod.status.phase:
+                homes[home].append(pod)
+        self._readers = {
+            name: self._readers.get(name) or NodeReader(name, self._options, names_node=True)
+            for name in sorted({*by_name, *homes})
+        }
+        parts = [r.reading(by_name.get(n), homes[n], dra) for n, r in self._readers.items()]
+        held = tuple(allocation for part in parts for allocation in part.allocations or ())
+        return Reading(
+            devices=tuple(device for part in parts for device in part.devices),
+            allocations=None if pods is None else held,
+            pods=tuple(pod for part in parts for pod in part.pods),
+            nodes=tuple(filter(None, self._readers)),
+            warnings=tuple(dict.fromkeys(text for part in parts for text in part.warnings)),
+        )
 
 
 def _nameless(pod: Pod, vendors: set[str], *, tentative: bool) -> Allocation:

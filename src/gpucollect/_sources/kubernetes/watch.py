@@ -5,25 +5,19 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple
 
 import msgspec
 import urllib3
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 
 import gpucollect._limits as _limits
-from gpucollect._documents import without_nulls
 from gpucollect._sources.kubernetes.client import ApiError, Client, Status
+from gpucollect._sources.kubernetes.listing import CORE, GONE, Object, Versioned, decode, pages
 from gpucollect._sources.kubernetes.objects import Node, Pod, ResourceClaim, ResourceSlice
 from gpucollect._upstream.cutoff import cutoff
-from gpucollect._upstream.http import cause, read_body
+from gpucollect._upstream.http import cause
 
-Object = TypeVar("Object", Node, Pod, ResourceClaim, ResourceSlice)
-
-_NOT_FOUND = 404
-_GONE = 410
-_PAGE_SIZE = 500
-_LIST_SECONDS = 70
 _EVENT_SECONDS = 15.0
 _WATCH_SECONDS = (300, 600)
 # A watch from a version in the future is silent for ever, so list again now and then.
@@ -31,19 +25,6 @@ _RELIST_SECONDS = (1800, 3600)
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 20.0
 _LONGEST_RETRY_AFTER_SECONDS = 300.0
-
-
-class _Version(Struct, rename="camel"):
-    resource_version: str = ""
-    next_page: str = field(default="", name="continue")
-
-
-class _Versioned(Struct):
-    metadata: _Version
-
-
-class _Page(_Versioned):
-    items: list[Raw] | None = None
 
 
 class _Event(Struct):
@@ -59,18 +40,18 @@ class State(NamedTuple, Generic[Object]):
 
 
 class Watch(Generic[Object]):
-    """`state` is replaced whole on every change, so other threads read it without a lock."""
-
     def __init__(
         self,
         client: Client,
         resource: str,
         kind: type[Object],
         selectors: Mapping[str, str],
-        prefixes: Sequence[str] = ("/api/v1",),
+        prefixes: Sequence[str] = CORE,
     ) -> None:
         """`prefixes` are the API versions that may serve the resource, newest first."""
-        self.state: State[Object] = State()
+        self._state: State[Object] = State()
+        self._changes: dict[str, Object | None] = {}
+        self._lock = threading.Lock()
         self.answered = threading.Event()
         """Set once the first list has succeeded or failed."""
         self._client = client
@@ -85,6 +66,20 @@ class Watch(Generic[Object]):
         self._thread = threading.Thread(target=self._run, name="gpucollect-watch", daemon=True)
         self._thread.start()
 
+    @property
+    def state(self) -> State[Object]:
+        """It never changes once given out. The copy is made here, so that events cost none."""
+        with self._lock:
+            if self._changes:
+                objects = dict(self._state.objects or {})
+                for key, item in self._changes.items():
+                    if item is None:
+                        objects.pop(key, None)
+                    else:
+                        objects[key] = item
+                self._state, self._changes = self._state._replace(objects=objects), {}
+            return self._state
+
     def stop(self) -> None:
         self._stopping.set()
         if stream := self._stream:
@@ -98,7 +93,7 @@ class Watch(Generic[Object]):
         while not self._stopping.is_set():
             verb = "list"
             try:
-                version = self._list_any_version()
+                version = self._list()
                 verb = "watch"
                 relist_at = time.monotonic() + random.uniform(*_RELIST_SECONDS)
                 while time.monotonic() < relist_at and not self._stopping.is_set():
@@ -108,11 +103,11 @@ class Watch(Generic[Object]):
 
     def _fail(self, verb: str, error: Exception) -> None:
         # An expired version is routine: the next list mends it.
-        if not (isinstance(error, ApiError) and error.code == _GONE):
-            self.state = self.state._replace(
-                error=f"cannot {verb} {self._resource} at {self._client.server}: {cause(error)}",
-                stale_since=self.state.stale_since or time.monotonic(),
-            )
+        if not (isinstance(error, ApiError) and error.code == GONE):
+            text = f"cannot {verb} {self._resource} at {self._client.server}: {cause(error)}"
+            with self._lock:
+                since = self._state.stale_since or time.monotonic()
+                self._state = self._state._replace(error=text, stale_since=since)
             self.answered.set()
         asked = error.retry_after if isinstance(error, ApiError) else 0
         self._back_off(min(asked, _LONGEST_RETRY_AFTER_SECONDS))
@@ -122,33 +117,17 @@ class Watch(Generic[Object]):
         self._stopping.wait(at_least + self._pause * random.uniform(0.5, 1))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
 
-    def _list_any_version(self) -> str:
-        for path in self._paths[:-1]:
-            self._path = path
-            try:
-                return self._list()
-            except ApiError as error:
-                if error.code != _NOT_FOUND:
-                    raise
-        self._path = self._paths[-1]
-        return self._list()
-
     def _list(self) -> str:
         objects: dict[str, Object] = {}
-        query = self._selectors | {"limit": str(_PAGE_SIZE)}
-        while True:
-            with cutoff(_LIST_SECONDS), self._client.get(self._path, query, _LIST_SECONDS) as reply:
-                body = read_body(reply, _limits.API_PAGE_BYTES)
-            page = msgspec.json.decode(body, type=_Page)
-            objects |= {_key(item): item for item in map(self._decode, page.items or ())}
-            if not page.metadata.next_page:
-                break
-            query["continue"] = page.metadata.next_page
+        for page in pages(self._client, self._paths, self._kind, self._selectors):
+            objects |= {_key(item): item for item in page.items}
+        self._path = page.path
         # The copy is replaced, or objects deleted in the gap would stay for ever. An error
         # stands until the watch works too, so that a missing right to watch does not flap.
-        self.state = State(objects, self.state.error)
+        with self._lock:
+            self._state, self._changes = State(objects, self._state.error), {}
         self.answered.set()
-        return page.metadata.resource_version
+        return page.version
 
     def _follow(self, version: str) -> str:
         seconds = random.randint(*_WATCH_SECONDS)
@@ -165,7 +144,8 @@ class Watch(Generic[Object]):
             self._stream = stream
             if self._stopping.is_set():
                 return version
-            self.state = State(self.state.objects)
+            with self._lock:
+                self._state = State(self._state.objects)
             try:
                 for line in _lines(stream):
                     version = self._apply(msgspec.json.decode(line, type=_Event)) or version
@@ -176,22 +156,14 @@ class Watch(Generic[Object]):
             self._back_off()
         return version
 
-    def _decode(self, raw: Raw) -> Object:
-        try:
-            return msgspec.json.decode(raw, type=self._kind)
-        except msgspec.ValidationError:  # A proxy that encodes objects again may add nulls.
-            return msgspec.convert(without_nulls(msgspec.json.decode(raw)), self._kind)
-
     def _apply(self, event: _Event) -> str:
         if event.type == "ERROR":
             raise ApiError(msgspec.json.decode(event.object, type=Status))
         if event.type != "BOOKMARK":
-            item = self._decode(event.object)
-            objects = {**(self.state.objects or {}), _key(item): item}
-            if event.type == "DELETED":
-                del objects[_key(item)]
-            self.state = State(objects)
-        return msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
+            item = decode(event.object, self._kind)
+            with self._lock:
+                self._changes[_key(item)] = None if event.type == "DELETED" else item
+        return msgspec.json.decode(event.object, type=Versioned).metadata.resource_version
 
 
 def _key(item: Node | Pod | ResourceClaim | ResourceSlice) -> str:

@@ -52,10 +52,10 @@ class _MigInstance(Struct, rename="camel"):
 
 def node_of(pod: Pod) -> str:
     """HAMi books a pod on a node before the pod is bound to it."""
-    return pod.spec.node_name or _chosen_node(pod)
+    return pod.spec.node_name or chosen_node(pod)
 
 
-def _chosen_node(pod: Pod) -> str:
+def chosen_node(pod: Pod) -> str:
     annotations = pod.metadata.annotations
     return str(annotations.get(NODE_KEY) or annotations.get(VOLCANO_NODE_KEY, ""))
 
@@ -72,7 +72,7 @@ def grants(pod: Pod, registered: list[Kind], taught: Taught) -> list[Grant]:
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
             found[kind] = [Grant(kind, container, entry) for container, entry in pairs]
-    if any(found.values()) and _chosen_node(pod) not in ("", node_of(pod)):
+    if any(found.values()) and chosen_node(pod) not in ("", node_of(pod)):
         raise ValueError(f"{NODE_KEY}: it names another node, so the annotations were copied")
     return [grant for of_one_kind in found.values() for grant in of_one_kind]
 
@@ -107,6 +107,7 @@ def allocations(
             ),
             memory_bytes=entry.memory * bytes_per_unit(kind, volcano_factor) if in_mib else None,
             compute_ratio=1.0 if whole else _compute_ratio(kind, entry, card, template),
+            cores=entry.cores,
             exclusive=whole or instance is not None,
             alias=instance,
             running=containers.is_running(pod, container),

@@ -98,7 +98,7 @@ def _cards(value: object, kind: Kind, node: str, problems: list[str]) -> Iterato
         try:
             fields = _csv_fields(entry, kind) if isinstance(entry, str) else _json_fields(entry)
             card = msgspec.convert(fields, Card, strict=False)
-            if not card.id or min(card.devmem, card.devcore, card.index or 0) < 0:
+            if not card.id or min(card.devmem, card.devcore, card.count, card.index or 0) < 0:
                 raise ValueError("it has no ID or a negative figure")
             yield card
         except ValueError as error:
@@ -155,7 +155,9 @@ def _derived(node: Node, rule: Derived) -> list[Card]:
     mib = rule.mib
     if rule.memory_resource:
         mib = int(parse_quantity(capacity.get(rule.memory_resource, 0))) * rule.mib // count
+    prefix = f"{node.metadata.name}-{rule.id_word}"
+    cores = rule.units_per_card if rule.units_per_card > 1 else 100
     return [
-        Card(id=f"{node.metadata.name}-{rule.id_word}-{n}", index=n, devmem=mib, health=None)
+        Card(id=f"{prefix}-{n}", index=n, devmem=mib, devcore=cores, health=None)
         for n in range(count)
     ]

@@ -1,0 +1,69 @@
+"""`gpucollect allocations`: what is requested and what is free."""
+
+import click
+
+from gpucollect._cli import tables
+from gpucollect._cli.setup import Setup, usage_errors
+
+
+@click.command(cls=tables.TableCommand)
+@tables.table_options
+@click.option(
+    "-r",
+    "--resource",
+    "resources",
+    multiple=True,
+    metavar="NAME",
+    help="Narrow to the accelerator resources that contain NAME, or add another, such as cpu.",
+)
+@click.option(
+    "-g",
+    "--group-by",
+    multiple=True,
+    metavar="LEVELS",
+    help="Of resource, node, namespace, pod. Default: resource,node, and in a table also pod.",
+)
+@click.option("-l", "--selector", metavar="SELECTOR", help="Only nodes with these labels.")
+def allocations(
+    setup: Setup,
+    output: str,
+    namespaces: tuple[str, ...],
+    sort: str,
+    resources: tuple[str, ...],
+    group_by: tuple[str, ...],
+    selector: str | None,
+) -> None:
+    """Show what is requested, allocatable and free, by resource, node and pod."""
+    from gpucollect._cli.table_data import TableData
+    from gpucollect._sources.kubernetes.objects import Pod
+    from gpucollect._sources.kubernetes.requests import concerns
+    from gpucollect._sources.kubernetes.selector import parse_selector
+    from gpucollect._views import allocations as view
+    from gpucollect._views.demand import Choice
+    from gpucollect._views.table import as_table, in_order, parse_order
+
+    with usage_errors("--group-by"):
+        levels = view.parse_levels(group_by or ["node,pod" if output == "table" else "node"])
+    with usage_errors("--sort"):
+        orders = parse_order(sort, view.SORTABLE)
+    with usage_errors("--selector"):
+        selects = parse_selector(selector) if selector else None
+    data, chosen = TableData(setup), tables.split(namespaces)
+    choice = Choice(data.catalogue, tables.split(resources))
+
+    def is_wanted(pod: Pod) -> bool:
+        return choice.may_show("pods") or concerns(pod, choice.may_show)
+
+    market = view.Allocations(
+        data.objects(chosen, is_wanted, try_all=True), choice, chosen, selects
+    )
+    tree = market.tree(levels, orders)
+    tables.warn(*market.warnings, *["no accelerator resources found"] * (not tree))
+    if output != "table":
+        rows = in_order(view.leaves(tree, len(levels)), orders, lambda row: row)
+        tables.print_rows(output, rows, view.KEYS)
+    elif tree:
+        marks = (
+            ("├─ ", "└─ ", "│  ", "   ") if tables.can_print("├") else ("|- ", "`- ", "|  ", "   ")
+        )
+        tables.print_lines(as_table(view.drawn(tree, marks), view.COLUMNS))

@@ -1,0 +1,102 @@
+"""What the table commands share: their options, their data and their output."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from gpucollect._cli.options import CollectingCommand
+from gpucollect._text import one_line
+
+if TYPE_CHECKING:
+    from gpucollect._views.table import Row
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_PROGRESS_SECONDS = 2.0
+
+
+class TableCommand(CollectingCommand):
+    """It reads no device, so the other sources' flags are accepted but not listed."""
+
+    flags_in_help = (
+        *("--agents.url", "--agents.prometheus-url", "--agents.selector", "--demo.enabled"),
+        *("--kubernetes.files", "--kubernetes.kubeconfig", "--kubernetes.context", "--config"),
+    )
+
+
+def output_option(command: Command) -> Command:
+    formats = click.Choice(["table", "json", "csv"], case_sensitive=False)
+    return click.option("-o", "--output", type=formats, default="table", help="Default: table.")(
+        command
+    )
+
+
+def table_options(command: Command) -> Command:
+    options = (
+        click.option(
+            "-n",
+            "--namespace",
+            "namespaces",
+            multiple=True,
+            metavar="NAME",
+            help="Only this namespace's pods. Repeatable. Default: all.",
+        ),
+        click.option("-A", "--all-namespaces", is_flag=True, hidden=True, expose_value=False),
+        click.option(
+            "--sort",
+            default="",
+            metavar="COLUMN[:asc|:desc]",
+            help="A heading or JSON key, or several with commas. Figures run down unless :asc.",
+        ),
+    )
+    for option in options:
+        command = option(command)
+    return output_option(command)
+
+
+def split(words: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, (p.strip() for word in words for p in word.split(",")))))
+
+
+def print_rows(output: str, rows: Iterable["Row"], keys: Sequence[str]) -> None:
+    from gpucollect._views.table import as_csv, as_json
+
+    chosen = ({key: row[key] for key in keys} for row in rows)
+    write(as_json(chosen) if output == "json" else as_csv(chosen, keys))
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    write("".join(f"{line}\n" for line in lines))
+
+
+def write(text: str) -> None:
+    encoding = sys.stdout.encoding
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()
+
+
+def can_print(text: str) -> bool:
+    return text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding) == text
+
+
+def warn(*warnings: str) -> None:
+    for warning in dict.fromkeys(warnings):
+        click.echo(f"gpucollect: {one_line(warning)}", err=True)
+
+
+class Progress:
+    """One line that changes on a terminal; elsewhere a line now and then."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def __call__(self, resource: str, count: int, is_done: bool) -> None:
+        text = f"listing {resource}: {count:,}" + (", done" if is_done else " so far")
+        if sys.stderr.isatty():
+            click.echo("\r" + (" " * 40 + "\r" if is_done else text), err=True, nl=False)
+        elif is_done or time.monotonic() >= self._due:
+            self._due = time.monotonic() + _PROGRESS_SECONDS
+            click.echo(text, err=True)

@@ -1,0 +1,59 @@
+"""What other gpucollect exporters have worked out, read from their pages or from Prometheus."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from gpucollect._plugins.specs import Source, SourceSpec, Unavailable, hookimpl
+from gpucollect._upstream.access import Access
+from gpucollect._upstream.exporter import Exporter
+from gpucollect._upstream.prometheus import Prometheus
+
+GPUCOLLECT_API = 1
+
+
+class Settings(Access, frozen=True, kw_only=True):
+    url: Annotated[
+        tuple[str, ...], Meta(description="A gpucollect exporter, as HOST:PORT or a URL.")
+    ] = ()
+    prometheus_url: Annotated[
+        str, Meta(description="A Prometheus that scrapes gpucollect, to read instead.")
+    ] = ""
+    selector: Annotated[
+        str, Meta(description='More matchers for that Prometheus, such as cluster="a".')
+    ] = ""
+    vendor_metrics: Annotated[
+        bool, Meta(description="Pass on clocks, errors and other vendor metrics. Default: on.")
+    ] = True
+    whole_cluster: bool = False
+    declared_metrics: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(self.url) and self.prometheus_url:
+            raise ValueError("give --exporter or --prometheus, not both")
+        # Nothing connects yet, but what was typed is checked.
+        for url in filter(None, self.url):
+            Exporter(url)
+        if self.prometheus_url:
+            Prometheus(self.prometheus_url, selector=self.selector)
+
+    @property
+    def is_given(self) -> bool:
+        return any(self.url) or bool(self.prometheus_url)
+
+
+def _open(settings: Settings) -> Source:
+    if not (settings.whole_cluster and settings.is_given):
+        raise Unavailable("give --cluster with --prometheus or --exporter to read node agents")
+    from gpucollect._sources.agents.source import Agents
+
+    return Agents(settings, cluster_exporters=False)
+
+
+SOURCE = SourceSpec(name="agents", open=_open, settings=Settings, second_hand=True, cluster=True)
+
+
+@hookimpl
+def gpucollect_sources() -> list[SourceSpec]:
+    return [SOURCE]

@@ -1,0 +1,84 @@
+"""Fetch our own series: one query to Prometheus, or one request to each exporter."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from gpucollect._model import Reading
+from gpucollect._sources.agents import Settings
+from gpucollect._sources.agents.series import NAMES, to_reading
+from gpucollect._upstream.exporter import Exporter
+from gpucollect._upstream.prometheus import InstantPrometheus
+from gpucollect._upstream.records import (
+    EXPORTER_INFO,
+    Point,
+    Scrape,
+    UpstreamError,
+    is_cluster_exporter,
+    target_of,
+)
+
+_CLUSTER_EXPORTERS = f'{EXPORTER_INFO}{{mode="cluster"}}'
+_REQUESTS_AT_ONCE = 32
+_NOTHING = "no gpucollect series; check the address, and that the native schema is served"
+
+
+class Agents:
+    """With `cluster_exporters`, their series fill in for the devices that no node agent has."""
+
+    def __init__(self, settings: Settings, *, cluster_exporters: bool) -> None:
+        self._cluster_exporters = cluster_exporters
+        self._names = {*NAMES, *(settings.declared_metrics if settings.vendor_metrics else ())}
+        self._exporters = [Exporter(url, access=settings) for url in settings.url if url]
+        self._prometheus = None
+        if url := settings.prometheus_url:
+            self._prometheus = InstantPrometheus(
+                url, selector=settings.selector, access=settings, whole_cluster=True
+            )
+
+    def read(self, timeout: float) -> Reading:
+        if self._prometheus is None:
+            return self._from_exporters(time.monotonic() + timeout)
+        unless = "" if self._cluster_exporters else _CLUSTER_EXPORTERS
+        scrape = self._prometheus.fetch(self._names, timeout, unless)
+        targets: dict[object, list[Point]] = defaultdict(list)
+        for point in scrape.points:
+            targets[target_of(point)].append(point)
+        errors = [] if targets else [f"{self._prometheus.url}: {_NOTHING}"]
+        return self._reading(list(targets.values()), scrape.warnings, errors)
+
+    def _from_exporters(self, deadline: float) -> Reading:
+        def fetch(exporter: Exporter) -> Scrape | str:
+            try:
+                scrape = exporter.fetch(self._names, deadline - time.monotonic())
+            except UpstreamError as error:
+                return str(error)
+            return scrape if scrape.points else f"{exporter.url}: {_NOTHING}"
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            answers = list(pool.map(fetch, self._exporters))
+        scrapes = [answer for answer in answers if isinstance(answer, Scrape)]
+        return self._reading(
+            [scrape.points for scrape in scrapes],
+            [warning for scrape in scrapes for warning in scrape.warnings],
+            [answer for answer in answers if isinstance(answer, str)],
+        )
+
+    def _reading(
+        self, targets: Sequence[Sequence[Point]], warnings: Sequence[str], errors: Sequence[str]
+    ) -> Reading:
+        marked = [(any(map(is_cluster_exporter, points)), points) for points in targets]
+        chosen = [points for is_cluster, points in marked if not is_cluster]
+        if self._cluster_exporters:
+            chosen += [points for is_cluster, points in marked if is_cluster]
+        reading = to_reading(chosen)
+        return replace(
+            reading, error="; ".join(errors) or None, warnings=(*warnings, *reading.warnings)
+        )
+
+    def close(self) -> None:
+        for reader in filter(None, (self._prometheus, *self._exporters)):
+            reader.close()

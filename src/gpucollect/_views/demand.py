@@ -1,0 +1,116 @@
+"""What each node offers and each pod asks for, resource by resource."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
+
+from gpucollect._sources.kubernetes import containers
+from gpucollect._sources.kubernetes.contents import Contents
+from gpucollect._sources.kubernetes.hami.pods import bytes_per_unit
+from gpucollect._sources.kubernetes.hami.register import registered_cards
+from gpucollect._sources.kubernetes.hami.vendors import Kind
+from gpucollect._sources.kubernetes.objects import Node, Pod
+from gpucollect._sources.kubernetes.requests import Requests
+from gpucollect._sources.kubernetes.resources import Catalogue, Unit, granted_as, ordinary
+
+
+class Demand(NamedTuple):
+    resource: str
+    node: str | None
+    """`None`: the pod waits for one."""
+    namespace: str
+    pod: str
+    requested: Fraction | None
+    limit: Fraction | None
+
+
+@dataclass
+class Market:
+    units: dict[str, Unit] = field(default_factory=dict)
+    offers: dict[tuple[str, str], Fraction | None] = field(default_factory=dict)
+    """By resource and node. `None`: it has some, but how many cannot be told."""
+    demands: list[Demand] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`--resource`: a word that names accelerator resources narrows to them; any other adds."""
+
+    catalogue: Catalogue
+    words: Sequence[str] = ()
+
+    def may_show(self, name: str) -> bool:
+        return self.catalogue[name] is not None or any(_is_in(w, name) for w in self.words)
+
+    def among(self, names: set[str], accelerators: set[str]) -> tuple[set[str], list[str]]:
+        """The names to show, and the words that match none."""
+        found = {
+            word: {word} & names or {n for n in names if _is_in(word, n)} for word in self.words
+        }
+        chosen = set().union(*found.values())
+        unmatched = [word for word, matches in found.items() if not matches]
+        is_narrowed = chosen & accelerators or unmatched
+        return chosen if is_narrowed else chosen | accelerators, unmatched
+
+
+def _is_in(word: str, name: str) -> bool:
+    """MIG slices are GPUs, though their names do not say so."""
+    return word.lower() in name.lower() or (word.lower() == "gpu" and "/mig-" in name)
+
+
+def market_of(contents: Contents, catalogue: Catalogue, is_shown: Callable[[str], bool]) -> Market:
+    market = Market()
+    kinds = {
+        n.metadata.name: _add_node(market, n, catalogue, is_shown) for n in contents.nodes.values()
+    }
+    for pod in contents.pods.values():
+        if not containers.is_finished(pod):
+            requests = Requests(pod, catalogue, kinds.get(pod.spec.node_name, ()))
+            names = sorted(filter(is_shown, requests.names | {"pods"}))
+            market.demands += _demands(pod, requests, names, market.warnings)
+    names = [*(name for name, _ in market.offers), *(d.resource for d in market.demands)]
+    market.units = {name: (catalogue[name] or ordinary(name)).unit for name in set(names)}
+    return market
+
+
+def _add_node(
+    market: Market, node: Node, catalogue: Catalogue, is_shown: Callable[[str], bool]
+) -> set[Kind]:
+    home, status = node.metadata.name, node.status
+    amounts = status.capacity if status.allocatable is None else status.allocatable
+    for name in filter(is_shown, amounts):
+        try:
+            market.offers[name, home] = (catalogue[name] or ordinary(name)).amount(amounts[name])
+        except ValueError as error:
+            market.offers[name, home] = None
+            market.warnings.append(f"node {home}: {name}: {error}")
+    cards = registered_cards(node, catalogue.taught, market.warnings)
+    registered: dict[str, int] = defaultdict(int)
+    for kind, card in cards:
+        memory = card.devmem * bytes_per_unit(kind, catalogue.volcano_memory_factor)
+        for granted, amount in zip(granted_as(kind), (memory, card.devcore), strict=True):
+            if granted and amount and is_shown(granted):
+                registered[granted] += amount * (card.health is not False)
+    market.offers |= {(name, home): Fraction(amount) for name, amount in registered.items()}
+    return {kind for kind, _ in cards}
+
+
+def _demands(
+    pod: Pod, requests: Requests, names: list[str], warnings: list[str]
+) -> Iterator[Demand]:
+    extended = pod.status.extended_resource_claim_status
+    through_dra = (
+        {mapping.resource_name for mapping in extended.request_mappings} if extended else ()
+    )
+    for name in names:
+        asked: tuple[Fraction | None, Fraction | None]
+        try:
+            asked = (Fraction(1), Fraction(1)) if name == "pods" else requests.of_pod(name)
+        except ValueError as error:
+            warnings.append(f"pod {pod.full_name}: {error}")
+            asked = None, None
+        if any(amount != 0 for amount in asked) and name not in through_dra:
+            yield Demand(name, pod.spec.node_name or None, pod.namespace, pod.metadata.name, *asked)
