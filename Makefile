@@ -17,9 +17,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# Rewrite the golden scrape after a deliberate change. Read the diff.
+# Rewrite the golden scrapes after a deliberate change. Read the diff.
 golden: .venv/.installed-dev
-	GPUCOLLECT_UPDATE_GOLDEN=1 $(BIN)/pytest tests/test_golden.py
+	GPUCOLLECT_UPDATE_GOLDEN=1 $(BIN)/pytest -k golden
 
 # Rewrite the generated references and the list of the public surface. Read the diff.
 reference: .venv/.installed-dev

@@ -101,9 +101,12 @@ def serve(tmp_path):
 
 @pytest.fixture(scope="session")
 def apiserver(tmp_path_factory):
-    server = ApiServer(tmp_path_factory.mktemp("apiserver"))
-    try:
-        server.start()
+    with ApiServer(tmp_path_factory.mktemp("apiserver")) as server:
         yield server
-    finally:
-        server.stop()
+
+
+@pytest.fixture(scope="module")
+def own_apiserver(tmp_path_factory):
+    """For tests that look at every node and pod, and so cannot share a cluster."""
+    with ApiServer(tmp_path_factory.mktemp("apiserver")) as server:
+        yield server

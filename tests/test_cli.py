@@ -156,7 +156,7 @@ def test_the_routes_answer_and_sigterm_is_a_clean_exit(serve):
     assert exporter.scrape().labels("exporter_info")["mode"] == "node"
     assert json.loads(exporter.get("/api/v1/snapshot?x=1"))["node"] == "<b>n1"
     assert (exporter.get("/-/healthy"), exporter.get("/-/ready")) == ("healthy\n", "ready\n")
-    assert "node &lt;b&gt;n1" in exporter.get("/")
+    assert "<span>&lt;b&gt;n1</span>" in exporter.get("/")
     with pytest.raises(urllib.error.HTTPError, match="404") as caught:
         exporter.get("/nope")
     caught.value.close()

@@ -1,6 +1,5 @@
 """One whole scrape, so that a changed name, label or help text is a visible diff."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -12,6 +11,7 @@ import gpucollect
 from support import GIB
 from support.cli import collect, run
 from support.cluster import gpu_node, gpu_pod, npu_node, npu_pod, save
+from support.golden import assert_stored
 from support.npu import chip, vdie
 from support.nvml import card, uuid
 from support.procfs import Procfs
@@ -46,14 +46,7 @@ def test_the_scrape_equals_the_golden_file(scrape):
         r"(?m)^(gpucollect_source_duration_seconds\S+|.*simulated.*\}) \S+$", r"\1 0", scrape
     )
     text = text.replace(f'version="{gpucollect.__version__}"', 'version="VERSION"')
-    text = text.replace("e+010", "e+10")  # Older prometheus-client releases pad the exponent.
     assert_stored(DATA / "golden.prom", text)
-
-
-def assert_stored(path, text):
-    if os.environ.get("GPUCOLLECT_UPDATE_GOLDEN"):
-        path.write_text(text)
-    assert text == path.read_text(), "if the change is meant, run `make golden`"
 
 
 def test_promtool_accepts_the_scrape(scrape):

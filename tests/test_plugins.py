@@ -86,7 +86,9 @@ def test_a_minimal_plugin_is_listed_and_scraped(install):
 def test_the_built_ins_are_plugins_like_any_other():
     rows = listing("--demo")
     assert {name: row[2] for name, row in rows.items()} == {
+        "agents": "disabled",
         "ascend": "disabled",
+        "compat": "available",
         "demo": "up",
         "exporters": "disabled",
         "hami-core": "disabled",

@@ -14,6 +14,7 @@ MODULES = (
     "gpucollect_ascend",
     "gpucollect_exporters",
     "gpucollect_nvidia",
+    "gpucollect_compat",
     "gpucollect_demo",
 )
 _STARS: dict[object, str] = {
@@ -79,7 +80,8 @@ def members_of(item: griffe.Object) -> tuple[list[griffe.Attribute], list[griffe
         for name, member in (item.all_members if item.is_class else {}).items()
         if not name.startswith("_") or name in _CALLED_BY_SYNTAX
     ]
-    found.sort(key=lambda member: member.lineno or 0)
+    lineage: list[object] = [item, *item.mro()] if isinstance(item, griffe.Class) else []
+    found.sort(key=lambda member: (-lineage.index(member.parent), member.lineno or 0))
     fields = [member for member in found if isinstance(member, griffe.Attribute)]
     return fields, [member for member in found if isinstance(member, griffe.Function)]
 

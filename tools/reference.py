@@ -99,6 +99,8 @@ def _surface() -> Iterator[str]:
     yield from _command_line()
     yield from _routes()
     yield from (f"metric {metric.name} {metric.type}" for metric in _metrics())
+    for schema in (schema for plugin in _built_in() for schema in plugin.schemas):
+        yield from (f"schema {schema.name} {m.name} {m.type}" for m in schema.metrics)
 
 
 def _command_line() -> Iterator[str]:

@@ -160,9 +160,8 @@ def test_tls_is_verified_by_default_and_a_client_certificate_is_sent(tmp_path):
 
         def listing(*flags):
             url = upstream.url.replace("http", "https")
-            return run(
-                "plugins", "--source=ascend", "--ascend.url", url, *flags
-            ).stdout.splitlines()[1]
+            table = run("plugins", "--source=ascend", "--ascend.url", url, *flags).stdout
+            return next(line for line in table.splitlines() if line.startswith("ascend"))
 
         assert "CERTIFICATE_VERIFY_FAILED" in listing(identity)
         assert " down " in listing(trust)

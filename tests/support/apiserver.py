@@ -19,7 +19,8 @@ class ApiServer:
         self._programs = require("etcd"), require("kube-apiserver")
         self.port, *self._etcd_ports = free_ports(3)
         self.url = f"https://127.0.0.1:{self.port}"
-        self.tokens = {user: secrets.token_hex(16) for user in ("admin", "agent", "lister", "none")}
+        users = ("admin", "agent", "lister", "tenant", "none")
+        self.tokens = {user: secrets.token_hex(16) for user in users}
         self._etcd = self._api = None
 
         self.ca = trustme.CA()
@@ -36,6 +37,17 @@ class ApiServer:
         context = ssl.create_default_context(cafile=folder / "ca.crt")
         self._http = urllib3.PoolManager(ssl_context=context, retries=False, timeout=30)
 
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
     def start(self):
         client, peer = (f"http://127.0.0.1:{port}" for port in self._etcd_ports)
         self._etcd = self._spawn(
@@ -45,8 +57,8 @@ class ApiServer:
             *(f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"),
         )
         self.start_api()
-        self._allow("agent", "list", "watch")
-        self._allow("lister", "list")
+        self.allow("agent", "list", "watch")
+        self.allow("lister", "list")
 
     def start_api(self):
         self._api = self._spawn(
@@ -139,7 +151,7 @@ class ApiServer:
         path.write_text(json.dumps(config))
         return path
 
-    def _allow(self, user, *verbs):
+    def allow(self, user, *verbs, namespace=None):
         rbac, metadata = "/apis/rbac.authorization.k8s.io/v1", {"name": f"test-{user}"}
         rule = {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": verbs}
         self.call("POST", f"{rbac}/clusterroles", {"metadata": metadata, "rules": [rule]})
@@ -148,7 +160,8 @@ class ApiServer:
             "roleRef": {"kind": "ClusterRole", **metadata},
             "subjects": [{"kind": "User", "name": user}],
         }
-        self.call("POST", f"{rbac}/clusterrolebindings", binding)
+        scope = f"namespaces/{namespace}/role" if namespace else "clusterrole"
+        self.call("POST", f"{rbac}/{scope}bindings", binding)
 
     def _spawn(self, program, *arguments):
         # An empty environment keeps out ETCD_*, KUBERNETES_* and proxy settings.

@@ -34,6 +34,12 @@ def collect_json(*arguments):
     return json.loads(run("collect", "--format", "json", *arguments).stdout)
 
 
+def rows(*arguments):
+    document = json.loads(run(*arguments, "-o", "json").stdout)
+    assert document["version"] == 1
+    return document["rows"]
+
+
 def render(collector):
     registry = CollectorRegistry()
     registry.register(gpucollect.PrometheusCollector(collector))

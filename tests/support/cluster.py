@@ -22,6 +22,19 @@ def node(name="n1", annotations=None, capacity=None):
     }
 
 
+def offering(name, allocatable, labels=None, **spec):
+    """A node with a plain device plugin."""
+    amounts = {key: str(amount) for key, amount in allocatable.items()}
+    item = node(name, capacity=amounts) | {"spec": spec}
+    item["metadata"]["labels"] = labels or {}
+    item["status"]["allocatable"] = amounts
+    return item
+
+
+def in_namespace(namespace, item):
+    return item | {"metadata": item["metadata"] | {"namespace": namespace}}
+
+
 def register(*ids, devmem, devcore=100):
     card = {"count": 10, "devmem": devmem, "devcore": devcore, "health": True}
     return json.dumps([{"id": name, "index": index, **card} for index, name in enumerate(ids)])

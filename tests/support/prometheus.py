@@ -7,14 +7,17 @@ from urllib.parse import urlencode
 from support.cli import http_get
 from support.programs import end, eventually, free_ports, require, spawn
 
+EXPORTERS_POD = {"namespace": "monitoring", "pod": "gpucollect-x", "container": "gpucollect"}
+"""What Kubernetes service discovery adds to every series of a target."""
 
-def job(name, *targets):
+
+def job(name, *targets, **settings):
     """`targets` are pairs of a server and the labels to add to its series."""
     configs = [
         {"targets": [server.url.removeprefix("http://")], "labels": labels}
         for server, labels in targets
     ]
-    return {"job_name": name, "static_configs": configs}
+    return {"job_name": name, "static_configs": configs, **settings}
 
 
 def query(url, expression):

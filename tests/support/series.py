@@ -4,10 +4,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 
 class Series:
-    """Names are given without `gpucollect_`. Asking about an absent series fails the test."""
+    """Names are given without `prefix`. Asking about an absent series fails the test."""
 
-    def __init__(self, text):
-        self.text = text
+    def __init__(self, text, prefix="gpucollect_"):
+        self.text, self._prefix = text, prefix
         self.samples = [
             s for family in text_string_to_metric_families(text) for s in family.samples
         ]
@@ -18,7 +18,7 @@ class Series:
         return [
             sample
             for sample in self.samples
-            if sample.name == f"gpucollect_{name}" and labels.items() <= sample.labels.items()
+            if sample.name == self._prefix + name and labels.items() <= sample.labels.items()
         ]
 
     def value(self, name, **labels):

@@ -19,6 +19,7 @@ class Config(Struct, frozen=True, kw_only=True):
     source: list[str] | str = []
     disable: list[str] | str = []
     schema: list[str] | str = []
+    drop_metrics: list[str] | str = []
     timeout: float | str | None = None
     cache_seconds: float | str | None = None
     interval: float | str | None = None

@@ -47,6 +47,12 @@ def _shared_options() -> list[click.Option]:
             "SECONDS",
             f"Deadline of a collection. Default: {DEFAULT_TIMEOUT:g}; 8 with --cluster.",
         ),
+        option(
+            "--drop-metrics",
+            "PATTERN",
+            "Leave out these, as in gpucollect_nvidia_*. Repeatable.",
+            multiple=True,
+        ),
         click.Option(
             ["procfs", "--path.procfs"], metavar="DIR", help="The host's /proc. Default: /proc."
         ),

@@ -1,5 +1,6 @@
 """From flags, variables and the config file, in that order, to a collector."""
 
+import fnmatch
 import io
 import os
 import sys
@@ -164,7 +165,19 @@ class Setup:
         with usage_errors():
             for name in names.keys() - known.keys():
                 raise ValueError(unknown_name("schema", name, known))
-            return Exposition([known[name] for name in names])
+            exposition = Exposition([known[name] for name in names], self._names("drop_metrics"))
+        for name in (name for name in names if known[name].needs_cluster and not self.is_cluster):
+            log.warning(
+                "schema %s needs --cluster: its readers expect all nodes from one target", name
+            )
+        own = [metric for spec in self._specs().values() for metric in spec.metrics]
+        offered_names = [
+            metric.name for metric in (*own, *(m for n in names for m in known[n].metrics))
+        ]
+        for pattern in self._names("drop_metrics"):
+            if not fnmatch.filter(offered_names, pattern):
+                log.warning("--drop-metrics %r matches no metric; * stands for any text", pattern)
+        return exposition
 
     def _names(self, option: str) -> list[str]:
         return list(self.flags[option]) or self.config.names(option)

@@ -71,9 +71,13 @@ def check_schema(schema: Schema) -> None:
 
 
 def check_schemas_together(schemas: Sequence[Schema]) -> None:
-    _refuse_repeats(
-        "metric", (family_of(metric) for schema in schemas for metric in schema.metrics)
-    )
+    owners: dict[str, str] = {}
+    for schema in schemas:
+        for name in map(family_of, schema.metrics):
+            if name in owners:
+                both = f"schemas {owners[name]!r} and {schema.name!r} cannot be served together"
+                raise ValueError(f"the metric name {name!r} is already taken: {both}")
+            owners[name] = schema.name
 
 
 def _check_source(spec: SourceSpec) -> None:
@@ -100,6 +104,9 @@ def check_configurable(kind: str, owner: Configurable) -> None:
 
 def _check_own_metric(metric: Metric, spec: SourceSpec) -> None:
     _check_metric(metric)
+    # A schema's counter may do without, since it may have to keep another exporter's name.
+    if metric.type == "counter" and not metric.name.endswith("_total"):
+        raise ValueError(f"counter {metric.name!r} must end in '_total'")
     prefix = f"gpucollect_{spec.vendor or spec.name}_".replace("-", "_")
     if _RESERVED_METRICS.match(metric.name):
         raise ValueError(f"metric {metric.name!r} is among the core's names")
@@ -126,8 +133,6 @@ def _check_metric(metric: Metric) -> None:
         raise ValueError(f"metric {metric.name!r} needs a help text and the type gauge or counter")
     if not isinstance(metric.unit, str):
         raise ValueError(f"the unit of metric {metric.name!r} must be text")
-    if metric.type == "counter" and not metric.name.endswith("_total"):
-        raise ValueError(f"counter {metric.name!r} must end in '_total'")
     if metric.unit and not metric.name.removesuffix("_total").endswith(f"_{metric.unit}"):
         raise ValueError(f"metric {metric.name!r} must end in its unit, '_{metric.unit}'")
 

@@ -37,7 +37,7 @@ class Plugin(Struct, frozen=True, kw_only=True):
 
     @property
     def gives_way(self) -> bool:
-        """A source that a release adds must not displace an installed plugin's of that name."""
+        """What a release adds must not displace an installed plugin's source or schema."""
         return self.is_built_in and self.name not in _ALWAYS_BUILT_IN
 
     def failed(self, error: BaseException) -> "Plugin":
@@ -67,10 +67,13 @@ def discover(disable: Collection[str] = (), given: Given = lambda plugin: {}) ->
     admitted: dict[int, Plugin] = {}
     for position, plugin in sorted(enumerate(plugins), key=lambda pair: pair[1].gives_way):
         if plugin.gives_way:
-            others = (p for p in admitted.values() if not p.is_built_in)
+            others = [p for p in admitted.values() if not p.is_built_in]
             names = {name for p in others for name in (p.name, *(s.name for s in p.sources))}
+            schemas = {schema.name for other in others for schema in other.schemas}
             plugin = replace(
-                plugin, sources=tuple(s for s in plugin.sources if s.name not in names)
+                plugin,
+                sources=tuple(s for s in plugin.sources if s.name not in names),
+                schemas=tuple(s for s in plugin.schemas if s.name not in schemas),
             )
         try:
             admitted[position] = _admit(plugin, [*admitted.values()], reserved - {plugin.name})

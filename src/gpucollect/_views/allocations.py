@@ -25,7 +25,7 @@ def _shown(key: str) -> Column:
         if value == "":  # It does not apply at this level.
             return ""
         text = rough_size(value) if row["unit"] == "bytes" else figure(value, 3)
-        text += "%" * (row["unit"] == "percent")
+        text += "%" if row["unit"] == "percent" else ""
         whole = row["allocatable"]
         if key == "requested" and whole:
             return f"({figure(100 * value / whole, 0)}%) {text}"

@@ -195,7 +195,7 @@ function sorted(nodes) {
   const compare = state.column === 0 ? byName : (a, b) => a - b;
   const direction = state.descending ? -1 : 1;
   const known = nodes.filter((node) => value(node) !== null);
-  known.sort((a, b) => direction * compare(value(a), value(b)));
+  known.sort((a, b) => direction * compare(value(a), value(b)) || byName(a.name, b.name));
   return [...known, ...nodes.filter((node) => value(node) === null)];
 }
 

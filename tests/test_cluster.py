@@ -1,0 +1,143 @@
+"""One exporter for a whole cluster, fed by a real Prometheus that also scrapes it."""
+
+import pytest
+
+import gpucollect
+from support import GIB, MIB
+from support.cli import collect, collect_json, http_get, run
+from support.cluster import gpu_node, gpu_pod, npu_node, npu_pod, plain_pod, save
+from support.exporters import dcgm
+from support.npu import NpuExporter, chip
+from support.nvml import card, mig_card, uuid
+from support.pages import Agent
+from support.programs import eventually
+from support.prometheus import EXPORTERS_POD, job, prometheus, query
+from support.series import Series
+from support.web import WebServer
+
+
+def test_without_prometheus_it_serves_capacity_and_allocations(
+    own_apiserver, serve, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("NODE_NAME", "n1")
+    held = gpu_pod("a", "GPU-a", 4096, on="n2")
+    own_apiserver.create(gpu_node("GPU-a"), gpu_node("GPU-a", name="n2"))
+    exporter = serve("--cluster", "--kubeconfig", own_apiserver.kubeconfig(tmp_path))
+
+    def allocated(series):
+        return series.by("node", "device_memory_allocated_bytes")
+
+    series = exporter.scrape_until(lambda s: allocated(s) == {"n1": 0, "n2": 0})
+    assert series.by("node", "device_memory_allocatable_bytes") == {"n1": 80 * GIB, "n2": 80 * GIB}
+    assert series.labels("exporter_info", node="unknown")["mode"] == "cluster"
+    assert not series.find("device_memory_used_bytes")
+    own_apiserver.create(held)
+    exporter.scrape_until(lambda s: allocated(s) == {"n1": 0, "n2": 4 * GIB})
+    own_apiserver.delete(held)
+    exporter.scrape_until(lambda s: allocated(s) == {"n1": 0, "n2": 0})
+    assert exporter.snapshot().mode == "cluster"
+    assert "--node-name" not in exporter.log
+
+
+def test_it_reads_no_local_device(driver, tmp_path):
+    snapshot = collect_json("--cluster", "-f", save(tmp_path, gpu_node("GPU-a")))
+    assert [device["id"] for device in snapshot["devices"]] == ["GPU-a"]
+
+
+@pytest.mark.parametrize("honor", [True, False])
+def test_node_agents_series_come_through_unchanged_and_end_with_the_agent(
+    serve, driver, tmp_path, honor
+):
+    driver.set(card(0, **{"clock.1": 1410}), mig_card(1, (0, 1, 0, "3g.40gb", 40192, 900)))
+    cluster = save(tmp_path, gpu_node(uuid(0)), gpu_pod("a", uuid(0), 81920, 100))
+    agent = serve("--node-name=n1", "--source=nvidia", "-f", cluster, "--cache-seconds=600")
+    target = {}
+    with WebServer(lambda request: request.reply(200, target["text"]())) as mirror:
+        target["text"] = str
+        labels = EXPORTERS_POD | {"node": "as-discovered"}
+        with prometheus(
+            tmp_path, job("ours", (agent, labels), (mirror, {}), honor_labels=honor)
+        ) as url:
+            whole = serve("--cluster", "--prometheus", url)
+            target["text"] = lambda: whole.get("/metrics")
+            eventually(lambda: bool(query(url, 'gpucollect_exporter_info{mode="cluster"}')))
+            for name in (uuid(0), uuid(1)):
+                assert whole.scrape().stable(device_uuid=name) == agent.scrape().stable(
+                    device_uuid=name
+                )
+            assert whole.scrape().use("a") == (20 * GIB, 0.37, "exclusive", "exclusive")
+            agent.stop()
+            # Were it to read its own output, the figures would live on in Prometheus for ever.
+            eventually(lambda: not query(url, "gpucollect_device_memory_used_bytes"))
+
+
+def test_a_mapping_never_reads_back_the_schema_of_its_own_name(serve, tmp_path):
+    target = {"text": str}
+    with (
+        NpuExporter(dcgm()) as original,
+        WebServer(lambda request: request.reply(200, target["text"]())) as mirror,
+        prometheus(tmp_path, job("dcgm", (original, {})), job("ours", (mirror, {}))) as url,
+    ):
+        flags = ("--dcgm.prometheus-url", url, "--dcgm.max-age=3s", "--schema=dcgm")
+        whole = serve("--cluster", *flags)
+        target["text"] = lambda: whole.get("/metrics")
+        eventually(lambda: len(query(url, 'DCGM_FI_DEV_GPU_UTIL{Hostname="n1"} == 57')) == 2)
+        original.stop()
+        eventually(lambda: not query(url, "DCGM_FI_DEV_GPU_UTIL"))
+
+
+@pytest.mark.parametrize("flags", [[], ["--ascend.node-label=node"]])
+def test_equal_ids_on_two_nodes_stay_two_devices_in_one_query(tmp_path, flags):
+    pods = npu_pod("a", 0, 65536), npu_pod("b", 0, 65536, on="n2")
+    cluster = save(tmp_path, npu_node(0, 1), npu_node(0, name="n2"), *pods)
+    with (
+        NpuExporter(chip(0) + chip(1)) as first,
+        NpuExporter(chip(0, utilization=10, hbm_used_memory=5)) as second,
+        prometheus(tmp_path, job("npu", (first, {"node": "n1"}), (second, {"node": "n2"}))) as url,
+        WebServer(lambda request: request.reply(200, http_get(url + request.path))) as counted,
+    ):
+        series = collect("--cluster", "-f", cluster, "--ascend.prometheus-url", counted.url, *flags)
+    assert (series.use("a")[:2], series.use("b")[:2]) == ((30000 * MIB, 0.6), (5 * MIB, 0.1))
+    assert len(series.find("device_up")) == 3
+    assert len(counted.requests) == 1
+
+
+def test_a_card_whose_series_name_no_node_is_placed_by_its_id(tmp_path):
+    cluster = save(tmp_path, gpu_node("GPU-a"), gpu_node("GPU-b", name="n2"))
+    page = "".join(dcgm(name, {"Hostname": "exporter-pod"}) for name in ("GPU-b", "GPU-z"))
+    with NpuExporter(page) as exporter, prometheus(tmp_path, job("dcgm", (exporter, {}))) as url:
+        result = run("collect", "--cluster", "-f", cluster, "--dcgm.prometheus-url", url)
+    assert Series(result.stdout).by("node", "device_utilization_ratio") == {"n2": 0.57}
+    assert "their node is not known" in result.stderr
+
+
+def test_the_api_server_corrects_an_agent_and_an_agent_names_what_it_cannot(tmp_path):
+    with Agent() as agent:
+        agent.card("GPU-a", memory_total_bytes=80 * GIB)
+        agent.add("source_up", 0, source="kubelet")
+        for name in ("plain", "done"):
+            agent.tenant("GPU-a", name, memory_allocated_bytes=GIB)
+        cluster = save(tmp_path, plain_pod("plain"), plain_pod("done", phase="Succeeded"))
+        result = run("collect", "--cluster", "-f", cluster, "--exporter", agent.url)
+    assert Series(result.stdout).by("pod", "container_memory_allocated_bytes") == {"plain": GIB}
+    assert "source kubelet is down on n1" in result.stderr
+
+
+def test_a_host_program_can_collect_a_cluster():
+    settings = {"demo": {"enabled": True, "nodes": 2}}
+    with gpucollect.Collector.from_plugins(settings=settings, cluster=True) as collector:
+        snapshot = collector.snapshot()
+    assert {device.node for device in snapshot.devices} == {"demo-0", "demo-1"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--cluster"], "nothing to read"),
+        (["--prometheus=http://127.0.0.1:1"], "add --cluster"),
+        (["--cluster", "--prometheus=ftp://x"], "the URL must look like"),
+    ],
+)
+def test_a_mistake_gets_one_line(flags, cause):
+    (line,) = run("collect", *flags, status=2).stderr.splitlines()
+    assert cause in line

@@ -1,0 +1,88 @@
+"""Our renderer, held equal to prometheus-client's, and what a scraper can negotiate."""
+
+import gzip
+import zlib
+
+import pytest
+import urllib3
+from hypothesis import given
+from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import Metric as Family
+from prometheus_client.openmetrics import parser as openmetrics
+from prometheus_client.parser import text_string_to_metric_families
+
+from gpucollect import Metric, Sample, Snapshot
+from gpucollect._sinks.exposition import Exposition
+from gpucollect._sinks.text import render
+from gpucollect._web.routes import Wishes, routes
+from support.cli import collect, run
+from support.series import Series
+
+AWKWARD = st.text(alphabet='ab "\\\n{},=#é名n', max_size=8)
+LABELS = st.dictionaries(st.sampled_from(["a", "b", "Zone", "_x"]), AWKWARD)
+VALUES = st.floats(-1e300, 1e300) | st.integers(-(2**53), 2**53) | st.booleans()
+METRICS = {"plain": "gauge", "events_total": "counter"}
+PROMETHEUS = "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5,*/*;q=0.1"
+
+
+def parsed(families):
+    return [(f.name, f.type, f.documentation, [s[:3] for s in f.samples]) for f in families]
+
+
+@given(st.lists(st.tuples(st.sampled_from([*METRICS]), LABELS, VALUES)), AWKWARD)
+def test_the_text_parses_as_prometheus_clients_does(series, help_text):
+    metrics = [Metric(name=name, type=kind, help=help_text) for name, kind in METRICS.items()]
+    families = {m.name: Family(m.name.removesuffix("_total"), m.help, m.type) for m in metrics}
+    for name, labels, value in series:
+        families[name].add_sample(name, labels, value)
+    registry = CollectorRegistry()
+    registry.collect = lambda: [family for family in families.values() if family.samples]
+    # Each sample's labels are freed before the next is made, so their ids repeat.
+    samples = (
+        Sample(name=name, labels=dict(labels), value=value) for name, labels, value in series
+    )
+    texts = render(metrics, samples), generate_latest(registry)
+    ours, theirs = (parsed(text_string_to_metric_families(text.decode())) for text in texts)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(
+    ("accept", "is_open"),
+    [(PROMETHEUS, True), ("*/*", False), ("application/openmetrics-text;q=0.1,text/plain", False)],
+)
+def test_openmetrics_and_gzip_are_served_to_those_who_ask(serve, accept, is_open):
+    exporter = serve("--demo", "--schema=native", "--schema=dcgm", "--cache-seconds=60")
+    headers = {"Accept": accept, "Accept-Encoding": "br, gzip"}
+    with urllib3.PoolManager() as http:
+        reply = http.request(
+            "GET", f"{exporter.url}/metrics", headers=headers, decode_content=False
+        )
+    assert reply.headers["Content-Type"].startswith("application/openmetrics-text") == is_open
+    parse = (
+        openmetrics.text_string_to_metric_families if is_open else text_string_to_metric_families
+    )
+    values = [
+        s.value for family in parse(gzip.decompress(reply.data).decode()) for s in family.samples
+    ]
+    assert values == [sample.value for sample in exporter.scrape().samples]
+
+
+def test_a_collection_is_compressed_once(monkeypatch):
+    snapshots, packed, compress = [Snapshot(node="n1", time=0)], [], zlib.compress
+    monkeypatch.setattr(zlib, "compress", lambda *given: packed.append(given) or compress(*given))
+    respond = routes("n1", lambda: snapshots[-1], Exposition([]))["/metrics"].respond
+    for number in range(6):
+        if number == 3:
+            snapshots.append(Snapshot(node="n1", time=1))
+        respond(Wishes("", "gzip"))
+    assert len(packed) == 2
+    assert "Content-Encoding" not in respond(Wishes("", "gzip;q=0")).headers
+
+
+def test_dropped_metrics_are_left_out_and_the_rest_stay(driver):
+    everything = {sample.name for sample in collect().samples}
+    result = run("collect", "--drop-metrics=gpucollect_nvidia_*", "--drop-metrics=nvidia")
+    kept = {sample.name for sample in Series(result.stdout).samples}
+    assert kept == {name for name in everything if "nvidia" not in name} < everything
+    assert "'nvidia' matches no metric" in result.stderr
