@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO_FLAGS ?=
 FUZZ_SECONDS ?= 60
 
-.PHONY: demo test lint golden reference fuzz soak
+.PHONY: demo test lint golden reference manifest fuzz soak
 
 demo: .venv/.installed
 	$(BIN)/gpucollect serve --demo --node-name demo $(DEMO_FLAGS)
@@ -21,9 +21,14 @@ lint: .venv/.installed-dev
 golden: .venv/.installed-dev
 	GPUCOLLECT_UPDATE_GOLDEN=1 $(BIN)/pytest -k golden
 
-# Rewrite the generated references and the list of the public surface. Read the diff.
+# Rewrite the references, dashboards and rules, and the list of the public surface. Read the diff.
 reference: .venv/.installed-dev
 	$(BIN)/python tools/reference.py
+
+manifest:
+	{ echo '# `make manifest` writes this file from the chart, with its default values.'; \
+	  cat deploy/namespace.yaml; helm template gpucollect deploy/helm --namespace gpucollect; \
+	} > deploy/gpucollect.yaml
 
 fuzz: .venv/.installed-dev
 	$(BIN)/pip install --quiet atheris

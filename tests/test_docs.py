@@ -99,3 +99,15 @@ def test_the_transcript_of_explain():
     output = run(*command.split()).stdout
     # The demo's load moves.
     assert re.sub(r"0\.\d+", "R", output) == re.sub(r"0\.\d+", "R", expected)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/views.md"])
+def test_the_transcripts_of_the_tables(page):
+    def without_loads(text):
+        return re.sub(r"\d\.\d\d +(\S+) +\d+ +\d+", r"\1", text)
+
+    transcript = blocks((ROOT / page).read_text(), "console")[0]
+    commands = [part.partition("\n") for part in transcript.split("$ gpucollect ")[1:]]
+    assert commands
+    for command, _, expected in commands:
+        assert without_loads(run(*command.split()).stdout) == without_loads(expected)

@@ -8,9 +8,12 @@ from pathlib import Path
 import click
 import griffe
 import msgspec
+import yaml
 
 import api
+import dashboards
 import gpucollect
+import rules
 from gpucollect._cli import _gpucollect
 from gpucollect._plugins.discovery import Plugin, discover
 from gpucollect._plugins.settings import settings_of
@@ -20,6 +23,7 @@ from gpucollect._sinks.exposition import Exposition
 from gpucollect._web.routes import routes
 
 _METRIC_TABLE = "| Metric | Type | Meaning |\n|---|---|---|\n"
+_RULES_HEADING = "# `make reference` writes this file from tools/rules.py.\n"
 _API_INTRODUCTION = """# API reference
 
 `make reference` writes this page from the code. [Embedding](python.md) and
@@ -38,7 +42,21 @@ def generated() -> dict[Path, str]:
         metrics_page: metrics_page.read_text().partition(_METRIC_TABLE)[0] + _METRIC_TABLE + rows,
         api.ROOT / "public-surface.txt": "\n".join(_surface()) + "\n",
         api.ROOT / "src/gpucollect/snapshot.schema.json": _snapshot_schema(),
+        **_deployment_files(),
     }
+
+
+def _deployment_files() -> dict[Path, str]:
+    """Helm reads nothing outside a chart's folder, so the chart gets copies."""
+    deploy = api.ROOT / "deploy"
+    text = _RULES_HEADING + yaml.safe_dump({"groups": rules.groups()}, sort_keys=False, width=100)
+    files = dict.fromkeys(
+        (deploy / "prometheus/rules.yaml", deploy / "helm/files/rules.yaml"), text
+    )
+    for page in dashboards.all_pages():
+        files[deploy / f"grafana/{page['uid']}.json"] = json.dumps(page, indent=1) + "\n"
+        files[deploy / f"helm/files/{page['uid']}.json"] = json.dumps(page) + "\n"
+    return files
 
 
 def _built_in() -> list[Plugin]:

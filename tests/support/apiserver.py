@@ -71,7 +71,7 @@ class ApiServer:
             *("--anonymous-auth=false", "--authorization-mode=RBAC"),
             "--service-account-issuer=https://127.0.0.1",
             *("--service-account-key-file=tls.key", "--service-account-signing-key-file=tls.key"),
-            "--service-cluster-ip-range=10.96.0.0/16",
+            *("--service-cluster-ip-range=10.96.0.0/16", "--allow-privileged"),
             "--endpoint-reconciler-type=none",  # The default one refuses a loopback address.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             "--feature-gates=WatchList=false",  # It breaks plain watches on etcd 3.4.

@@ -66,10 +66,10 @@ def _text_if_there(file):
 
 
 class Exporter:
-    def __init__(self, log_path, arguments):
+    def __init__(self, log_path, arguments, program=(PROGRAM,)):
         self._log_path = log_path
         defaults = ["--web.listen-address=127.0.0.1:0", "--cache-seconds=0"]
-        self.process = spawn([PROGRAM, "serve", *defaults, *map(str, arguments)], log_path)
+        self.process = spawn([*program, "serve", *defaults, *map(str, arguments)], log_path)
 
     def wait_until_listening(self):
         pattern = re.compile(r"at (https?://\S+)/metrics")

@@ -12,7 +12,6 @@ from support import GIB, MIB
 from support.cli import rows, run
 from support.cluster import (
     GPU,
-    container,
     gpu_node,
     gpu_pod,
     in_namespace,
@@ -20,9 +19,9 @@ from support.cluster import (
     npu_pod,
     offering,
     plain_pod,
-    pod,
     save,
 )
+from support.dra import claim, claiming, offer, resource_slice
 
 MIG = "nvidia.com/mig-"
 FIGURES = ("requested", "limit", "allocatable", "free")
@@ -137,33 +136,17 @@ def test_group_by_chooses_the_rows(tmp_path):
     assert [r["free"] for r in rows("allocations", "-f", cluster, "-g", "resource")] == [1]
 
 
-def claim(name, *results):
-    devices = [{"request": "gpu", "driver": "gpu.nvidia.com", "pool": "n1"} | r for r in results]
-    return {
-        "kind": "ResourceClaim",
-        "metadata": {"name": name, "namespace": "team"},
-        "spec": {"devices": {"requests": [{"exactly": {"deviceClassName": "gpu.nvidia.com"}}]}},
-        "status": {"allocation": {"devices": {"results": devices}}} if devices else {},
-    }
-
-
-def claimant(name, claim_name, **more):
-    item = pod(name, {}, [container(resources={"claims": [{"name": "gpu"}]})], **more)
-    item["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": claim_name}]
-    return item
-
-
 @pytest.mark.parametrize(("counters", "offered", "free"), [([], 4, 2), ([{}], None, None)])
 def test_dra_devices_count_once(table, tmp_path, counters, offered, free):
-    devices = [{"name": f"gpu-{n}", "consumesCounters": counters} for n in range(4)]
-    spec = {"driver": "gpu.nvidia.com", "nodeName": "n1", "pool": {"name": "n1"}}
     objects = (
-        {"kind": "ResourceSlice", "metadata": {"name": "s"}, "spec": spec | {"devices": devices}},
-        claim("shared", {"device": "gpu-0"}, {"device": "gpu-1"}),
-        claim("watcher", {"device": "gpu-2", "adminAccess": True}),
-        claim("waits"),
-        *(claimant("a", "shared"), claimant("b", "shared"), claimant("c", "watcher")),
-        claimant("d", "waits", on="", phase="Pending"),
+        resource_slice(
+            "n1", *(offer(f"gpu-{n}") | {"consumesCounters": counters} for n in range(4))
+        ),
+        claim("shared", "n1", first="gpu-0", second="gpu-1"),
+        claim("watcher", "n1", extra={"adminAccess": True}, only="gpu-2"),
+        claim("waits", "n1", only="") | {"status": {}},
+        *(claiming("a", "shared"), claiming("b", "shared"), claiming("c", "watcher")),
+        claiming("d", "waits", ""),
     )
     assert table(*objects) == {
         ("gpu.nvidia.com", "n1"): (2, 2, offered, free),

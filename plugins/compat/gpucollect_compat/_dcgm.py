@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpucollect import Device, Partition
-from gpucollect_compat._cards import Card
+from gpucollect_compat._cards import Card, Container
 from gpucollect_compat._table import MIB, Family, Found, Labels, schema, text, times
 
 
@@ -41,7 +41,7 @@ def _sole_tenant(card: Card, partition: Partition | None) -> Labels:
     """A figure that several tenants cause is nobody's, so it keeps one series that names none."""
     name = partition.id if partition else None
     inside = [c for c in card.containers if any(name in (None, row.partition) for row in c.used)]
-    if len(inside) == 1 and any(held.partition == name for held in inside[0].held):
+    if len(inside) == 1 and _stands_for(inside[0], name):
         tenant = inside[0].tenant
         names = {"namespace": tenant.namespace, "pod": tenant.pod, "container": tenant.container}
         return names | ({"hpc_job": tenant.hpc_job} if tenant.hpc_job else {})
@@ -49,6 +49,12 @@ def _sole_tenant(card: Card, partition: Partition | None) -> Labels:
     return (
         {} if card.device.tenants is None else dict.fromkeys(("namespace", "pod", "container"), "")
     )
+
+
+def _stands_for(container: Container, partition: str | None) -> bool:
+    """Slurm's allocations are not known, so a job need only use the card."""
+    rows = container.used if container.tenant.hpc_job else container.held
+    return any(row.partition == partition for row in rows)
 
 
 def _card(card: Card) -> Found:

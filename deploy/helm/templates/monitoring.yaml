@@ -1,0 +1,53 @@
+{{- if .Values.serviceMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "gpucollect.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "gpucollect.labels" . | nindent 4 }}
+    {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpucollect.selector" . | nindent 6 }}
+  endpoints:
+    - port: metrics
+      interval: {{ .Values.serviceMonitor.interval }}
+      # Or each tenant's namespace and pod would be replaced by the exporter's own.
+      honorLabels: true
+      {{- with .Values.tls.secretName }}
+      scheme: https
+      tlsConfig:
+        serverName: {{ $.Values.tls.serverName | default (printf "%s.%s.svc" (include "gpucollect.name" $) $.Release.Namespace) }}
+        ca:
+          secret: {name: {{ . | quote }}, key: ca.crt}
+      {{- end }}
+{{- end }}
+{{- if .Values.prometheusRule.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "gpucollect.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "gpucollect.labels" . | nindent 4 }}
+    {{- with .Values.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  {{- .Files.Get "files/rules.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.dashboards.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "gpucollect.name" . }}-dashboards
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "gpucollect.labels" . | nindent 4 }}
+    {{- with .Values.dashboards.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+data:
+  {{- (.Files.Glob "files/*.json").AsConfig | nindent 2 }}
+{{- end }}

@@ -1,0 +1,121 @@
+image:
+  # No image is published: build the Dockerfile, push it, and name it here.
+  repository: gpucollect
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# What the NVIDIA and Ascend agents share.
+agents:
+  schemas: [native]
+  extraArgs: []
+  # Accelerator nodes are tainted in many ways, and a node in trouble needs watching most.
+  tolerations:
+    - operator: Exists
+  priorityClassName: ""
+  # About twice the figures in docs/performance.md; the limit leaves room for the driver's library.
+  # There is no CPU limit, since throttling would only make scrapes late.
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+nvidia:
+  enabled: true
+  # A node with any one of these labels gets an agent. An empty value matches every value.
+  nodeLabels:
+    nvidia.com/gpu.present: "true"
+    feature.node.kubernetes.io/pci-10de.present: "true"
+    gpu: "on"
+    cloud.google.com/gke-accelerator: ""
+    k8s.amazonaws.com/accelerator: ""
+    kubernetes.azure.com/accelerator: nvidia
+  # If set, it replaces nodeLabels.
+  nodeSelector: {}
+  # The runtime must put the driver's library into the container. `auto` picks the class `nvidia`
+  # if the cluster has one, which `helm template` cannot see.
+  runtimeClassName: auto
+  extraArgs: []
+  host:
+    # Without the host's PIDs, containers that share a card have no figures of their own.
+    pid: true
+    # The kubelet's socket, which needs root. Without it, holders are known only under HAMi,
+    # Volcano or DRA. "" turns it off, and the agent then runs as nobody.
+    podResources: /var/lib/kubelet/pod-resources
+    # HAMi-core's cache, usually /usr/local/vgpu/containers. Without it, the limits enforced inside
+    # containers have no series, and nothing stands in for the host's PIDs.
+    hamiCore: ""
+    # Where the driver's library is, if the runtime does not inject it, as on GKE:
+    # /home/kubernetes/bin/nvidia/lib64. Without it such nodes show no cards. Needs `privileged`.
+    driverLibraries: ""
+    # Without it, a card with MIG on has no process list and no total of its memory.
+    privileged: false
+
+# These agents need nothing of the host, and run as nobody.
+ascend:
+  enabled: false
+  nodeLabels:
+    ascend: "on"
+    workerselector: dls-worker-node
+  nodeSelector: {}
+  extraArgs: []
+  # npu-exporter has no Service. The chart adds one, which leads each agent to its own node's pod.
+  npuExporter:
+    namespace: npu-exporter
+    selector: {app: npu-exporter}
+    port: 8082
+  # npu-exporter's NetworkPolicy admits only pods with this label. Check that no Service in
+  # this release's namespace selects by it alone.
+  podLabels: {app: prometheus}
+
+# One exporter for the whole cluster: the web page of all nodes, and the webui schema.
+cluster:
+  enabled: false
+  # The Prometheus that scrapes the agents. Without it there are only capacity and allocations.
+  prometheusUrl: ""
+  schemas: [native]
+  extraArgs: []
+  nodeSelector: {}
+  tolerations: []
+  # For up to 100 nodes of 8 cards. docs/performance.md has larger sizes.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+rbac:
+  # Reading claims and slices. Without it, pods that use dynamic resource allocation get their
+  # devices' names only from the kubelet.
+  dra: true
+
+tls:
+  # A Secret with tls.crt and tls.key, and ca.crt for the ServiceMonitor, as cert-manager writes.
+  secretName: ""
+  # The name in that certificate. Defaults to the Service's.
+  serverName: ""
+
+plugins:
+  # Requirements that pip installs when a pod starts. An image built FROM ours starts faster.
+  packages: []
+  # Such as --index-url.
+  pipArgs: []
+
+# For every pod: a CA or token for an upstream, a mapping file, and the like.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+podAnnotations: {}
+
+# Without it, pods carry prometheus.io/scrape annotations.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's sidecar.
+dashboards:
+  enabled: false
+  labels: {grafana_dashboard: "1"}

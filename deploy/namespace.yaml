@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpucollect
+  labels:
+    # The NVIDIA agents have the host's PIDs and the kubelet's socket.
+    pod-security.kubernetes.io/enforce: privileged

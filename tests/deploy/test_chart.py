@@ -1,0 +1,261 @@
+"""The chart, rendered by Helm, installed on a real API server, and run as its pods would be."""
+
+import json
+import ssl
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+import trustme
+import urllib3
+import yaml
+
+import gpucollect
+from support import GIB
+from support.cli import Exporter
+from support.cluster import gpu_node, gpu_pod, npu_node, npu_pod, plain_pod
+from support.dra import claim, claiming, offer, resource_slice
+from support.kubelet import holding
+from support.npu import chip
+from support.nvml import card, uuid
+from support.programs import ROOT, check, eventually, require
+
+CHART = ROOT / "deploy/helm"
+PRESETS = ("--set", "ascend.enabled=true,cluster.enabled=true")
+EVERYTHING = (
+    *PRESETS,
+    *("--values", CHART / "values-kube-prometheus.yaml"),
+    *("--set", "tls.secretName=tls,plugins.packages={acme},image.pullSecrets={pull}"),
+    *(
+        "--set",
+        "nvidia.host.hamiCore=/a,nvidia.host.driverLibraries=/b,nvidia.host.privileged=true",
+    ),
+)
+ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gpucollect-gpucollect"
+# Where a pod finds its token is all that differs from the installed command.
+IN_A_POD = (
+    "import os, pathlib, gpucollect._sources.kubernetes.kubeconfig as k, gpucollect._cli as c; "
+    "k.SERVICE_ACCOUNT = pathlib.Path(os.environ['ACCOUNT']); c.main()"
+)
+
+
+def helm(*arguments):
+    return check(require("helm"), *arguments)
+
+
+def rendered(*flags):
+    text = helm("template", "gpucollect", CHART, "--namespace=gpucollect", *flags)
+    return {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(text) if o}
+
+
+def pod_of(workload):
+    return workload["spec"]["template"]["spec"]
+
+
+@pytest.mark.parametrize("flags", [(), EVERYTHING], ids=["default", "everything"])
+def test_it_passes_lint(flags):
+    assert "0 chart(s) failed" in helm("lint", "--strict", CHART, *flags)
+
+
+def test_a_misspelt_value_is_refused():
+    with pytest.raises(AssertionError, match="hostPid"):
+        rendered("--set", "nvidia.hostPid=false")
+
+
+def test_the_plain_manifest_is_in_step():
+    _, *objects = yaml.safe_load_all((ROOT / "deploy/gpucollect.yaml").read_text())
+    assert objects == list(rendered().values()), "if it is meant, run `make manifest`"
+    assert pod_of(objects[-1])["containers"][0]["image"].endswith(f":{gpucollect.__version__}")
+
+
+def test_the_monitoring_objects_carry_the_shipped_files_and_find_every_pod():
+    objects = rendered(*EVERYTHING)
+    shipped = yaml.safe_load((ROOT / "deploy/prometheus/rules.yaml").read_text())
+    assert objects["PrometheusRule", "gpucollect"]["spec"] == shipped
+    pages = objects["ConfigMap", "gpucollect-dashboards"]["data"]
+    assert {name: json.loads(text) for name, text in pages.items()} == {
+        path.name: json.loads(path.read_text()) for path in (ROOT / "deploy/grafana").glob("*.json")
+    }
+    monitor, service = (
+        objects["ServiceMonitor", "gpucollect"]["spec"],
+        objects["Service", "gpucollect"],
+    )
+    assert monitor["endpoints"][0]["honorLabels"] is True
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    templates = [o["spec"]["template"] for o in objects.values() if "template" in o.get("spec", ())]
+    selector = service["spec"]["selector"].items()
+    assert [selector <= t["metadata"]["labels"].items() for t in templates] == [True] * 3
+
+
+def test_the_ascend_agent_is_led_to_its_own_nodes_exporter_past_the_network_policy():
+    objects = rendered(*PRESETS)
+    service, agent = (
+        objects["Service", "gpucollect-npu-exporter"],
+        objects["DaemonSet", "gpucollect-ascend"],
+    )
+    assert service["spec"]["internalTrafficPolicy"] == "Local"
+    url = "http://{name}.{namespace}.svc:8082".format(**service["metadata"])
+    assert f"--ascend.url={url}" in pod_of(agent)["containers"][0]["args"]
+    assert agent["spec"]["template"]["metadata"]["labels"]["app"] == "prometheus"
+
+
+@pytest.fixture(scope="module")
+def cluster(own_apiserver, tmp_path_factory):
+    server = own_apiserver
+    config = server.kubeconfig(tmp_path_factory.mktemp("admin"), {"token": server.tokens["admin"]})
+    server.as_admin = f"--kubeconfig={config}"
+    server.call(
+        "POST", "/api/v1/namespaces", yaml.safe_load((ROOT / "deploy/namespace.yaml").read_text())
+    )
+    server.call("POST", "/api/v1/namespaces", {"metadata": {"name": "npu-exporter"}})
+    runtime = {"metadata": {"name": "nvidia"}, "handler": "nvidia"}
+    server.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", runtime)
+    helm("install", "gpucollect", CHART, "--namespace=gpucollect", server.as_admin, *PRESETS)
+    server.create(
+        *(gpu_node(uuid(0)), gpu_pod("shared", uuid(0), 4096), plain_pod("plain")),
+        resource_slice("n1", offer("gpu-2", type="gpu", uuid=uuid(2))),
+        *(claim("mine", "n1", only="gpu-2"), claiming("claimant", "mine")),
+        *(npu_node(0, name="n2"), npu_pod("infer", 0, 16384, on="n2")),
+    )
+    return server
+
+
+def installed(cluster, component):
+    kind = "deployments" if component == "cluster" else "daemonsets"
+    path = f"/apis/apps/v1/namespaces/gpucollect/{kind}/gpucollect-{component}"
+    return pod_of(json.loads(cluster.call("GET", path)))
+
+
+@pytest.fixture
+def start(cluster, tmp_path, monkeypatch):
+    """Runs a container's own arguments and variables, with its service account's token."""
+
+    @contextmanager
+    def run(pod, node, replacements=None):
+        (container,) = pod["containers"]
+        account = f"/api/v1/namespaces/gpucollect/serviceaccounts/{pod['serviceAccountName']}"
+        token = json.loads(cluster.call("POST", f"{account}/token", {"spec": {}}))["status"][
+            "token"
+        ]
+        (tmp_path / "token").write_text(token)
+        cluster.ca.cert_pem.write_to_path(tmp_path / "ca.crt")
+        place = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": cluster.port}
+        own = {variable["name"]: variable.get("value", node) for variable in container["env"]}
+        for name, value in (place | own | {"ACCOUNT": tmp_path}).items():
+            monkeypatch.setenv(name, str(value))
+        command, *arguments = container["args"]
+        assert command == "serve"
+        for old, new in ({"=:19400": "=127.0.0.1:0"} | (replacements or {})).items():
+            assert any(old in argument for argument in arguments)
+            arguments = [argument.replace(old, str(new)) for argument in arguments]
+        (tmp_path / "log").write_text("")
+        exporter = Exporter(tmp_path / "log", arguments, [sys.executable, "-c", IN_A_POD])
+        try:
+            exporter.wait_until_listening()
+            yield exporter
+        finally:
+            exporter.stop()
+
+    return run
+
+
+def test_the_nvidia_agent_works_under_its_own_account(cluster, start, driver, kubelet):
+    driver.set(card(0), card(1), card(2))
+    kubelet.pods = [holding("plain", uuid(1))]
+    pod = installed(cluster, "nvidia")
+    (container,) = pod["containers"]
+    assert pod["runtimeClassName"] == "nvidia"
+    assert not any("/" in name for amounts in container["resources"].values() for name in amounts)
+    with start(
+        pod, "n1", {container["volumeMounts"][0]["mountPath"]: kubelet.socket.parent}
+    ) as agent:
+        series = agent.scrape_until(lambda s: len(s.find("container_shares")) == 3)
+        held = series.by("pod", "container_memory_allocated_bytes")
+        assert held == {"shared": 4 * GIB, "plain": 80 * GIB, "claimant": 80 * GIB}
+        assert series.by("source", "source_up") == {"kubelet": 1, "kubernetes": 1, "nvidia": 1}
+        for probe in ("readinessProbe", "livenessProbe"):
+            assert agent.get(container[probe]["httpGet"]["path"])
+
+
+def test_the_ascend_agent_works_under_its_own_account(cluster, start, npu):
+    npu.page = chip(0)
+    local = {"http://gpucollect-npu-exporter.npu-exporter.svc:8082": npu.url}
+    with start(installed(cluster, "ascend"), "n2", local) as agent:
+        assert agent.scrape().use("infer")[1:3] == (0.6, "proportional")
+
+
+def test_the_cluster_exporter_works_and_needs_each_verb(cluster, start):
+    rules = json.loads(cluster.call("GET", ROLE))["rules"]
+    grants = [
+        {"apiGroups": rule["apiGroups"], "resources": [resource], "verbs": [verb]}
+        for rule in rules
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    ]
+    pod = installed(cluster, "cluster")
+    with start(pod, "n2") as exporter:
+        assert {*exporter.scrape().by("pod", "container_shares")} == {"shared", "claimant", "infer"}
+        assert "cannot" not in exporter.log
+    try:
+        for grant in grants:
+            cluster.call("PATCH", ROLE, {"rules": [other for other in grants if other != grant]})
+            with start(pod, "n2") as exporter:
+                refusal = f"cannot {grant['verbs'][0]} {grant['resources'][0]}"
+                eventually(lambda text=refusal: text in exporter.get("/api/v1/snapshot"))
+    finally:
+        cluster.call("PATCH", ROLE, {"rules": rules})
+
+
+def test_tls_is_served_from_the_secret(start, tmp_path):
+    objects, authority = rendered("--set", "cluster.enabled=true,tls.secretName=tls"), trustme.CA()
+    certificate, folder = authority.issue_cert("127.0.0.1"), tmp_path / "web"
+    folder.mkdir()
+    certificate.cert_chain_pems[0].write_to_path(folder / "tls.crt")
+    certificate.private_key_pem.write_to_path(folder / "tls.key")
+    (folder / "web.yml").write_text(objects["ConfigMap", "gpucollect-web"]["data"]["web.yml"])
+    context = ssl.create_default_context()
+    authority.configure_trust(context)
+    pod = pod_of(objects["Deployment", "gpucollect-cluster"])
+    with (
+        start(
+            pod, "n1", {pod["containers"][0]["volumeMounts"][0]["mountPath"]: folder}
+        ) as exporter,
+        urllib3.PoolManager(ssl_context=context) as http,
+    ):
+        assert exporter.url.startswith(
+            pod["containers"][0]["livenessProbe"]["httpGet"]["scheme"].lower() + ":"
+        )
+        assert http.request("GET", f"{exporter.url}/-/healthy").status == 200
+
+
+def test_the_api_server_accepts_every_option_and_the_plain_manifest(cluster):
+    everything = yaml.safe_load_all(helm("template", "other", CHART, *EVERYTHING))
+    ours = [item for item in everything if item and "coreos" not in item["apiVersion"]]
+    for text in (yaml.safe_dump_all(ours), (ROOT / "deploy/gpucollect.yaml").read_text()):
+        command = [
+            require("kubectl"),
+            cluster.as_admin,
+            "apply",
+            "--dry-run=server",
+            "--filename=-",
+        ]
+        result = subprocess.run(command, input=text, text=True, capture_output=True)
+        assert result.returncode == 0, result.stderr
+
+
+def test_without_the_host_every_pod_meets_the_restricted_standard(cluster):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.call("POST", "/api/v1/namespaces", {"metadata": {"name": "strict", "labels": labels}})
+
+    def is_admitted(workload):
+        pod = {"metadata": {"name": "trial"}, "spec": pod_of(workload)}
+        reply = cluster.call(
+            "POST", "/api/v1/namespaces/strict/pods?dryRun=All", pod, accept=(201, 403)
+        )
+        return json.loads(reply)["kind"] == "Pod"
+
+    without = ("--set", "nvidia.host.pid=false,nvidia.host.podResources=,plugins.packages={acme}")
+    workloads = [o for (kind, _), o in rendered(*PRESETS, *without).items() if kind[0] == "D"]
+    assert list(map(is_admitted, workloads)) == [True] * 3
+    assert not is_admitted(rendered()["DaemonSet", "gpucollect-nvidia"])

@@ -1,0 +1,242 @@
+"""The three dashboards. `make reference` writes them to deploy/grafana and into the chart."""
+
+from grafana import Json, Panel, Query, dashboard, graph, stat, table, variable
+from promql import (
+    CARD,
+    NODE,
+    POD,
+    TENANT,
+    UNLESS_INFO,
+    Scope,
+    Select,
+    holders,
+    memory_used,
+    once,
+    series,
+    utilization,
+)
+
+BYTES, RATIO = "bytes", "percentunit"
+PARTITION = (*CARD, "partition")
+_IDLE_FOR = "30m"
+
+
+class Figures:
+    """Each is one series for a card, or for a tenant on a card."""
+
+    def __init__(self, *variables: str) -> None:
+        self.of = of = Scope(variables).figure
+        self.cards = of("device_info", CARD)
+        physical, schedulable = (
+            of(f"device_memory_{w}_bytes", CARD) for w in ("total", "allocatable")
+        )
+        self.capacity = f"({physical} or {schedulable})"
+        self.requested = of("device_memory_allocated_bytes", CARD)
+        self.used = of("device_memory_used_bytes", CARD)
+        # With MIG on, only the instances have a utilization.
+        slices = " * ".join(
+            of(f"partition_{w}_ratio", PARTITION) for w in ("utilization", "compute")
+        )
+        self.busy = f"({of('device_utilization_ratio', CARD)} or {total(slices, *CARD)})"
+        self.tenants = of("container_info", TENANT)
+        self.tenant_requested = of("container_memory_allocated_bytes", TENANT)
+        self.tenant_entitled = of("container_compute_allocated_ratio", TENANT)
+        self.tenant_used = of(memory_used, TENANT)
+        self.tenant_busy = of(utilization, TENANT)
+
+    def memory(self, *labels: str) -> list[Query]:
+        each = {"Capacity": self.capacity, "Requested": self.requested, "Used": self.used}
+        return [Query(title, total(figure, *labels), BYTES) for title, figure in each.items()]
+
+    def use(self, *labels: str) -> list[Query]:
+        return [
+            Query("Memory requested", total(self.tenant_requested, *labels), BYTES),
+            Query("Memory used", total(self.tenant_used, *labels), BYTES),
+            Query("Cards allocated", total(self.tenant_entitled, *labels), "short"),
+            Query("Cards in use", total(self.tenant_busy, *labels), "short"),
+        ]
+
+
+def total(expression: str, *labels: str) -> str:
+    return f"sum by ({', '.join(labels)}) ({expression})" if labels else f"sum({expression})"
+
+
+def labelled(expression: str, label: str, value: str) -> str:
+    return f'label_replace({expression}, "{label}", "{value}", "", "")'
+
+
+def summary(f: Figures) -> list[Panel]:
+    unreadable = f"1 - {f.of('device_up', CARD)}"
+    return [
+        stat(
+            "GPU memory",
+            "Capacity is physical, so oversubscribed requests can pass it. A card whose figure is "
+            "unknown is left out of that sum.",
+            14,
+            *f.memory(),
+        ),
+        stat(
+            "Cards",
+            "Utilization is the mean of the cards that can be read.",
+            10,
+            Query("Cards", total(f.cards)),
+            Query("Utilization", f"avg({f.busy})", RATIO),
+            Query("Unreadable", total(unreadable)),
+        ),
+    ]
+
+
+def cards_and_consumers(f: Figures) -> Panel:
+    labels = ("order", *CARD, "consumer")
+
+    def rows(of_card: str, of_tenant: str | None) -> str:
+        found = labelled(of_card, "consumer", "(the card)")
+        if of_tenant:
+            parts = '"namespace", "pod", "container", "hpc_job"'
+            joined = f'label_join({of_tenant}, "consumer", "/", {parts})'
+            found += f' or label_replace({joined}, "consumer", "$1", "consumer", "/*(.*?)/*")'
+        return total(
+            f'label_join({found}, "order", " ", "node", "device_uuid", "consumer")', *labels
+        )
+
+    return table(
+        "Cards and their consumers",
+        "Each card's own figures, then each consumer's part of them.",
+        24,
+        labels,
+        Query("Capacity", rows(f.capacity, None), BYTES),
+        Query("Requested", rows(f.requested, f.tenant_requested), BYTES),
+        Query("Used", rows(f.used, f.tenant_used), BYTES),
+        Query("Utilization", rows(f.busy, f.tenant_busy), RATIO),
+        Query("", rows(f.cards, f.tenants)),
+    )
+
+
+def idle_holders(f: Figures, width: int) -> Panel:
+    def idle(select: Select) -> str:
+        peak = f"max_over_time({select('container_utilization_ratio')}[{_IDLE_FOR}])"
+        failed = select("container_info", 'utilization_method="fallback"')
+        now = f"{utilization(select)} and {holders(select)}"
+        return f"(({peak} == 0) and {now} {UNLESS_INFO} max_over_time({failed}[{_IDLE_FOR}]))"
+
+    found = f.of(idle, TENANT)
+    return table(
+        "Idle holders",
+        f"They hold a card, and no reading in the last {_IDLE_FOR} shows any compute.",
+        width,
+        (*POD, "hpc_job", *NODE),
+        Query("Devices", f"count by (namespace, pod, hpc_job, node) ({found})"),
+        Query(
+            "Memory held", total(f"{f.tenant_requested} and {found}", *POD, "hpc_job", *NODE), BYTES
+        ),
+    )
+
+
+def problems(f: Figures) -> list[Panel]:
+    states = {"up": "unreadable", "healthy": "unhealthy"}
+    cards = (labelled(f"{f.of(f'device_{n}', CARD)} == 0", "problem", s) for n, s in states.items())
+    sources = f"{f.of('source_up', (*NODE, 'source'))} == 0"
+    return [
+        table(
+            "Unhealthy cards",
+            "",
+            12,
+            (*CARD, "problem"),
+            Query("", " or ".join(cards)),
+            empty="None",
+        ),
+        table(
+            "Failing sources",
+            "The exporter's own page gives the cause. The node `unknown` is the cluster exporter.",
+            12,
+            (*NODE, "source"),
+            Query("", sources),
+            empty="None",
+        ),
+    ]
+
+
+def cluster() -> Json:
+    f = Figures()
+    by_namespace = Query("{{namespace}}", total(f.tenant_busy, "namespace"), "short")
+    return dashboard(
+        "cluster",
+        [],
+        *summary(f),
+        table(
+            "Nodes",
+            "",
+            24,
+            NODE,
+            *f.memory(*NODE),
+            Query("Utilization", f"avg by (node) ({f.busy})", RATIO),
+            Query("Cards", total(f.cards, *NODE)),
+        ),
+        cards_and_consumers(f),
+        graph("GPU memory over time", "", 12, *f.memory()),
+        graph("Cards in use by namespace", "Two cards at 50 % are 1.", 12, by_namespace),
+        table("Use by namespace", "", 12, ("namespace",), *f.use("namespace")),
+        idle_holders(f, 12),
+        *problems(f),
+    )
+
+
+def node() -> Json:
+    f = Figures("node")
+
+    def by_card(title: str, figure: str, unit: str) -> Panel:
+        return graph(title, "", 12, Query("{{node}} {{device_uuid}}", figure, unit))
+
+    def of_slices(title: str, ending: str, unit: str) -> Query:
+        return Query(title, f.of(f"partition_{ending}", PARTITION), unit)
+
+    return dashboard(
+        "node",
+        [variable("node", once(series("device_info"), NODE))],
+        *summary(f),
+        cards_and_consumers(f),
+        by_card("Utilization", f.busy, RATIO),
+        by_card("Memory used", f.used, BYTES),
+        by_card("Temperature", f.of("device_temperature_celsius", CARD), "celsius"),
+        by_card("Power", f.of("device_power_watts", CARD), "watt"),
+        table(
+            "Partitions",
+            "MIG instances. Utilization is of the instance.",
+            24,
+            PARTITION,
+            of_slices("Capacity", "memory_total_bytes", BYTES),
+            of_slices("Used", "memory_used_bytes", BYTES),
+            of_slices("Utilization", "utilization_ratio", RATIO),
+        ),
+        *problems(f),
+    )
+
+
+def workload() -> Json:
+    f = Figures(*POD)
+    place = (*POD, "container", *CARD)
+    methods = (*place, "memory_method", "utilization_method")
+    name = "{{namespace}}/{{pod}}"
+    return dashboard(
+        "workload",
+        [
+            variable("namespace", once(series("container_info"), POD)),
+            variable("pod", Scope(["namespace"]).figure("container_info", POD)),
+        ],
+        stat("Held and used", "Two cards at 50 % are 1 in use.", 24, *f.use()),
+        table("Containers", "", 24, place, *f.use(*place)),
+        graph("Cards in use", "", 12, Query(name, total(f.tenant_busy, *POD), "short")),
+        graph("Memory used", "", 12, Query(name, total(f.tenant_used, *POD), BYTES)),
+        table(
+            "How we know",
+            "`proportional` is an estimate. `fallback` means that the card could not be read.",
+            14,
+            methods,
+            Query("", f.of("container_info", methods)),
+        ),
+        idle_holders(f, 10),
+    )
+
+
+def all_pages() -> list[Json]:
+    return [cluster(), node(), workload()]

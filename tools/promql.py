@@ -1,0 +1,79 @@
+"""PromQL over the native schema that is right however Prometheus scrapes it.
+
+Labels may have been renamed to `exported_*`, and a cluster exporter may repeat the node agents.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+NODE = ("node",)
+CARD = (*NODE, "device_uuid")
+POD = ("namespace", "pod")
+TENANT = (*CARD, *POD, "container", "hpc_job", "partition")
+UNLESS_INFO = "unless ignoring (memory_method, utilization_method)"
+
+_RENAMED = ("node", "namespace", "pod", "container")
+_CLUSTER_EXPORTERS = 'gpucollect_exporter_info{mode="cluster"}'
+
+Select = Callable[..., str]
+"""Takes a metric's name without `gpucollect_` and any matchers, and gives a selector."""
+
+
+def series(name: str, *matchers: str) -> str:
+    return f"gpucollect_{name}" + (f"{{{', '.join(matchers)}}}" if matchers else "")
+
+
+def copied(expression: str, source: str, target: str) -> str:
+    return f'label_replace({expression}, "{target}", "$1", "{source}", "(.+)")'
+
+
+def once(expression: str, labels: Sequence[str]) -> str:
+    """One series for each value of `labels`, which get our own values back."""
+    if "namespace" in labels:  # Or a tenant without one would get the exporter's.
+        expression = f'label_replace({expression}, "namespace", "", "exported_pod", ".+")'
+    for name in _RENAMED:
+        if name in labels:
+            expression = copied(expression, f"exported_{name}", name)
+    return f"max by ({', '.join(labels)}) ({expression})"
+
+
+def read(select: Select, name: str, method: str) -> str:
+    """A tenant's figure, without the zeros that stand for a failed read."""
+    failed = select("container_info", f'{method}="fallback"')
+    return f"({select(name)} {UNLESS_INFO} {failed})"
+
+
+def memory_used(select: Select) -> str:
+    return read(select, "container_memory_used_bytes", "memory_method")
+
+
+def utilization(select: Select) -> str:
+    return read(select, "container_utilization_ratio", "utilization_method")
+
+
+def holders(select: Select) -> str:
+    return f"({select('container_shares')} or {select('container_memory_allocated_bytes')})"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The series that a dashboard's variables choose."""
+
+    variables: Sequence[str] = ()
+
+    def figure(self, what: str | Callable[[Select], str], labels: Sequence[str]) -> str:
+        """A node agent's series where there is one, since a cluster exporter's is a scrape old."""
+        build = (lambda select: select(what)) if isinstance(what, str) else what
+        chosen = " or ".join(build(_with(matchers)) for matchers in self._spellings())
+        of_agents = f"({chosen}) unless on (job, instance) {_CLUSTER_EXPORTERS}"
+        return f"({once(of_agents, labels)} or {once(chosen, labels)})"
+
+    def _spellings(self) -> list[list[str]]:
+        if not self.variables:
+            return [[]]
+        kept = [text for v in self.variables for text in (f'exported_{v}=""', f'{v}=~"${v}"')]
+        return [[f'exported_{name}=~"${name}"' for name in self.variables], kept]
+
+
+def _with(scope: Sequence[str]) -> Select:
+    return lambda name, *matchers: series(name, *matchers, *scope)
