@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO_FLAGS ?=
 FUZZ_SECONDS ?= 60
 
-.PHONY: demo test lint golden reference manifest fuzz soak
+.PHONY: demo test lint golden reference manifest fuzz bench soak
 
 demo: .venv/.installed
 	$(BIN)/gpucollect serve --demo --node-name demo $(DEMO_FLAGS)
@@ -33,6 +33,9 @@ manifest:
 fuzz: .venv/.installed-dev
 	$(BIN)/pip install --quiet atheris
 	$(BIN)/python tools/fuzz.py --seconds $(FUZZ_SECONDS)
+
+bench: .venv/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(PARTS)
 
 soak: .venv/.installed-dev
 	PYTHONPATH=tests $(BIN)/python tests/soak.py $(SOAK_FLAGS)

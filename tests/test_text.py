@@ -1,11 +1,11 @@
-"""Our renderer, held equal to prometheus-client's, and what a scraper can negotiate."""
+"""Our renderer and parser, held equal to prometheus-client's, and what a scraper can negotiate."""
 
 import gzip
 import zlib
 
 import pytest
 import urllib3
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client import Metric as Family
@@ -16,6 +16,7 @@ from gpucollect import Metric, Sample, Snapshot
 from gpucollect._sinks.exposition import Exposition
 from gpucollect._sinks.text import render
 from gpucollect._web.routes import Wishes, routes
+from gpucollect.upstream import parse_text
 from support.cli import collect, run
 from support.series import Series
 
@@ -45,6 +46,38 @@ def test_the_text_parses_as_prometheus_clients_does(series, help_text):
     texts = render(metrics, samples), generate_latest(registry)
     ours, theirs = (parsed(text_string_to_metric_families(text.decode())) for text in texts)
     assert ours == theirs
+
+
+PIECES = st.sampled_from(
+    [*'{},="\\ \t#', "a", "b=", '"x"', "1", "-2.5", "e+3", "NaN", "__name__", "\r"]
+)
+PAIRS = st.lists(st.tuples(st.sampled_from(["a", "b", "c", "__d"]), AWKWARD), max_size=3)
+
+
+@st.composite
+def lines(draw):
+    """Mostly as exporters write them, and sometimes with damage."""
+    pairs = ",".join(f'{name}="{value}"'.replace("\n", "\\n") for name, value in draw(PAIRS))
+    labels = draw(st.sampled_from([f"{{{pairs}}}", ""]))
+    stamp = draw(st.sampled_from(["", " 1700000000123", " 0"]))
+    line = f"{labels} {draw(st.floats() | st.integers())}{stamp}"
+    at = draw(st.integers(0, len(line)))
+    return "m" + line[:at] + "".join(draw(st.lists(PIECES, max_size=2))) + line[at:]
+
+
+@settings(max_examples=1500)
+@given(lines())
+def test_a_line_is_read_as_prometheus_client_reads_it(line):
+    try:
+        samples = [s for family in text_string_to_metric_families(line) for s in family.samples]
+    except (ValueError, IndexError):
+        samples = []
+    expected = [
+        (s.name, {k: v for k, v in s.labels.items() if v}, str(s.value + 0.0), s.timestamp)
+        for s in samples
+    ]
+    points = parse_text(f"{line}\n{line}").points
+    assert [(p.name, p.labels, str(p.value), p.time) for p in points] == expected * 2
 
 
 @pytest.mark.parametrize(

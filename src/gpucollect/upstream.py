@@ -4,10 +4,11 @@ The HTTP client and the text parser are loaded on first use, so an inactive sour
 """
 
 from gpucollect._upstream.access import Access
-from gpucollect._upstream.exporter import Exporter, parse_text
+from gpucollect._upstream.exporter import Exporter
 from gpucollect._upstream.prometheus import Prometheus
 from gpucollect._upstream.records import Point, Scrape, UpstreamError
 from gpucollect._upstream.settings import Settings
+from gpucollect._upstream.text import parse_text
 
 __all__ = [
     "Access",

@@ -65,6 +65,11 @@ def _text_if_there(file):
     return ""
 
 
+def children_of(parent):
+    files = Path(f"/proc/{parent}/task").glob("*/children")
+    return [int(pid) for file in files for pid in _text_if_there(file).split()]
+
+
 class Exporter:
     def __init__(self, log_path, arguments, program=(PROGRAM,)):
         self._log_path = log_path
@@ -100,8 +105,7 @@ class Exporter:
         return eventually(attempt)
 
     def workers(self):
-        files = Path(f"/proc/{self.process.pid}/task").glob("*/children")
-        return [int(pid) for file in files for pid in _text_if_there(file).split()]
+        return children_of(self.process.pid)
 
     def stop(self):
         return end(self.process)

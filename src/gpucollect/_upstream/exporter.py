@@ -1,54 +1,14 @@
-"""Read an exporter's text page."""
+"""Fetch an exporter's page."""
 
-import re
 import time
 from collections.abc import Collection
-from itertools import islice
-from typing import Any
 
-import gpucollect._limits as _limits
 from gpucollect._upstream.access import Access
-from gpucollect._upstream.records import ConnectionDropped, Point, Reply, Scrape, UpstreamError
+from gpucollect._upstream.records import ConnectionDropped, Reply, Scrape, UpstreamError
+from gpucollect._upstream.text import parse_text
 
-_LINE = re.compile(r"^[^\S\n]*+([a-zA-Z_:][a-zA-Z0-9_:]*+).*", re.MULTILINE)
 # npu-exporter answers 503 to a request that follows another within 50 ms.
 _RETRY_PAUSE_SECONDS = 0.15
-
-
-def parse_text(text: str, names: Collection[str] | None = None) -> Scrape:
-    """The samples on a page, or only those with these `names`. A bad line costs only itself."""
-    from prometheus_client.parser import text_string_to_metric_families
-
-    names = {names} if isinstance(names, str) else names
-    points: list[Point] = []
-    warnings: dict[str, None] = {}
-    wanted = (
-        m for m in _LINE.finditer(text.removeprefix("\ufeff")) if names is None or m[1] in names
-    )
-    lines = [match.group(0, 1) for match in islice(wanted, _limits.SERIES_PER_SOURCE + 1)]
-    if len(lines) > _limits.SERIES_PER_SOURCE:
-        raise UpstreamError(
-            f"the page has over {_limits.SERIES_PER_SOURCE:,} of the series we read"
-        )
-    for line, name in lines:
-        try:
-            if len(line) > _limits.UPSTREAM_LINE_BYTES:
-                raise OverflowError
-            (family,) = text_string_to_metric_families(line)
-            (sample,) = family.samples
-            points.append(_as_point(sample))
-        except (ValueError, IndexError, OverflowError):
-            warnings[f"skipped a line of {name} that is not a Prometheus sample"] = None
-    return Scrape(points=tuple(points), warnings=tuple(warnings))
-
-
-def _as_point(sample: Any) -> Point:
-    return Point(
-        name=sample.name,
-        labels={name: value for name, value in sample.labels.items() if value},
-        value=float(sample.value),
-        time=None if sample.timestamp is None else float(sample.timestamp),
-    )
 
 
 class Exporter:

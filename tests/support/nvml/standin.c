@@ -13,6 +13,7 @@
  *   N.clock.TYPE, N.ecc.TYPE.SCOPE, N.violation.POLICY, N.pcie.COUNTER           by NVML's numbers
  *   N.remapped                    correctable, uncorrectable, pending and failed
  *   N.field.ID                    VALUE; or +RATE for a 32-bit counter that grows by RATE a second
+ *   N.link.ID                     the same field, when asked for one NVLink
  *   N.gpm.ID, N.gpm.GI.ID         a GPM metric of the card or a GPU instance. N.gpm turns GPM on
  *   N.mig                         the MIG mode. The device in slot S is card 100 * (N + 1) + S, with
  *                                 a uuid, name and memory, and M.gi and M.ci
@@ -23,6 +24,9 @@
  *   crash.FUNCTION, crash.N.FUNCTION, crash.N.*         a segmentation fault
  *   generation                    a change stands for a driver reload: init is needed again
  *   log                           a file that gets a line "N FUNCTION" for each call
+ *
+ * Built with -DFROZEN, for benchmarks, it reads the file once, and a call takes well under a
+ * microsecond.
  */
 #ifdef REAL_HEADER
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
@@ -32,6 +36,7 @@
 #endif
 
 #include <pthread.h>
+#include <search.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -43,7 +48,6 @@
 
 enum { NO_CARD = -1, LONGEST = 4096 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char *scenario; /* Starts with a newline, so that every key follows one. */
 static struct stat loaded;
 static _Atomic int inits;
@@ -65,6 +69,31 @@ static void reload_if_changed(void) {
     fclose(file);
 }
 
+#ifdef FROZEN
+static int has_faults;
+
+__attribute__((constructor)) static void index_scenario(void) {
+    reload_if_changed();
+    has_faults = strstr(scenario, "\ndelay.") || strstr(scenario, "\nlog=");
+    hcreate(8192);
+    for (char *line = strtok(scenario, "\n"); line; line = strtok(NULL, "\n")) {
+        char *key = strsep(&line, "=");
+        hsearch((ENTRY){key, line}, ENTER);
+    }
+}
+
+static int lookup(const char *prefix, int card, const char *key, char value[LONGEST]) {
+    char name[256], *end = stpcpy(name, prefix);
+    if (card != NO_CARD) *end++ = '0' + card, *end++ = '.';
+    strcpy(end, key);
+    ENTRY *found = hsearch((ENTRY){name}, FIND);
+    if (found) strcpy(value, found->data);
+    return found != NULL;
+}
+#else
+static const int has_faults = 1;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
 /* Copies the value of PREFIX[CARD.]KEY to `value`, and says whether there is one. */
 static int lookup(const char *prefix, int card, const char *key, char value[LONGEST]) {
     char needle[256];
@@ -77,6 +106,7 @@ static int lookup(const char *prefix, int card, const char *key, char value[LONG
     pthread_mutex_unlock(&lock);
     return found != NULL;
 }
+#endif
 
 static long long setting(const char *key) {
     char value[LONGEST];
@@ -93,6 +123,7 @@ static long long fault(const char *kind, int card, const char *function) {
 
 static long long log_and_delay(int card, const char *function) {
     char path[LONGEST];
+    if (!has_faults) return -1;
     FILE *log = lookup("", NO_CARD, "log", path) ? fopen(path, "a") : NULL;
     if (log) {
         fprintf(log, "%d %s\n", card, function);

@@ -96,7 +96,8 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
         sprintf(key, "field.%u", field->fieldId);
         log_and_delay(index_of(device), key);
         int is_per_link = field->fieldId == 138 || field->fieldId == 139;
-        int found = lookup("", index_of(device), key, value) && !(is_per_link && field->scopeId != ~0u);
+        if (is_per_link && field->scopeId != ~0u) sprintf(key, "link.%u", field->fieldId);
+        int found = lookup("", index_of(device), key, value);
         field->nvmlReturn = found ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
         if (!found) continue;
         int is_narrow = value[0] == '+' || field->fieldId == 82 || field->fieldId == 230;
@@ -218,6 +219,6 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
             event->eventType = 8, event->eventData = code;
             return NVML_SUCCESS;
         }
-    usleep(10000); /* The real one may time out early too. */
+    usleep(has_faults ? 10000 : 1000 * ms); /* The real one may time out early too. */
     return NVML_ERROR_TIMEOUT;
 }

@@ -1,0 +1,1 @@
+"""gpucollect beside its peers. `make bench`; docs/performance.md has the method and results."""

@@ -1,0 +1,21 @@
+import argparse
+import importlib
+import os
+import tempfile
+from pathlib import Path
+
+PARTS = ("node", "text", "tables", "cluster")
+
+parser = argparse.ArgumentParser(prog="make bench")
+parser.add_argument(
+    "parts", nargs="*", metavar="PART", help=f"Of {', '.join(PARTS)}. Default: all."
+)
+for name in list(os.environ):
+    if name.startswith(("KUBECONFIG", "KUBERNETES_", "GPUCOLLECT_", "NODE_NAME")):
+        del os.environ[name]
+for part in parser.parse_args().parts or PARTS:
+    if part not in PARTS:
+        parser.error(f"unknown part {part!r}")
+    print(f"\n{part}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        importlib.import_module(f"benchmarks.{part}").main(Path(folder))

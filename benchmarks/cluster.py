@@ -1,0 +1,131 @@
+"""`serve --cluster` at three sizes, against itself.
+
+The API server and Prometheus are stand-ins that answer from memory: the real ones would not fit
+beside 80,000 pods on a small machine, and their cost is not ours.
+"""
+
+import itertools
+import json
+import threading
+import time
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+import msgspec
+
+import gpucollect
+from benchmarks.measure import cpu_seconds, mib, report
+from gpucollect._schemas.native import NATIVE
+from gpucollect.kubernetes import parse_hami
+from support import GIB, cluster
+from support.cli import Exporter
+from support.web import WebServer
+
+SIZES = (50, 500, 5000)
+CARDS, TENANTS = 8, 2
+PAGE = 500
+
+
+def objects_of(number: int) -> list[dict[str, Any]]:
+    name = f"node-{number}"
+    ids = [f"GPU-{number:08x}-0000-4000-8000-{index:012x}" for index in range(CARDS)]
+    pods = (
+        cluster.gpu_pod(f"job-{number}-{index}-{slot}", card, 40960, 50, on=name)
+        for index, card in enumerate(ids)
+        for slot in range(TENANTS)
+    )
+    return [cluster.gpu_node(*ids, name=name), *pods]
+
+
+def series_of(objects: list[dict[str, Any]]) -> Iterator[bytes]:
+    """What Prometheus would hold of this node's agent."""
+    name, scheduled = objects[0]["metadata"]["name"], parse_hami(objects)
+    figures: dict[str, Any] = {"memory_total_bytes": 80 * GIB, "memory_used_bytes": 60 * GIB}
+    figures |= {
+        "utilization_ratio": 0.7,
+        "temperature_celsius": 60,
+        "power_watts": 400,
+        "model": "H100",
+    }
+    devices = tuple(
+        gpucollect.Device(id=d.id, vendor=d.vendor, **figures) for d in scheduled.devices
+    )
+    usage = tuple(
+        gpucollect.Usage(
+            device_id=a.device_id or "", tenant=a.tenant, memory_bytes=GIB, utilization_ratio=0.3
+        )
+        for a in scheduled.allocations or ()
+    )
+    readings = [scheduled, gpucollect.Reading(devices=devices, usage=usage)]
+    for sample in NATIVE.samples(gpucollect.build_snapshot(readings, node=name)):
+        labels = {"__name__": sample.name, **sample.labels, "job": "gpucollect", "instance": name}
+        yield msgspec.json.encode({"metric": labels, "value": [1.7e9, str(float(sample.value))]})
+
+
+class StandIn(WebServer):  # type: ignore[misc]
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.is_over = threading.Event()
+        self._lists: dict[str, list[bytes]] = {"nodes": [], "pods": []}
+        series: list[bytes] = []
+        for node, *pods in map(objects_of, range(size)):
+            self._lists["nodes"].append(msgspec.json.encode(node))
+            self._lists["pods"] += map(msgspec.json.encode, pods)
+            series += series_of([node, *pods])
+        result = b",".join(series)
+        self._answer = b'{"status":"success","data":{"resultType":"vector","result":[%s]}}' % result
+
+    def answer(self, request: Any) -> None:
+        url = urlsplit(request.path)
+        query, resource = parse_qs(url.query), url.path.rpartition("/")[2]
+        if resource == "query":
+            request.reply(200, self._answer)
+        elif "watch" in query:
+            request.send_response(200)
+            request.end_headers()
+            self.is_over.wait()
+        else:
+            start, items = int(query.get("continue", ["0"])[0]), self._lists[resource]
+            rest = b"%d" % (start + PAGE) if start + PAGE < len(items) else b""
+            page = b",".join(items[start : start + PAGE])
+            request.reply(200, b'{"metadata":{"continue":"%s"},"items":[%s]}' % (rest, page))
+
+
+def cost(size: int, folder: Path) -> tuple[float, float]:
+    """CPU seconds of a scrape, and peak MiB."""
+    with StandIn(size) as upstream:
+        config = {
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+            "clusters": [{"name": "a", "cluster": {"server": upstream.url}}],
+        }
+        (folder / "kubeconfig").write_text(json.dumps(config))
+        flags = ("--kubeconfig", folder / "kubeconfig", "--prometheus", upstream.url)
+        exporter = Exporter(folder / f"{size}.log", ("--cluster", "--timeout=300", *flags))
+        try:
+            exporter.wait_until_listening()
+            pids, marks = [exporter.process.pid], []
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            for _ in range(4 if size > 1000 else 10):
+                with opener.open(f"{exporter.url}/metrics", timeout=600) as reply:
+                    assert (
+                        reply.read().count(b"container_utilization_ratio{")
+                        == size * CARDS * TENANTS
+                    )
+                time.sleep(0.1)
+                marks.append(cpu_seconds(pids))
+            return median(b - a for a, b in itertools.pairwise(marks)), mib(pids, "VmHWM")
+        finally:
+            exporter.stop()
+            upstream.is_over.set()
+
+
+def main(folder: Path) -> None:
+    costs = ((size, cost(size, folder)) for size in SIZES)
+    for (few, small), (many, large) in itertools.pairwise(costs):
+        report(f"{many:,} nodes against {few}: CPU per scrape", large[0], small[0], "s", at_most=12)
+        report(f"{many:,} nodes against {few}: peak memory", large[1], small[1], "MiB", at_most=12)
