@@ -90,19 +90,19 @@ class Contest:
         return running(self._folder, peer, "process_gpu_decoder_utilization_Percentage{")
 
     def cpu_and_memory(self) -> None:
-        with self.ours("--cache-seconds=0") as ours, self.theirs() as theirs:
-            paced, peer = ours.paced(1, ROUNDS), theirs.paced(1, ROUNDS)
-            report("series", ours.series, theirs.series, "")
-            report("CPU per fresh scrape", 1e3 * paced, 1e3 * peer, "ms", at_most=1 / 10)
-            report(
-                "memory without the worker", mib(ours.pids[:1]), mib(theirs.pids), "MiB", at_most=1
-            )
-            report("memory with the worker", mib(ours.pids), mib(theirs.pids), "MiB", at_most=1.5)
+        with self.theirs() as theirs:
+            peer, peers_mib = theirs.paced(1, ROUNDS), mib(theirs.pids)
         with self.ours("--cache-seconds=0") as ours:
+            paced, sizes = ours.paced(1, ROUNDS), (mib(ours.pids[:1]), mib(ours.pids))
             hot = ours.paced(0, 1000)
             before = cpu_seconds(ours.pids)
             time.sleep(30)
             idle = (cpu_seconds(ours.pids) - before) / 30
+        with self.ours("--cache-seconds=0", *self.node.with_pods) as joined:
+            with_pods = joined.paced(1, ROUNDS)
+        report("series", ours.series, theirs.series, "")
+        report("CPU per fresh scrape", 1e3 * paced, 1e3 * peer, "ms", at_most=1 / 10)
+        report("the same, and we join 32 HAMi pods", 1e3 * with_pods, 1e3 * peer, "ms")
         for title, cost, pace, rounds in (
             ("each second", paced, 1, ROUNDS),
             ("back to back", hot, 0, 1000),
@@ -111,6 +111,8 @@ class Contest:
                 check(sys.executable, "-m", "benchmarks.bare_calls", str(pace), str(rounds))
             )
             report(f"CPU against bare NVML calls, {title}", 1e3 * cost, 1e3 * bare, "ms", at_most=3)
+        report("memory without the worker", sizes[0], peers_mib, "MiB", at_most=1)
+        report("memory with the worker", sizes[1], peers_mib, "MiB", at_most=1.5)
         report("CPU when nobody scrapes, against the limit", 100 * idle, 0.1, "%", at_most=1)
 
     def throughput_and_start(self) -> None:

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import gpucollect
 from benchmarks.measure import best_seconds, report
 from gpucollect._schemas.native import NATIVE
-from gpucollect._sinks.text import render
+from gpucollect._sinks.text import Renderer
 from gpucollect.upstream import parse_text
 from support.npu import chip
 
@@ -57,12 +57,15 @@ def rendering() -> None:
     registry = CollectorRegistry()
     registry.collect = lambda: families.values()  # type: ignore[method-assign]
     assert len(samples) == SERIES
+    render = Renderer().render
     assert parsed(render(NATIVE.metrics, samples).decode()) == parsed(
         generate_latest(registry).decode()
     )
     ours = best_seconds(lambda: render(NATIVE.metrics, samples), 5)
     theirs = best_seconds(lambda: generate_latest(registry), 5)
     report(f"rendering {SERIES:,} series", 1e3 * ours, 1e3 * theirs, "ms", at_most=1 / 8)
+    first = best_seconds(lambda: Renderer().render(NATIVE.metrics, samples), 5)
+    report("the same, with no label text kept yet", 1e3 * first, 1e3 * theirs, "ms")
 
 
 def main(folder: Path) -> None:

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gpucollect import Metric, Sample, Snapshot
 from gpucollect._sinks.exposition import Exposition
-from gpucollect._sinks.text import render
+from gpucollect._sinks.text import Renderer
 from gpucollect._web.routes import Wishes, routes
 from gpucollect.upstream import parse_text
 from support.cli import collect, run
@@ -24,6 +24,8 @@ AWKWARD = st.text(alphabet='ab "\\\n{},=#é名n', max_size=8)
 LABELS = st.dictionaries(st.sampled_from(["a", "b", "Zone", "_x"]), AWKWARD)
 VALUES = st.floats(-1e300, 1e300) | st.integers(-(2**53), 2**53) | st.booleans()
 METRICS = {"plain": "gauge", "events_total": "counter"}
+RENDERER = Renderer()
+"""It is shared, so that what it remembers is tested too."""
 PROMETHEUS = "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5,*/*;q=0.1"
 
 
@@ -43,7 +45,7 @@ def test_the_text_parses_as_prometheus_clients_does(series, help_text):
     samples = (
         Sample(name=name, labels=dict(labels), value=value) for name, labels, value in series
     )
-    texts = render(metrics, samples), generate_latest(registry)
+    texts = RENDERER.render(metrics, samples), generate_latest(registry)
     ours, theirs = (parsed(text_string_to_metric_families(text.decode())) for text in texts)
     assert ours == theirs
 

@@ -15,7 +15,8 @@ import dashboards
 import gpucollect
 import rules
 from gpucollect._cli import _gpucollect
-from gpucollect._plugins.discovery import Plugin, discover
+from gpucollect._plugins.discovery import discover
+from gpucollect._plugins.loading import Plugin
 from gpucollect._plugins.settings import settings_of
 from gpucollect._plugins.specs import API_VERSION
 from gpucollect._schemas.native import NATIVE

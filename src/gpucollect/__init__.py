@@ -4,7 +4,9 @@ The public API is the names below, and those of `gpucollect.kubernetes`, `gpucol
 `gpucollect.upstream`.
 """
 
-from gpucollect._ledger.split import Share, split_by_memory
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from gpucollect._model import (
     Allocation,
     Device,
@@ -21,10 +23,13 @@ from gpucollect._model import (
     Usage,
 )
 from gpucollect._plugins.specs import Schema, Source, SourceSpec, Unavailable, hookimpl
-from gpucollect._runtime.collector import Collector
-from gpucollect._runtime.readings import build_snapshot
-from gpucollect._sinks.registry import PrometheusCollector
 from gpucollect._version import __version__
+
+if TYPE_CHECKING:
+    from gpucollect._ledger.split import Share, split_by_memory
+    from gpucollect._runtime.collector import Collector
+    from gpucollect._runtime.readings import build_snapshot
+    from gpucollect._sinks.registry import PrometheusCollector
 
 __all__ = [
     "Allocation",
@@ -52,3 +57,23 @@ __all__ = [
     "hookimpl",
     "split_by_memory",
 ]
+
+# A plugin in a worker process needs only the records, so these are imported when first used.
+_LATE = {
+    "Collector": "_runtime.collector",
+    "PrometheusCollector": "_sinks.registry",
+    "Share": "_ledger.split",
+    "build_snapshot": "_runtime.readings",
+    "split_by_memory": "_ledger.split",
+}
+
+if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATE:
+            raise AttributeError(f"module 'gpucollect' has no attribute {name!r}")
+        globals()[name] = found = getattr(import_module(f"gpucollect.{_LATE[name]}"), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LATE})

@@ -1,10 +1,12 @@
 """The records that sources return and snapshots hold.
 
 Figures are in base units, and `None` always means unknown. The bounds in the annotations are
-what the ledger holds every reading to.
+what the ledger holds every reading to. Records form no cycles, and a cluster has a million of
+them, so the garbage collector is told to pass them by.
 """
 
 from collections.abc import Mapping
+from numbers import Integral, Real
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -31,7 +33,7 @@ SHORT_ID = 12
 _SNAPSHOT_VERSION = 1
 
 
-class Tenant(Struct, frozen=True, kw_only=True, order=True):
+class Tenant(Struct, frozen=True, kw_only=True, order=True, gc=False):
     """A container or a batch job. Parts that do not apply are empty."""
 
     namespace: str = ""
@@ -49,7 +51,7 @@ class Metric(Struct, frozen=True, kw_only=True):
     unit: str = ""
 
 
-class Sample(Struct, frozen=True, kw_only=True):
+class Sample(Struct, frozen=True, kw_only=True, gc=False):
     """One value of a declared `Metric`."""
 
     name: Name
@@ -57,7 +59,7 @@ class Sample(Struct, frozen=True, kw_only=True):
     labels: Mapping[str, str] = {}
 
 
-class Process(Struct, frozen=True, kw_only=True):
+class Process(Struct, frozen=True, kw_only=True, gc=False):
     """A process on a device. Its utilization is a fraction of the whole device."""
 
     pid: Count
@@ -69,7 +71,7 @@ class Process(Struct, frozen=True, kw_only=True):
     """Its control group, if the collector found it. With no tenant, it runs on the host."""
 
 
-class Partition(Struct, frozen=True, kw_only=True):
+class Partition(Struct, frozen=True, kw_only=True, gc=False):
     """A hardware slice of a device, such as a MIG instance."""
 
     id: Name
@@ -84,7 +86,7 @@ class Partition(Struct, frozen=True, kw_only=True):
     """A fraction of the slice, not of the device."""
 
 
-class Registration(Struct, frozen=True, kw_only=True):
+class Registration(Struct, frozen=True, kw_only=True, gc=False):
     """A device as HAMi's scheduler knows it, in that scheduler's own words and units."""
 
     id: Name
@@ -96,7 +98,7 @@ class Registration(Struct, frozen=True, kw_only=True):
     """What stands for all of its compute: 100 percent, or a count of AI Cores or compute units."""
 
 
-class Device(Struct, frozen=True, kw_only=True):
+class Device(Struct, frozen=True, kw_only=True, gc=False):
     """One card or chip. Its key is (`node`, `id`)."""
 
     id: Name
@@ -147,7 +149,7 @@ class Device(Struct, frozen=True, kw_only=True):
     shares: Count | None = None
 
 
-class Allocation(Struct, frozen=True, kw_only=True):
+class Allocation(Struct, frozen=True, kw_only=True, gc=False):
     """What one tenant holds of one device."""
 
     device_id: Name | None
@@ -180,7 +182,7 @@ class Allocation(Struct, frozen=True, kw_only=True):
     """The source that reported it. The ledger fills this in."""
 
 
-class Usage(Struct, frozen=True, kw_only=True):
+class Usage(Struct, frozen=True, kw_only=True, gc=False):
     """What one tenant uses of one device. Utilization is a fraction of the whole device."""
 
     device_id: Name
@@ -201,7 +203,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     """The source that reported figures for this very tenant. The ledger fills this in."""
 
 
-class Pod(Struct, frozen=True, kw_only=True):
+class Pod(Struct, frozen=True, kw_only=True, gc=False):
     """Gives a name to any `Tenant` that has no namespace and one of `uids` as its pod."""
 
     namespace: Name
@@ -302,3 +304,14 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
 class _Versioned(Struct):
     version: int
+
+
+def as_builtin(value: object) -> object:
+    """Let plugins hand over NumPy scalars, fractions and read-only mappings."""
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real):
+        return float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"got {type(value).__name__}")

@@ -181,7 +181,7 @@ def test_workers_that_cannot_be_killed_do_not_pile_up(monkeypatch):
             return ""
 
     monkeypatch.setattr(supervisor, "WorkerProcess", Stuck)
-    source = supervisor.Supervisor(Start("p", "s", b"", {}))
+    source = supervisor.Supervisor(Start("p", "m", "s", b"", {}))
     assert all("cannot be killed" in source.read(30).reading.error for _ in range(5))
     assert len(started) == 2
     started[0].is_alive, Stuck.answers = False, True

@@ -39,10 +39,12 @@ class Refusals:
 
     def __init__(self) -> None:
         self.unsupported: set[Hashable] = set()
+        self.versions_refused: dict[Hashable, int] = {}
         self.forbidden_until: dict[Hashable, float] = {}
 
     def clear(self) -> None:
         self.unsupported.clear()
+        self.versions_refused.clear()
         self.forbidden_until.clear()
 
 
@@ -59,19 +61,18 @@ class Calls:
 
         `what` goes into messages. `detail` tells apart calls that share it.
         """
-        if time.monotonic() < self.refusals.forbidden_until.get((what, detail), 0):
+        key, refusals = (what, detail), self.refusals
+        if refusals.forbidden_until and time.monotonic() < refusals.forbidden_until.get(key, 0):
             self.forbidden.append(what)
             return None
-        for number, call in enumerate(newest_first):
-            if (what, detail, number) in self.refusals.unsupported:
-                continue
+        for call in newest_first[refusals.versions_refused.get(key, 0) :]:
             try:
                 return call()
             except UnicodeDecodeError:
                 self.failed[what] = "the driver's answer is not text"
             except pynvml.NVMLError as error:
                 if error.value in UNSUPPORTED:
-                    self.refusals.unsupported.add((what, detail, number))
+                    refusals.versions_refused[key] = refusals.versions_refused.get(key, 0) + 1
                     continue
                 self._note(what, detail, error)
             break

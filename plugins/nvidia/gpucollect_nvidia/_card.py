@@ -16,7 +16,7 @@ from gpucollect_nvidia._metrics import sample
 from gpucollect_nvidia._mig import is_enabled, read_instances
 from gpucollect_nvidia._pcie import PcieMeter
 from gpucollect_nvidia._processes import ProcessReader
-from gpucollect_nvidia._sensors import read_sensors
+from gpucollect_nvidia._sensors import Sensors
 from gpucollect_nvidia._xid import XidWatcher
 
 _ESSENTIAL = ("memory", "utilization")
@@ -41,6 +41,7 @@ class Card:
         self._has_mig = False
         self.index = index
         self._handle: Any = None
+        self._sensors = Sensors(None)
         self._failed_before = False
         noted = notes.get(f"card:{index}")
         self._identity = msgspec.convert(noted, Device) if noted else self._unidentified()
@@ -126,7 +127,7 @@ class Card:
             pci_bus_id=_as_sysfs_names_it(bus_id) if bus_id else None,
         )
         self._note_identity()
-        self._handle = handle
+        self._handle, self._sensors = handle, Sensors(handle)
 
     def _note_identity(self) -> None:
         self._notes[f"card:{self.index}"] = msgspec.to_builtins(self._identity)
@@ -142,7 +143,7 @@ class Card:
         instances = read_instances(handle, self._identity, calls) if self._has_mig else None
         profiles = self._profiler.read(handle, instances, calls)
         fields = read_fields(handle, device.driver_version, calls)
-        sensors = read_sensors(handle, calls)
+        sensors = self._sensors.read(calls)
         rates = () if profiles.has_pcie else self.pcie.read(handle, fields, calls)
         samples = (*device.samples, *sensors, *fields.samples, *profiles.samples, *rates)
         if has_mig is not None:
@@ -189,7 +190,7 @@ class Card:
 
 def _health(samples: Iterable[Sample], calls: Calls) -> bool | None:
     """XIDs do not count: each is an event, which the card may well have got over."""
-    if any(one.value and one.name in metrics.SIGNS_OF_ILLNESS for one in samples):
+    if any(one.value for one in samples if one.name in metrics.SIGNS_OF_ILLNESS):
         return False
     return None if calls.failed.keys() & {"fields", "remapped rows"} else True
 

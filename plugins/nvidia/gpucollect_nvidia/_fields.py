@@ -1,8 +1,9 @@
 """The readings that NVML gives as numbered fields, all in one call."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+import struct
+from collections.abc import Hashable, Iterator, Mapping
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import pynvml
@@ -24,7 +25,9 @@ _NVLINK_KIB = {"tx": 138, "rx": 139}
 _NVLINK_5_BYTES = {"tx": 202, "rx": 204}
 _ALL_LINKS = 0xFFFFFFFF
 _SUMMED = {*_NVLINK_KIB.values(), *_NVLINK_5_BYTES.values()}
-_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+# nvmlFieldValue_t, and its union by value type. pynvml takes a microsecond for each attribute.
+_ENTRY = struct.Struct("I20xII8s")
+_MEMBERS = tuple(map(struct.Struct, "dILQqiH"))
 _ACTIONS = {1: "reset", 2: "reboot", 3: "drain_p2p", 4: "drain_and_reset"}
 _UNKNOWN_FIELD = UNSUPPORTED | {pynvml.NVML_ERROR_INVALID_ARGUMENT}
 
@@ -35,31 +38,32 @@ class Fields(NamedTuple):
 
 
 def read_fields(handle: Any, driver_version: str | None, calls: Calls) -> Fields:
-    wanted = [_MEMORY_TEMPERATURE, _RECOVERY_ACTION, _POWER_CAP_TIME, *sorted(_SUMMED)]
-    wanted += PCIE_BYTES.values()
-    if tuple(map(int, re.findall(r"\d+", driver_version or ""))) >= _THROTTLE_TIMES_SINCE:
-        wanted += _THROTTLE_TIMES.values()
-    values = _supported_values(handle, wanted, calls)
+    refused = calls.refusals.unsupported
+    asked = [request for request in _requests(driver_version) if request[0] not in refused]
+    read = partial(pynvml.nvmlDeviceGetFieldValues, handle, asked)
+    values = field_values((calls.get("fields", read) if asked else None) or b"", refused)
     samples = [*_state(values), *_nvlink(values), *_throttle_times(handle, values, calls)]
     return Fields(samples, all(number in values for number in PCIE_BYTES.values()))
 
 
-def field_values(entries: Iterable[Any]) -> dict[int, float]:
-    """The call can succeed while any of its entries fails."""
-    return {
-        entry.fieldId: getattr(entry.value, _MEMBERS[entry.valueType])
-        for entry in entries
-        if entry.nvmlReturn == pynvml.NVML_SUCCESS and entry.valueType < len(_MEMBERS)
-    }
+@lru_cache(maxsize=4)
+def _requests(driver_version: str | None) -> list[tuple[int, int]]:
+    wanted = [_MEMORY_TEMPERATURE, _RECOVERY_ACTION, _POWER_CAP_TIME, *sorted(_SUMMED)]
+    wanted += PCIE_BYTES.values()
+    if tuple(map(int, re.findall(r"\d+", driver_version or ""))) >= _THROTTLE_TIMES_SINCE:
+        wanted += _THROTTLE_TIMES.values()
+    return [(number, _ALL_LINKS if number in _SUMMED else 0) for number in wanted]
 
 
-def _supported_values(handle: Any, wanted: list[int], calls: Calls) -> dict[int, float]:
-    refused = calls.refusals.unsupported
-    asked = [(n, _ALL_LINKS if n in _SUMMED else 0) for n in wanted if ("field", n) not in refused]
-    read = partial(pynvml.nvmlDeviceGetFieldValues, handle, asked)
-    entries = (calls.get("fields", read) if asked else None) or ()
-    refused.update(("field", e.fieldId) for e in entries if e.nvmlReturn in _UNKNOWN_FIELD)
-    return field_values(entries)
+def field_values(entries: Any, refused: set[Hashable]) -> dict[int, float]:
+    """The call can succeed while any of its entries fails. Unknown fields go into `refused`."""
+    values = {}
+    for number, kind, status, union in _ENTRY.iter_unpack(bytes(entries)):
+        if status == pynvml.NVML_SUCCESS and kind < len(_MEMBERS):
+            (values[number],) = _MEMBERS[kind].unpack_from(union)
+        elif status in _UNKNOWN_FIELD:
+            refused.add(number)
+    return values
 
 
 def _state(values: Mapping[int, float]) -> Iterator[Sample]:
@@ -87,8 +91,9 @@ def _throttle_times(handle: Any, values: Mapping[int, float], calls: Calls) -> I
         "thermal": (pynvml.NVML_PERF_POLICY_THERMAL, _THROTTLE_TIMES["sw_thermal"]),
     }
     for reason, (policy, newer) in older.items():
-        read = partial(pynvml.nvmlDeviceGetViolationStatus, handle, policy)
-        if newer not in values and (status := calls.get("throttle times", read, detail=reason)):
-            nanoseconds[reason] = status.violationTime
+        if newer not in values:
+            read = partial(pynvml.nvmlDeviceGetViolationStatus, handle, policy)
+            if status := calls.get("throttle times", read, detail=reason):
+                nanoseconds[reason] = status.violationTime
     for reason, total in nanoseconds.items():
         yield sample(metrics.THROTTLE_TIME, total / 1e9, reason=reason)

@@ -1,7 +1,7 @@
 """The readings that take one quick call each."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import pynvml
@@ -28,33 +28,31 @@ _VGPU_GUEST = 2
 class _Sensor(NamedTuple):
     metric: Metric
     what: str
-    read: Callable[[Any], int]
+    function: Callable[..., Any]
     highest: float
     """In the driver's unit. Above it, the value is a mark or has wrapped."""
     per_base_unit: float = 1
-    labels: tuple[tuple[str, str], ...] = ()
+    arguments: tuple[int, ...] = ()
+    labels: Mapping[str, str] = {}
 
 
-def _clock(number: int, handle: Any) -> int:
+def _clock(handle: Any, number: int) -> int:
     return int(pynvml.nvmlDeviceGetClockInfo(handle, number)) * 1_000_000
-
-
-def _ecc(kind: int, scope: int, handle: Any) -> int:
-    return int(pynvml.nvmlDeviceGetTotalEccErrors(handle, kind, scope))
 
 
 _SENSORS = (
     *(
-        _Sensor(metrics.CLOCK, "clocks", partial(_clock, n), 1e11, labels=(("clock", name),))
-        for n, name in enumerate(_CLOCKS)
+        _Sensor(metrics.CLOCK, "clocks", _clock, 1e11, 1, (number,), {"clock": name})
+        for number, name in enumerate(_CLOCKS)
     ),
     *(
         _Sensor(
             metrics.ECC,
             "ECC",
-            partial(_ecc, k, s),
+            pynvml.nvmlDeviceGetTotalEccErrors,
             2**53,
-            labels=(("type", kind), ("scope", scope)),
+            arguments=(k, s),
+            labels={"type": kind, "scope": scope},
         )
         for k, kind in enumerate(("corrected", "uncorrected"))
         for s, scope in enumerate(("volatile", "aggregate"))
@@ -76,30 +74,38 @@ _SENSORS = (
 )
 
 
-def read_sensors(handle: Any, calls: Calls) -> list[Sample]:
-    return [
-        *_plain(handle, calls),
-        *_throttle_reasons(handle, calls),
-        *_remapped_rows(handle, calls),
-        *_licence(handle, calls),
-    ]
+class Sensors:
+    """One card's, for as long as its handle lasts."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._bound = [(s, partial(s.function, handle, *s.arguments)) for s in _SENSORS]
+        self._virtualization: int | None = None
+
+    def read(self, calls: Calls) -> list[Sample]:
+        samples = []
+        for (metric, what, _, highest, per_base_unit, arguments, labels), call in self._bound:
+            value = calls.get(what, call, detail=arguments)
+            if value is not None and value <= highest:
+                samples.append(Sample(name=metric.name, value=value / per_base_unit, labels=labels))
+        mask = calls.get(
+            "throttle reasons",
+            lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(self._handle),
+            lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._handle),
+        )
+        samples += () if mask is None else _throttle_reasons(mask)
+        samples += _remapped_rows(self._handle, calls)
+        if self._virtualization is None:
+            read = partial(pynvml.nvmlDeviceGetVirtualizationMode, self._handle)
+            self._virtualization = calls.get("virtualization", read)
+        samples += _licence(self._handle, calls) if self._virtualization == _VGPU_GUEST else ()
+        return samples
 
 
-def _plain(handle: Any, calls: Calls) -> Iterator[Sample]:
-    for sensor in _SENSORS:
-        value = calls.get(sensor.what, partial(sensor.read, handle), detail=sensor.labels)
-        if value is not None and value <= sensor.highest:
-            yield sample(sensor.metric, value / sensor.per_base_unit, **dict(sensor.labels))
-
-
-def _throttle_reasons(handle: Any, calls: Calls) -> Iterator[Sample]:
-    mask = calls.get(
-        "throttle reasons",
-        lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
-        lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
-    )
-    for bit, reason in _THROTTLE_BITS.items() if mask is not None else ():
-        yield sample(metrics.THROTTLED, bool(mask & bit), reason=reason)
+@lru_cache(maxsize=16)
+def _throttle_reasons(mask: int) -> tuple[Sample, ...]:
+    bits = _THROTTLE_BITS.items()
+    return tuple(sample(metrics.THROTTLED, bool(mask & bit), reason=reason) for bit, reason in bits)
 
 
 def _remapped_rows(handle: Any, calls: Calls) -> Iterator[Sample]:
@@ -111,9 +117,6 @@ def _remapped_rows(handle: Any, calls: Calls) -> Iterator[Sample]:
 
 
 def _licence(handle: Any, calls: Calls) -> Iterator[Sample]:
-    mode = calls.get("virtualization", lambda: pynvml.nvmlDeviceGetVirtualizationMode(handle))
-    if mode != _VGPU_GUEST:
-        return
     found = calls.get("its licence", lambda: pynvml.nvmlDeviceGetGridLicensableFeatures(handle))
     if found and found.isGridLicenseSupported:
         features = found.gridLicensableFeatures[: found.licensableFeaturesCount]

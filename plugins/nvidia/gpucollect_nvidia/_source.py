@@ -1,9 +1,7 @@
-"""Read every card on a thread of its own, so that one that hangs costs only itself."""
+"""Start NVML, keep the list of cards, and start it again when that can mend a fault."""
 
-import threading
 import time
 from collections.abc import MutableMapping
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +11,7 @@ from gpucollect import Device, Reading, Unavailable
 from gpucollect_nvidia._calls import NO_LIBRARY, explain
 from gpucollect_nvidia._card import Card, Outcome
 from gpucollect_nvidia._quarantine import Quarantine
+from gpucollect_nvidia._round import Round
 from gpucollect_nvidia._xid import XidWatcher
 
 _LONGEST_INIT_PAUSE_SECONDS = 60.0
@@ -27,7 +26,7 @@ class Nvidia:
         self._notes = notes
         self._quarantine = Quarantine(notes)
         self._cards: list[Card] = []
-        self._unanswered: dict[Card, Future[Outcome]] = {}
+        self._unanswered: dict[Card, Round] = {}
         self._xids = XidWatcher(notes)
         self._initialized = False
         self._init_after: float | None = None
@@ -44,7 +43,7 @@ class Nvidia:
 
     def read(self, timeout: float) -> Reading:
         deadline = time.monotonic() + timeout
-        self._unanswered = {c: call for c, call in self._unanswered.items() if not call.done()}
+        self._unanswered = {c: r for c, r in self._unanswered.items() if c not in r.outcomes}
         due = self._init_after is not None and time.monotonic() >= self._init_after
         try:
             if due and self._is_quiet():
@@ -55,9 +54,7 @@ class Nvidia:
             cause, restart = str(error), self._needs_restart(is_init_due=due)
             return Reading(devices=self._last_known(cause), error=cause, needs_restart=restart)
 
-        calls = self._read_cards(deadline)
-        outcomes = {card: call.result() for card, call in calls.items() if call.done()}
-        self._unanswered |= {card: call for card, call in calls.items() if card not in outcomes}
+        outcomes = self._read_cards(deadline)
         self._plan_init(any(outcome.needs_init for outcome in outcomes.values()))
         devices = self._devices(outcomes)
         return Reading(
@@ -80,19 +77,16 @@ class Nvidia:
             self._quarantine.note_hang()
         return needed
 
-    def _read_cards(self, deadline: float) -> dict[Card, Future[Outcome]]:
-        calls = {}
-        for card in self._cards:
-            if not (card in self._unanswered or self._quarantine.holds(card.index)):
-                calls[card] = _start(card, self._quarantine)
-                if self._quarantine.goes_one_by_one:
-                    wait([calls[card]], max(deadline - time.monotonic(), 0) / len(self._cards))
-        wait(calls.values(), max(deadline - time.monotonic(), 0))
-        return calls
+    def _read_cards(self, deadline: float) -> dict[Card, Outcome]:
+        free = (card for card in self._cards if card not in self._unanswered)
+        cycle = Round([c for c in free if not self._quarantine.holds(c.index)], self._quarantine)
+        outcomes = cycle.run(deadline)
+        self._unanswered |= {card: cycle for card in cycle.cards if card not in outcomes}
+        return outcomes
 
     def _is_quiet(self) -> bool:
         """Shutting NVML down under a running call can crash."""
-        if not all(call.done() for call in self._unanswered.values()):
+        if not all(card in cycle.outcomes for card, cycle in self._unanswered.items()):
             return False
         return (
             all(card.pcie.wait(_BACKGROUND_SECONDS) for card in self._cards) and self._xids.stop()
@@ -166,21 +160,3 @@ class Nvidia:
             self._cards = kept + [
                 Card(index, self._xids, self._notes) for index in range(len(kept), count)
             ]
-
-
-def _start(card: Card, quarantine: Quarantine) -> Future[Outcome]:
-    """A daemon thread, since an executor would wait for a hung call when Python exits."""
-    call: Future[Outcome] = Future()
-
-    def run() -> None:
-        try:
-            outcome = card.read()
-        except Exception as error:
-            outcome = Outcome(card.down(f"{type(error).__name__}: {error}"))
-        with suppress(OSError):  # The exporter has gone.
-            quarantine.end(card.index)
-        call.set_result(outcome)
-
-    quarantine.begin(card.index)
-    threading.Thread(target=run, name="gpucollect-nvidia-card", daemon=True).start()
-    return call

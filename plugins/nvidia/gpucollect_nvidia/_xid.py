@@ -14,8 +14,8 @@ from gpucollect_nvidia import _metrics as metrics
 from gpucollect_nvidia._metrics import sample
 
 # A wait cannot be interrupted, so this is also how long closing can take.
-_WAIT_MILLISECONDS = 200
-_STOP_SECONDS = 0.6
+_WAIT_MILLISECONDS = 400
+_STOP_SECONDS = 0.8
 _PAUSE_SECONDS = 0.05
 _PAUSE_AFTER_ERROR_SECONDS = 1.0
 
@@ -80,12 +80,14 @@ class XidWatcher:
 
     def _listen(self) -> None:
         while not self._stopping.is_set():
+            started = time.monotonic()
             try:
                 event = pynvml.nvmlEventSetWait_v2(self._events, _WAIT_MILLISECONDS)
             except pynvml.NVMLError as error:
                 # A time-out can come early and an error at once. Neither may make us spin.
                 timed_out = error.value == pynvml.NVML_ERROR_TIMEOUT
-                self._stopping.wait(_PAUSE_SECONDS if timed_out else _PAUSE_AFTER_ERROR_SECONDS)
+                pause = _PAUSE_SECONDS if timed_out else _PAUSE_AFTER_ERROR_SECONDS
+                self._stopping.wait(started + pause - time.monotonic())
             else:
                 self._count(event)
 
@@ -101,4 +103,4 @@ class XidWatcher:
 
 
 def _address(handle: Any) -> int | None:
-    return ctypes.cast(handle, ctypes.c_void_p).value
+    return ctypes.c_void_p.from_buffer_copy(handle).value

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,8 +14,9 @@ from gpucollect._processes.procfs import Procfs
 from gpucollect._runtime.collector import Collector
 from gpucollect._runtime.journal import log
 from gpucollect._text import one_line
-from gpucollect._views.explain import Line, NotFound, node_page, problems, target_page
-from gpucollect._views.findings import Finding, findings
+
+if TYPE_CHECKING:
+    from gpucollect._views.explain import Line
 
 _HEADING_WIDTH = 13
 _SECOND_LOOK_SECONDS = 0.7
@@ -32,6 +34,9 @@ def explain(setup: Setup, target: str | None) -> None:
 
     Give it the flags that the exporter has. With no argument it checks the whole node.
     """
+    from gpucollect._views.explain import NotFound, node_page, problems, target_page
+    from gpucollect._views.findings import Finding, findings
+
     log.disabled = True  # The page says all that the log would.
     with output_to_stderr(), setup.collector() as collector:
         snapshot = _settled_snapshot(collector)
@@ -57,7 +62,7 @@ def _settled_snapshot(collector: Collector) -> Snapshot:
     return snapshot
 
 
-def _print(lines: Iterable[Line]) -> None:
+def _print(lines: Iterable["Line"]) -> None:
     for depth, heading, text in lines:
         width = len(heading) + 1 if heading.endswith(":") else _HEADING_WIDTH if heading else 0
         click.echo(f"{'  ' * depth}{heading:<{width}}{one_line(text, longest=2000)}")

@@ -9,7 +9,8 @@ import click
 from gpucollect._cli.config import Config, load_config
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, gather_settings, settings_offered, usage_errors
-from gpucollect._plugins.discovery import Plugin, discover, silent_names
+from gpucollect._plugins.discovery import discover, silent_names
+from gpucollect._plugins.loading import Plugin
 from gpucollect._plugins.settings import Setting, settings_of
 from gpucollect._runtime.collector import DEFAULT_TIMEOUT, ignored_sources
 

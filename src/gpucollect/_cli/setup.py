@@ -17,7 +17,8 @@ import click
 from gpucollect._cli.config import Config
 from gpucollect._limits import OBJECTS_FILE_BYTES, read_at_most
 from gpucollect._model import SourceStatus
-from gpucollect._plugins.discovery import Plugin, select_sources
+from gpucollect._plugins.discovery import select_sources
+from gpucollect._plugins.loading import Plugin
 from gpucollect._plugins.settings import Setting, parse_seconds, settings_of
 from gpucollect._plugins.specs import SourceSpec
 from gpucollect._runtime.collector import (

@@ -74,6 +74,8 @@ class Attribution:
             user = self._measurements.sole_user(partition.id)
             if user and user[1] == partition.id and user not in figures and whole is not None:
                 figures[user] = (tidy(whole), "exclusive")
+        if self._running.keys() <= figures.keys():
+            return figures
         whole = getattr(self._device, _DEVICE_FIELD[quantity])
         figures |= self._exclusive(None, whole, figures)
         return figures | self._estimated(quantity, _left(whole, figures.values()), figures)

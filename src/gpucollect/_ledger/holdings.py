@@ -1,6 +1,6 @@
 """Add up the allocations on one device."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -31,16 +31,17 @@ def tidy(ratio: float) -> float:
 def merge_holdings(device: Device, allocations: Iterable[Allocation]) -> dict[Slot, Allocation]:
     """One allocation per slot, named as the device is, with `exclusive` worked out."""
     entries: dict[Slot, list[Allocation]] = defaultdict(list)
+    claimants: set[Slot] = set()
     for allocation in allocations:
-        entries[allocation.tenant, allocation.partition].append(allocation)
+        entries[slot := (allocation.tenant, allocation.partition)].append(allocation)
+        if allocation.exclusive and not allocation.init:
+            claimants.add(slot)
     # Two pods can share one DRA claim, and two compute instances one partition's memory.
-    claims = Counter(
-        partition
-        for (_, partition), parts in entries.items()
-        if any(part.exclusive and not part.init for part in parts)
-    )
+    claims = [place for _, place in claimants]
     return {
-        slot: _merged(device, [_shared(part) for part in parts] if claims[slot[1]] > 1 else parts)
+        slot: _completed(
+            device, _sum([*map(_shared, parts)] if claims.count(slot[1]) > 1 else parts)
+        )
         for slot, parts in entries.items()
     }
 
@@ -51,26 +52,38 @@ def _shared(part: Allocation) -> Allocation:
     return part
 
 
-def _merged(device: Device, parts: list[Allocation]) -> Allocation:
-    capacity = _capacity(device, parts[0].partition)
-    memory = sum_if_known(part.memory_bytes for part in parts)
-    compute = sum_if_known(part.compute_ratio for part in parts)
-    exclusive = any(part.exclusive for part in parts)
-    if exclusive and memory is None:
-        memory = capacity
-    if exclusive and compute is None:
-        held = (p for p in device.partitions if p.id == parts[0].partition)
-        compute = next((p.compute_ratio for p in held), None) if parts[0].partition else 1.0
+def _sum(parts: list[Allocation]) -> Allocation:
+    if len(parts) == 1:
+        return parts[0]
     return replace(
         parts[0],
+        memory_bytes=sum_if_known(part.memory_bytes for part in parts),
+        compute_ratio=sum_if_known(part.compute_ratio for part in parts),
+        exclusive=any(part.exclusive for part in parts),
+        cores=sum_if_known(part.cores for part in parts),
+        shares=sum(part.shares for part in parts),
+    )
+
+
+def _completed(device: Device, held: Allocation) -> Allocation:
+    capacity, memory, compute = (
+        _capacity(device, held.partition),
+        held.memory_bytes,
+        held.compute_ratio,
+    )
+    if held.exclusive and memory is None:
+        memory = capacity
+    if held.exclusive and compute is None:
+        own = (p.compute_ratio for p in device.partitions if p.id == held.partition)
+        compute = next(own, None) if held.partition else 1.0
+    return replace(
+        held,
         device_id=device.id,
         vendor=device.vendor,
         node=device.node,
         memory_bytes=memory,
         compute_ratio=None if compute is None else min(tidy(compute), 1.0),
-        exclusive=exclusive or bool(capacity and memory and memory >= capacity),
-        cores=sum_if_known(part.cores for part in parts),
-        shares=sum(part.shares for part in parts),
+        exclusive=held.exclusive or bool(capacity and memory and memory >= capacity),
     )
 
 
@@ -83,13 +96,15 @@ def _capacity(device: Device, partition: str | None) -> int | None:
 def with_totals(device: Device, holdings: Sequence[Allocation]) -> Device:
     """The device with the sums of what is held of it."""
     pods: dict[tuple[str, str], list[Allocation]] = defaultdict(list)
-    for holding in holdings:
+    for holding in holdings if any(holding.init for holding in holdings) else ():
         pods[holding.tenant.namespace, holding.tenant.pod].append(holding)
 
     def total(amount: Callable[[Allocation], float]) -> float:
-        return sum(peak(pod, amount) for pod in pods.values())
+        return (
+            sum(_peak(pod, amount) for pod in pods.values()) if pods else sum(map(amount, holdings))
+        )
 
-    memory_known = sum_if_known(holding.memory_bytes for holding in holdings) is not None
+    memory_known = sum_if_known([holding.memory_bytes for holding in holdings]) is not None
     slots_of = {h.tenant: h for h in holdings}
     return replace(
         device,
@@ -101,7 +116,7 @@ def with_totals(device: Device, holdings: Sequence[Allocation]) -> Device:
     )
 
 
-def peak(pod: Iterable[Allocation], amount: Callable[[Allocation], float]) -> float:
+def _peak(pod: Iterable[Allocation], amount: Callable[[Allocation], float]) -> float:
     """Init containers run one by one before the others, so a pod needs only its largest stage."""
     stages: dict[Tenant | None, float] = defaultdict(int)
     for holding in pod:

@@ -30,14 +30,20 @@ def match_use_to_holders(account: Account, known_pods: Collection[tuple[str, str
             and (device.node, holder.tenant.namespace, holder.tenant.pod) not in known_pods
         ]
         device = _with_matched_processes(device, held)
-        device, ambiguous = _with_unnamed_pods_settled(device, unrecognizable)
-        held = [_in_its_partition(holder, device) for holder in held]
+        if unrecognizable:
+            device, ambiguous = _with_unnamed_pods_settled(device, unrecognizable)
+        if device.partitions:
+            held = [_in_its_partition(holder, device) for holder in held]
     if any(holder.uncertain for holder in held):  # It may be busy on another card.
         device = replace(device, processes_complete=False)
-    return Matched(device, held, list(_believed(account.measured, device, held)), ambiguous)
+    usage = list(_believed(account.measured, device, held)) if account.measured else []
+    return Matched(device, held, usage, ambiguous)
 
 
 def _with_matched_processes(device: Device, held: Sequence[Allocation]) -> Device:
+    named = {holder.tenant for holder in held if holder.tenant.container}
+    if named.issuperset([process.tenant for process in device.processes or () if process.tenant]):
+        return device
     processes = tuple(
         replace(process, tenant=process.tenant and _as_holder(process.tenant, held))
         for process in device.processes or ()

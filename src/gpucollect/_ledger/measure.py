@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter
 from typing import Any, Literal
 
 from gpucollect._ledger.holdings import Slot, sum_if_known, tidy
@@ -26,11 +27,12 @@ class Measurements:
     def figures(self, quantity: Quantity) -> dict[Slot, float]:
         """The slots whose `quantity` is known. A slice's own figure beats its processes' sum."""
         known: dict[Slot, float] = {}
+        figure_of = attrgetter(quantity)
         if self._device.processes_complete and self._device.processes is not None:
             known = {slot: 0 for slot in self._held if slot not in self.users}
         for rows_by_slot in (self._processes, self._slices):
             for slot, rows in rows_by_slot.items():
-                value = sum_if_known(getattr(row, quantity) for row in rows)
+                value = sum_if_known(map(figure_of, rows))
                 if value is not None:
                     known[slot] = value
         return known if quantity == "memory_bytes" else self._capped(known)
@@ -45,8 +47,8 @@ class Measurements:
 
     def details(self, slot: Slot) -> dict[str, Any]:
         """What a source says of the slot besides its use."""
-        row = next(iter(self._slices.get(slot, ())), None)
-        return {name: getattr(row, name) for name in _DETAILS} if row else {}
+        rows = self._slices.get(slot)
+        return {name: getattr(rows[0], name) for name in _DETAILS} if rows else {}
 
     def sole_user(self, partition: str) -> Slot | None:
         """The one tenant that runs anything in the partition, if that is known."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ _Claim = tuple[str, int, str | None]
 
 def reconcile(reports: Sequence[Report], node: str) -> list[Report]:
     directory = _Directory(reports, node)
-    return [directory.apply(report) for report in reports]
+    return [directory.apply(report) if report.active else report for report in reports]
 
 
 class _Directory:
@@ -36,19 +37,15 @@ class _Directory:
             for pod in self._pods.values()
             for runtime_id in filter(None, pod.containers.values())
         }
-        self._targets: dict[tuple[str, str], tuple[Device, str | None]] = {}
-        for device in (d for report in reversed(reports) for d in report.reading.devices):
-            home = device.node or node
-            self._targets |= {(home, name): (device, None) for name in (device.id, *device.aliases)}
-            for partition in device.partitions:
-                self._targets |= {(home, a): (device, partition.id) for a in partition.aliases}
+        self._reports = reports
         self._by_name = {
             (pod.node or node, pod.namespace, pod.name): pod
             for report in reports
             for pod in report.reading.pods
         }
         self._claims: dict[tuple[str, str, str], set[_Claim]] = defaultdict(set)
-        for report in reports:
+        schedulers = [report for report in reports if report.reading.allocations]
+        for report in schedulers if len(schedulers) > 1 else ():
             for held in report.reading.allocations or ():
                 self._claims[self._pod_of(held)].add((report.name, _firmness(held), held.vendor))
         # A source that is down with nothing to say may be the one that knows better.
@@ -56,6 +53,16 @@ class _Directory:
             report.active and report.reading.error and not report.vendor and not report.reading.pods
             for report in reports
         )
+
+    @cached_property
+    def _targets(self) -> dict[tuple[str, str], tuple[Device, str | None]]:
+        targets: dict[tuple[str, str], tuple[Device, str | None]] = {}
+        for device in (d for report in reversed(self._reports) for d in report.reading.devices):
+            home = device.node or self._node
+            targets |= {(home, name): (device, None) for name in (device.id, *device.aliases)}
+            for partition in device.partitions:
+                targets |= {(home, a): (device, partition.id) for a in partition.aliases}
+        return targets
 
     def apply(self, report: Report) -> Report:
         reading = replace(
@@ -75,7 +82,7 @@ class _Directory:
     def _standing(self, allocations: Iterable[Allocation], source: str) -> Iterable[Allocation]:
         for held in allocations:
             pod = self._by_name.get(self._pod_of(held)) if held.tentative else None
-            if (pod and pod.holds_nothing) or self._is_outranked(held, source):
+            if (pod and pod.holds_nothing) or (self._claims and self._is_outranked(held, source)):
                 continue
             if pod and held.tenant.container in pod.stopped:
                 held = replace(held, running=False)

@@ -2,14 +2,23 @@
 
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from gpucollect._model import Allocation, Device, Partition, Pod, Process, Reading, Sample, Usage
+from gpucollect._model import (
+    Allocation,
+    Device,
+    Partition,
+    Pod,
+    Process,
+    Reading,
+    Sample,
+    Usage,
+    as_builtin,
+)
 
 Record = TypeVar("Record", bound=Struct)
 WithMemory = TypeVar("WithMemory", Device, Partition)
@@ -25,26 +34,36 @@ _MEMBERS: dict[str, type[Struct]] = {
     "pods": Pod,
     "samples": Sample,
 }
-_UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)
+UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)
 
 
-def validate(reading: Reading, metric_names: Collection[str]) -> tuple[Reading, list[str]]:
-    """The reading without its impossible values, and a line for each that was dropped."""
-    rejected: list[str] = []
-    given = reading if reading.error is None else replace(reading, error=str(reading.error))
+def require_reading(answer: object) -> Reading:
+    if not isinstance(answer, Reading):
+        raise ValueError(f"read() must return a Reading, not {type(answer).__name__}")
+    return answer
+
+
+def conformed(given: Reading, rejected: list[str]) -> Reading:
+    """The reading without the values that its annotations forbid. Each adds a line."""
+    given = given if given.error is None else replace(given, error=str(given.error))
     reading = conform(given, Reading, rejected) or Reading()
     if given.devices and not reading.devices and reading.error is None:
-        reading = replace(reading, error="none of its devices is a valid Device")
+        return replace(reading, error="none of its devices is a valid Device")
+    return reading
+
+
+def consistent(reading: Reading, metric_names: Collection[str], rejected: list[str]) -> Reading:
+    """A conformed reading without repeats, undeclared metrics and figures that contradict."""
     devices = _unique(reading.devices, lambda d: (d.node, d.id), "device", rejected)
-    checked = tuple(_check_device(device, metric_names, rejected) for device in devices)
-    return replace(reading, devices=checked), rejected
+    samples = _SampleCheck(metric_names, rejected)
+    return replace(reading, devices=tuple(_check_device(d, samples, rejected) for d in devices))
 
 
 def conform(record: object, kind: type[Record], rejected: list[str]) -> Record | None:
     """Hold a record to its annotations. A bad field is reset, or costs the record if required."""
     try:
         whole: Record = _as_type(record, kind)
-    except _UNFIT:
+    except UNFIT:
         if isinstance(record, kind):
             return _salvage(record, rejected)
         rejected.append(f"expected a {kind.__name__}, got {type(record).__name__}")
@@ -54,19 +73,8 @@ def conform(record: object, kind: type[Record], rejected: list[str]) -> Record |
 
 def _as_type(value: object, annotation: Any) -> Any:
     # Building a Struct checks nothing; decoding one checks everything, at C speed.
-    packed = msgspec.msgpack.encode(value, enc_hook=_as_builtin)
+    packed = msgspec.msgpack.encode(value, enc_hook=as_builtin)
     return msgspec.msgpack.decode(packed, type=annotation, strict=False)
-
-
-def _as_builtin(value: object) -> object:
-    """Let plugins hand over NumPy scalars, fractions and read-only mappings."""
-    if isinstance(value, Integral):
-        return int(value)
-    if isinstance(value, Real):
-        return float(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"got {type(value).__name__}")
 
 
 def _salvage(record: Record, rejected: list[str]) -> Record | None:
@@ -80,7 +88,7 @@ def _salvage(record: Record, rejected: list[str]) -> Record | None:
             continue
         try:
             kept[field.name] = _as_type(value, field.type)
-        except _UNFIT as error:
+        except UNFIT as error:
             rejected.append(f"{subject} has an impossible {field.name} ({error})")
             if field.required:
                 return None
@@ -94,16 +102,31 @@ def _lost_a_process(device: Device, kept: tuple[Process, ...] | None) -> bool:
     return not isinstance(given, tuple | list) or len(given) != len(kept or ())
 
 
-def _check_device(device: Device, metric_names: Collection[str], rejected: list[str]) -> Device:
+class _SampleCheck:
+    """Cards tend to have the same series, so those of a sound one need no second check."""
+
+    def __init__(self, metric_names: Collection[str], rejected: list[str]) -> None:
+        self._names, self._rejected = metric_names, rejected
+        self._sound: list[tuple[str, Mapping[str, str]]] = []
+
+    def __call__(self, samples: tuple[Sample, ...]) -> tuple[Sample, ...]:
+        series = [(sample.name, sample.labels) for sample in samples]
+        if series != self._sound:
+            legal = [s for s in samples if _is_legal(s, self._names, self._rejected)]
+            samples = _unique(legal, series_key, "sample", self._rejected)
+            self._sound = [(sample.name, sample.labels) for sample in samples]
+        return samples
+
+
+def _check_device(device: Device, check_samples: _SampleCheck, rejected: list[str]) -> Device:
     device = _check_memory(device, rejected)
     if not (device.partitions or device.samples):
         return device
     partitions = _unique(device.partitions, lambda p: p.id, "partition", rejected)
-    samples = [sample for sample in device.samples if _is_legal(sample, metric_names, rejected)]
     return replace(
         device,
         partitions=tuple(_check_memory(partition, rejected) for partition in partitions),
-        samples=_unique(samples, series_key, "sample", rejected),
+        samples=check_samples(device.samples),
     )
 
 

@@ -1,59 +1,15 @@
 """Load each entry point by itself, so that a broken plugin costs only that plugin."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any
 
-import pluggy
 from importlib_metadata import EntryPoint, entry_points
-from msgspec import Struct
 from msgspec.structs import replace
 
 from gpucollect._plugins import checks
-from gpucollect._plugins.settings import Configurable, Context, MissingSettings, build_settings
-from gpucollect._plugins.specs import API_VERSION, GROUP, Hooks, Schema, SourceSpec
-from gpucollect._text import describe, one_line, unknown_name
-
-_ALWAYS_BUILT_IN = ("ascend", "demo", "kubernetes", "nvidia")
-
-
-class Plugin(Struct, frozen=True, kw_only=True):
-    """One entry point, and what came of loading it."""
-
-    name: str
-    package: str
-    settings: type[Struct] | None = None
-    """Its own settings, which decide what sources it offers."""
-    sources: tuple[SourceSpec, ...] = ()
-    schemas: tuple[Schema, ...] = ()
-    disabled: bool = False
-    error: str | None = None
-    warnings: tuple[str, ...] = ()
-    """The parts of it that were refused."""
-
-    @property
-    def is_built_in(self) -> bool:
-        return self.package.partition(" ")[0] == GROUP
-
-    @property
-    def gives_way(self) -> bool:
-        """What a release adds must not displace an installed plugin's source or schema."""
-        return self.is_built_in and self.name not in _ALWAYS_BUILT_IN
-
-    def failed(self, error: BaseException) -> "Plugin":
-        return Plugin(name=self.name, package=self.package, error=describe(error))
-
-    @property
-    def configurables(self) -> list[Configurable]:
-        return [self, *self.sources] if self.settings else list(self.sources)
-
-
-Given = Callable[[Plugin], object]
-"""What the user gave for a plugin's own settings."""
-
-
-class _UsersMistake(ValueError):
-    pass
+from gpucollect._plugins.loading import Given, Plugin, UsersMistake, load
+from gpucollect._plugins.specs import GROUP, Schema, SourceSpec
+from gpucollect._text import one_line, unknown_name
 
 
 def discover(disable: Collection[str] = (), given: Given = lambda plugin: {}) -> list[Plugin]:
@@ -82,24 +38,19 @@ def discover(disable: Collection[str] = (), given: Given = lambda plugin: {}) ->
     return [admitted[position] for position in sorted(admitted)]
 
 
-def load_one(plugin_name: str, source: str, given: object) -> SourceSpec:
-    """One source, with no other plugin imported."""
-    for point in sorted(entry_points(group=GROUP, name=plugin_name), key=_load_order):
-        for spec in _loaded(point, False, lambda plugin: given).sources:
-            if getattr(spec, "name", None) == source:
-                return checks.without_bad_metrics(spec, (), [])
-    raise ValueError(f"plugin {plugin_name} does not offer it in a new process")
-
-
 def _loaded(point: EntryPoint, disabled: bool, given: Given) -> Plugin:
     package = " ".join(_distribution(point)).strip()
     plugin = Plugin(name=point.name, package=package, disabled=disabled)
     try:
-        return plugin if disabled else _load(point, plugin, given)
-    except (_UsersMistake, KeyboardInterrupt):
+        return plugin if disabled else load(replace(plugin, target=_target(point)), given)
+    except (UsersMistake, KeyboardInterrupt):
         raise
     except BaseException as error:
         return plugin.failed(error)
+
+
+def _target(point: EntryPoint) -> str:
+    return f"{point.module}:{point.attr or ''}"
 
 
 def _distribution(point: EntryPoint) -> tuple[str, str]:
@@ -114,49 +65,6 @@ def _load_order(point: EntryPoint) -> tuple[bool, str, str]:
     # The first to claim a name keeps it, so a newly installed package cannot displace a built-in.
     package = _distribution(point)[0]
     return package != GROUP, package, point.name
-
-
-def _load(point: EntryPoint, plugin: Plugin, given: Given) -> Plugin:
-    module = point.load()
-    wanted = getattr(module, "GPUCOLLECT_API", API_VERSION)
-    if not isinstance(wanted, int):
-        raise ValueError(f"GPUCOLLECT_API must be a whole number, not {wanted!r}")
-    if wanted > API_VERSION:
-        raise ValueError(f"it needs plugin API {wanted!r}, and this gpucollect has {API_VERSION}")
-    manager = pluggy.PluginManager(GROUP)
-    manager.add_hookspecs(Hooks)
-    manager.register(module, plugin.name)
-    manager.check_pending()
-    if not manager.get_hookcallers(module):
-        raise ValueError("it has no hook marked with @gpucollect.hookimpl")
-
-    plugin = replace(plugin, settings=getattr(module, "GPUCOLLECT_SETTINGS", None))
-    hooks, settings = manager.hook, _own_settings(plugin, given)
-    return replace(
-        plugin,
-        sources=_returned(hooks.gpucollect_sources, plugin_settings=settings),
-        schemas=_returned(hooks.gpucollect_schemas),
-    )
-
-
-def _own_settings(plugin: Plugin, given: Given) -> Struct | None:
-    if plugin.settings is None:
-        return None
-    checks.check_configurable("plugin", plugin)
-    try:
-        return build_settings(plugin, given(plugin), Context())
-    except MissingSettings:
-        raise
-    except ValueError as error:
-        raise _UsersMistake(str(error)) from None
-
-
-def _returned(hook: pluggy.HookCaller, **arguments: object) -> tuple[Any, ...]:
-    results = hook(**arguments)
-    for result in results or [None] * len(hook.get_hookimpls()):  # pluggy leaves out a None.
-        if isinstance(result, str) or not isinstance(result, Iterable):
-            raise ValueError(f"{hook.name} must return a list, not {type(result).__name__}")
-    return tuple(item for result in results for item in result)
 
 
 def _admit(plugin: Plugin, earlier: Sequence[Plugin], reserved: Collection[str]) -> Plugin:

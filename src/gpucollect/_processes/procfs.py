@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,6 +29,7 @@ _ACCELERATOR_FILES = ("/dev/nvidia", "/dev/dri/", "/dev/kfd", "/dev/accel/", "/d
 class Procfs:
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self._root = Path(root)
+        self._known: dict[int, tuple[str, Membership]] = {}
 
     def in_host_namespace(self) -> bool | None:
         """Whether this process has the host's PIDs. `None`: this procfs does not say."""
@@ -43,7 +45,11 @@ class Procfs:
         verify = on_host is False and not self._is_the_hosts()
         listed_at = self._uptime_at(asked)
         pids = {process.pid for device in reading.devices for process in device.processes or ()}
-        found = {pid: self._look_up(pid, listed_at, verify=verify) for pid in pids}
+        known, self._known = self._known, {}
+        found = {
+            pid: self._as_before(pid, known) or self._look_up(pid, listed_at, verify=verify)
+            for pid in pids
+        }
         # Newer drivers hide other namespaces' processes, so a short list would prove nothing.
         sees_all = any(found.values()) if on_host is None else on_host
         devices = tuple(_with_members(device, found, sees_all) for device in reading.devices)
@@ -65,9 +71,18 @@ class Procfs:
 
     def _text(self, name: str) -> str:
         try:
-            return _read(self._root / name, None)
+            return _read(f"{self._root}/{name}", None)
         except OSError:
             return ""
+
+    def _as_before(
+        self, pid: int, known: Mapping[int, tuple[str, Membership]]
+    ) -> Membership | None:
+        """If its control group is the same, so is its tenant, even if the PID has been reused."""
+        if pid not in known or self._text(f"{pid}/cgroup") != known[pid][0]:
+            return None
+        self._known[pid] = known[pid]
+        return known[pid][1]
 
     def _look_up(self, pid: int, listed_at: float | None, *, verify: bool) -> Membership | None:
         try:
@@ -78,7 +93,10 @@ class Procfs:
         try:
             if _is_newer(folder, listed_at) or (verify and not self._uses_accelerator(pid)):
                 return None
-            return parse_cgroup(_read("cgroup", folder))
+            text = _read("cgroup", folder)
+            if member := parse_cgroup(text):
+                self._known[pid] = text, member
+            return member
         except OSError:
             return None
         finally:
@@ -92,7 +110,7 @@ class Procfs:
         return False
 
 
-def _read(name: str | Path, folder: int | None) -> str:
+def _read(name: str, folder: int | None) -> str:
     descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK, dir_fd=folder)
     try:
         return os.read(descriptor, _LARGEST_FILE).decode(errors="replace")

@@ -11,7 +11,8 @@ from typing import NoReturn, Self
 from gpucollect._ledger.snapshot import snapshot_from_reports
 from gpucollect._model import UNKNOWN_NODE, Snapshot
 from gpucollect._plugins.checks import check_sources
-from gpucollect._plugins.discovery import Plugin, discover, select_sources, silent_names
+from gpucollect._plugins.discovery import discover, select_sources, silent_names
+from gpucollect._plugins.loading import Plugin
 from gpucollect._plugins.settings import (
     BrokenSettings,
     Context,

@@ -1,45 +1,45 @@
 """Call a plugin's function from inside a collection, without letting it hold the collection up."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from typing import Generic, ParamSpec, TypeVar
 
+from gpucollect._runtime.errands import Errands
+
 Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 
 _LONGEST_SECONDS = 0.8
+# So that a cluster's many quick calls do not use the time up.
+_FREE_SECONDS = 0.001
 
 
 class Guarded(Generic[Arguments, Item]):
-    """Calls share `seconds` until `renew`. While one is stuck, later ones fail at once."""
+    """Calls share the seconds that `renew` gives. While one is stuck, later ones fail at once."""
 
     def __init__(self, function: Callable[Arguments, Iterable[Item]]) -> None:
         self._function = function
         self._left = _LONGEST_SECONDS
+        self._errands = Errands("gpucollect-guarded")
         self._stuck: Future[list[Item]] | None = None
 
     def renew(self, seconds: float = _LONGEST_SECONDS) -> None:
         self._left = seconds
 
+    def rest(self) -> None:
+        """End its thread until the next call."""
+        self._errands.dismiss(0 if self._is_stuck() else 1)
+
+    def _is_stuck(self) -> bool:
+        return self._stuck is not None and not self._stuck.done()
+
     def __call__(self, *arguments: Arguments.args, **named: Arguments.kwargs) -> list[Item]:
-        if self._left > 0 and (self._stuck is None or self._stuck.done()):
+        if self._left > 0 and not self._is_stuck():
             started = time.monotonic()
-            call: Future[list[Item]] = Future()
-
-            def run() -> None:
-                try:
-                    call.set_result(list(self._function(*arguments, **named)))
-                except BaseException as error:
-                    call.set_exception(error)
-
-            thread = threading.Thread(target=run, name="gpucollect-guarded", daemon=True)
-            thread.start()
-            is_done = wait([call], self._left).done
-            self._left -= time.monotonic() - started
-            if is_done:
-                thread.join()
+            call = self._errands.submit(lambda: list(self._function(*arguments, **named)))
+            if wait([call], self._left).done:
+                self._left += _FREE_SECONDS - (time.monotonic() - started)
                 return call.result()
-            self._stuck = call
+            self._stuck, self._left = call, 0
         raise RuntimeError("it has not returned in time")

@@ -2,13 +2,14 @@
 
 import time as clock
 from collections.abc import Iterable, Mapping, Sized
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 import gpucollect._limits as _limits
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.snapshot import snapshot_from_reports
-from gpucollect._ledger.validate import validate
+from gpucollect._ledger.validate import conformed, consistent, require_reading
 from gpucollect._model import Reading, Snapshot
 from gpucollect._plugins.checks import check_sources
 from gpucollect._plugins.specs import SourceSpec
@@ -41,17 +42,25 @@ def build_snapshot(
     return snapshot_from_reports(reports, node=node, time=clock.time() if time is None else time)
 
 
+class Conformed(NamedTuple):
+    """A reading that has been held to its annotations already, as a worker's is on its way."""
+
+    reading: Reading
+    rejected: tuple[str, ...]
+
+
 def to_report(
-    name: str, reading: object, spec: SourceSpec | None, relayed: Iterable[str] = ()
+    name: str, answer: object, spec: SourceSpec | None, relayed: Iterable[str] = ()
 ) -> Report:
     """What the ledger may trust of a source's answer."""
-    if not isinstance(reading, Reading):
-        raise ValueError(f"read() must return a Reading, not {type(reading).__name__}")
+    reading = answer.reading if isinstance(answer, Conformed) else require_reading(answer)
     most = _limits.SERIES_PER_SOURCE * _limits.scale(cluster=bool(spec and spec.cluster))
     if _size(reading) > most:
         raise ValueError(f"its reading has over {most:,} records")
+    rejected = list(answer.rejected) if isinstance(answer, Conformed) else []
+    reading = reading if isinstance(answer, Conformed) else conformed(reading, rejected)
     metrics = tuple(spec.metrics) if spec else ()
-    kept, rejected = validate(reading, {*relayed, *(metric.name for metric in metrics)})
+    kept = consistent(reading, {*relayed, *(metric.name for metric in metrics)}, rejected)
     report = Report(name=name, reading=kept, rejected=tuple(rejected), metrics=metrics)
     if spec is None:
         return report

@@ -1,6 +1,5 @@
 """Call one source off the collector's thread, and never twice at once."""
 
-import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
@@ -14,8 +13,9 @@ from gpucollect._model import Reading
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._processes.procfs import Procfs
+from gpucollect._runtime.errands import Errands
 from gpucollect._runtime.guard import Guarded
-from gpucollect._runtime.readings import to_report
+from gpucollect._runtime.readings import Conformed, to_report
 from gpucollect._runtime.roster import Roster
 from gpucollect._text import describe
 
@@ -28,10 +28,9 @@ _SOURCE_SHARE_OF_TIMEOUT = 0.9
 
 
 class Supervised(NamedTuple):
-    """What a source in a worker process answers. The worker has validated the reading."""
+    """What a source in a worker process answers."""
 
-    reading: Reading
-    rejected: tuple[str, ...]
+    answer: Conformed
     restarts: int
 
 
@@ -56,7 +55,7 @@ class Runner:
         self._procfs = procfs
         self._relayed = relayed
         self._source: Source | None = None
-        self._thread: threading.Thread | None = None
+        self._errands = Errands(f"gpucollect-{spec.name}")
         self._call: Future[Report] | None = None
         self._started = 0.0
         self._overdue = False
@@ -74,11 +73,12 @@ class Runner:
             self._late = self._started, self._call.result()
         elif self._inactive and now - self._started < _RECHECK_INACTIVE_SECONDS:
             return
-        self._started, self._overdue, self._call = now, False, Future()
+        self._started, self._overdue = now, False
         deadline = now + timeout * _SOURCE_SHARE_OF_TIMEOUT
         try:
-            self._spawn(self._answer, self._call, deadline)
+            self._call = self._errands.submit(lambda: self._answer(deadline))
         except RuntimeError as error:  # The process is out of threads, perhaps only for now.
+            self._call = Future()
             self._call.set_result(self._report(Reading(error=describe(error))))
 
     def finish(self, deadline: float) -> Report:
@@ -92,36 +92,32 @@ class Runner:
         report = self._call.result()
         self._call = self._late = None
         self._inactive = None if report.active else report
+        if self._inactive:
+            self._errands.dismiss()
         return self._remembering(report)
 
     def close(self) -> None:
         """Close the source, after its call if one is stuck. `join` waits for that."""
-        self._spawn(self._close_after, self._thread)
+        self._errands.submit(self._close_source)
+        self._errands.dismiss()
+        if self._estimate:
+            self._estimate.rest()
 
     def join(self, deadline: float) -> None:
-        if self._thread and not (self._call and not self._call.done()):
-            self._thread.join(max(deadline - time.monotonic(), 0))
+        if self._call is None or self._call.done():
+            self._errands.dismiss(deadline - time.monotonic())
 
-    def _spawn(self, work: Callable[..., None], *arguments: object) -> None:
-        name = f"gpucollect-{self._spec.name}"
-        thread = threading.Thread(target=work, args=arguments, name=name, daemon=True)
-        thread.start()
-        self._thread = thread
-
-    def _close_after(self, call: threading.Thread | None) -> None:
-        if call is not None:
-            call.join()
+    def _close_source(self) -> None:
         source, self._source = self._source, None
         if source is not None:
             with suppress(Exception, SystemExit):
                 source.close()
 
-    def _answer(self, call: Future[Report], deadline: float) -> None:
+    def _answer(self, deadline: float) -> Report:
         try:
-            report = self._read(deadline)
+            return self._read(deadline)
         except BaseException as error:  # Even SystemExit is only this source's failure.
-            report = self._report(Reading(error=describe(error)))
-        call.set_result(report)
+            return self._report(Reading(error=describe(error)))
 
     def _read(self, deadline: float) -> Report:
         try:
@@ -131,13 +127,11 @@ class Runner:
         except Unavailable as reason:
             if self._source is not None and not isinstance(reason, UnavailableInWorker):
                 raise
-            self._close_after(None)
+            self._close_source()
             return replace(self._report(Reading(error=str(reason) or None)), active=False)
         if isinstance(answer, Supervised):
-            self._restarts = answer.restarts
-            report = replace(self._report(answer.reading), rejected=answer.rejected)
-        else:
-            report = self._report(answer)
+            answer, self._restarts = answer
+        report = self._report(answer)
         if not self._spec.host_pids:
             return report
         return replace(report, reading=self._procfs.with_tenants(report.reading, self._started))

@@ -11,7 +11,7 @@ from gpucollect._plugins.specs import Schema
 from gpucollect._runtime.guard import Guarded
 from gpucollect._runtime.journal import log
 from gpucollect._schemas.native import IDENTITY, NATIVE
-from gpucollect._sinks.text import render
+from gpucollect._sinks.text import Renderer
 from gpucollect._text import describe, one_line
 
 _SCHEMA_SECONDS = 5.0
@@ -29,6 +29,7 @@ class Exposition:
         self.metrics = self._kept(metric for schema in schemas for metric in schema.metrics)
         self._schemas = tuple(schemas)
         self._guarded = {schema.name: Guarded(schema.samples) for schema in schemas}
+        self._renderer = Renderer()
         self._warned: set[str] = set()
 
     def metrics_of(self, snapshot: Snapshot) -> list[Metric]:
@@ -46,7 +47,9 @@ class Exposition:
         )
 
     def text(self, snapshot: Snapshot, *, openmetrics: bool = False) -> bytes:
-        return render(self.metrics_of(snapshot), self.samples(snapshot), openmetrics=openmetrics)
+        return self._renderer.render(
+            self.metrics_of(snapshot), self.samples(snapshot), openmetrics=openmetrics
+        )
 
     def _kept(self, metrics: Iterable[Metric]) -> list[Metric]:
         return [
@@ -69,6 +72,8 @@ class Exposition:
             raise
         except BaseException as error:
             given, problems = [], [describe(error)]
+        finally:
+            guarded.rest()
         taken = set(map(family_of, snapshot.metrics)) if NATIVE in self._schemas else set()
         declared = {metric.name for metric in schema.metrics if family_of(metric) not in taken}
         kept = _sound(given, declared, problems)

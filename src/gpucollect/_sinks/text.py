@@ -1,7 +1,7 @@
 """Samples as Prometheus' text format, or as OpenMetrics.
 
-prometheus-client escapes and joins a series' labels afresh for each sample, and most of our
-samples share theirs; docs/performance.md has the difference. A property test holds the two equal.
+prometheus-client escapes and joins the labels of every sample in every scrape, though they rarely
+change; docs/performance.md has the difference. A property test holds the two equal.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,9 +11,14 @@ from gpucollect._model import Metric, Sample
 _PLAIN_BELOW = 1e6
 
 
-class _Pairs(dict[tuple[str, str], str]):
-    def __missing__(self, pair: tuple[str, str]) -> str:
-        self[pair] = text = f'{pair[0]}="{_escaped(pair[1], quotes=True)}"'
+class _LabelTexts(dict[tuple[str, ...], str]):
+    """By the labels' names followed by their values."""
+
+    def __missing__(self, key: tuple[str, ...]) -> str:
+        half = len(key) // 2
+        pairs = sorted(zip(key[:half], key[half:], strict=True))
+        text = ",".join([f'{name}="{_escaped(value, quotes=True)}"' for name, value in pairs])
+        self[key] = text = f"{{{text}}} " if text else " "
         return text
 
 
@@ -28,43 +33,43 @@ class _Numbers(dict[float, str]):
         return text
 
 
-def render(
-    metrics: Iterable[Metric], samples: Iterable[Sample], *, openmetrics: bool = False
-) -> bytes:
-    """Samples of other metrics are left out, and so are metrics without samples."""
-    declared = {metric.name: metric for metric in metrics}
-    lines: dict[str, list[str]] = {name: [] for name in declared}
-    pair_text, numbers = _Pairs().__getitem__, _Numbers()
-    label_texts: dict[int, str] = {}
-    alive: list[Mapping[str, str]] = []  # Or a new mapping could get a dead one's id.
-    for sample in samples:
-        own = lines.get(sample.name)
-        if own is not None:
-            labels = sample.labels
-            text = label_texts.get(id(labels))
-            if text is None:
-                text = ",".join(map(pair_text, sorted(labels.items())))
-                label_texts[id(labels)] = text = f"{{{text}}} " if text else " "
-                alive.append(labels)
-            own += text, numbers[sample.value]
-    parts = [
-        _family(declared[name], own, openmetrics).encode(errors="replace")
-        for name, own in lines.items()
-        if own
-    ]
-    return b"".join([*parts, b"# EOF\n" * openmetrics])
+class Renderer:
+    """It keeps the text of label sets from one scrape to the next."""
+
+    def __init__(self) -> None:
+        self._label_texts = _LabelTexts()
+
+    def render(
+        self, metrics: Iterable[Metric], samples: Iterable[Sample], *, openmetrics: bool = False
+    ) -> bytes:
+        """Samples of other metrics are left out, and so are metrics without samples."""
+        declared = {metric.name: metric for metric in metrics}
+        lines: dict[str, list[str]] = {name: [] for name in declared}
+        label_texts, numbers = self._label_texts, _Numbers()
+        by_identity: dict[int, str] = {}
+        alive: list[Mapping[str, str]] = []  # Or a new mapping could get a dead one's id.
+        for sample in samples:
+            own = lines.get(sample.name)
+            if own is not None:
+                labels = sample.labels
+                text = by_identity.get(id(labels))
+                if text is None:
+                    by_identity[id(labels)] = text = label_texts[(*labels, *labels.values())]
+                    alive.append(labels)
+                own.append(text + numbers[sample.value])
+        if len(label_texts) > 2 * len(alive):  # Most of them are of tenants that have gone.
+            self._label_texts = _LabelTexts()
+        parts = [_family(declared[name], own, openmetrics) for name, own in lines.items() if own]
+        return b"".join([*parts, b"# EOF\n" * openmetrics])
 
 
-def _family(metric: Metric, texts: list[str], openmetrics: bool) -> str:
-    """`texts` are each sample's labels and value in turn."""
+def _family(metric: Metric, lines: list[str], openmetrics: bool) -> bytes:
     name, kind = metric.name, str(metric.type)
     if openmetrics and kind == "counter":  # There a counter's samples must end in _total.
-        name, kind = (
-            (name.removesuffix("_total"), kind) if name.endswith("_total") else (name, "unknown")
-        )
-    head = f"# HELP {name} {_escaped(metric.help, quotes=openmetrics)}\n# TYPE {name} {kind}\n"
-    pairs = map(str.__add__, texts[::2], texts[1::2])
-    return head + metric.name + f"\n{metric.name}".join(pairs) + "\n"
+        name = name.removesuffix("_total")
+        kind = "unknown" if name == metric.name else kind
+    head = f"# HELP {name} {_escaped(metric.help, quotes=openmetrics)}\n# TYPE {name} {kind}"
+    return (f"\n{metric.name}".join([head, *lines]) + "\n").encode(errors="replace")
 
 
 def _escaped(text: str, *, quotes: bool) -> str:

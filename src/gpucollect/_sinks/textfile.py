@@ -1,7 +1,6 @@
 """Replace a file in one step, so that a reader never sees half of it."""
 
 import os
-import secrets
 import shutil
 from pathlib import Path
 
@@ -12,7 +11,7 @@ def write_atomically(path: Path, data: bytes) -> None:
         return
     target = path.resolve()
     # node_exporter reads every *.prom file in its folder, so the draft has another ending.
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
         with draft.open("xb") as file:
             file.write(data)

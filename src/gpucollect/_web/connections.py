@@ -5,16 +5,14 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 
 import gpucollect._limits as _limits
+from gpucollect._web.request import Refused
 
 IDLE_SECONDS = 120.0
 HEAD_SECONDS = 10.0
-
-
-class HeadTooLarge(Exception):
-    pass
 
 
 class Connections:
@@ -71,7 +69,7 @@ class RequestReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         if self._room <= 0:
-            raise HeadTooLarge
+            raise Refused(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
         left = IDLE_SECONDS if self._deadline is None else self._deadline - time.monotonic()
         if left <= 0:
             raise TimeoutError

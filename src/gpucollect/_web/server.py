@@ -1,26 +1,27 @@
-"""The HTTP server: the standard library's, with limits on what a client can cost."""
+"""The HTTP server: a thread for each connection, with limits on what a client can cost."""
 
 import io
 import socket
-import ssl
 import sys
+import time
 from collections.abc import Mapping
-from contextlib import suppress
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingTCPServer
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 from typing import TYPE_CHECKING, Any
+from wsgiref.handlers import format_date_time
 
 from gpucollect._runtime.collector import CollectorClosed
 from gpucollect._runtime.journal import log
 from gpucollect._text import describe
-from gpucollect._web.connections import HEAD_SECONDS, Connections, HeadTooLarge, RequestReader
+from gpucollect._web.connections import HEAD_SECONDS, Connections, RequestReader
+from gpucollect._web.request import Refused, Request, read_request
 from gpucollect._web.routes import TEXT, Response, Route, Wishes
 
 if TYPE_CHECKING:
     from gpucollect._web.gate import Gate
 
 _SEND_SECONDS = 30.0
+_ONE_WRITE_BYTES = 1 << 20
 
 
 class Server(ThreadingTCPServer):
@@ -36,7 +37,7 @@ class Server(ThreadingTCPServer):
         dual_stack = not host and socket.has_dualstack_ipv6()
         if dual_stack or ":" in host:
             self.address_family = socket.AF_INET6
-        super().__init__((host, port), _Handler)
+        super().__init__((host, port), BaseRequestHandler)
 
     @property
     def url(self) -> str:
@@ -57,13 +58,13 @@ class Server(ThreadingTCPServer):
         request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         context = self.gate.policy().context if self.gate else None
         if context is None:
-            _Handler(request, request, self)
+            _Conversation(request, request, self).hold()
             return
         request.settimeout(HEAD_SECONDS)
         with context.wrap_socket(request, True, do_handshake_on_connect=False) as connection:
             self.connections.replace(request, connection)
             connection.do_handshake()
-            _Handler(connection, request, self)
+            _Conversation(connection, request, self).hold()
 
     def shutdown_request(self, request: Any) -> None:
         self.connections.forget(request)
@@ -76,81 +77,75 @@ class Server(ThreadingTCPServer):
             log.error("a request failed: %s", describe(error))
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Server
-    protocol_version = "HTTP/1.1"
+class _Conversation:
+    """The requests of one connection."""
 
     def __init__(self, connection: socket.socket, key: object, server: Server) -> None:
-        self._key = key
-        super().__init__(connection, ("", 0), server)
+        self._connection, self._key, self._server = connection, key, server
 
-    def setup(self) -> None:
-        super().setup()
-        self.rfile.close()
-        self._reader = RequestReader(self.connection)
-        self.rfile = io.BufferedReader(self._reader)
-
-    def handle_one_request(self) -> None:
+    def hold(self) -> None:
+        reader = RequestReader(self._connection)
+        stream = io.BufferedReader(reader)
         try:
-            super().handle_one_request()
-        except HeadTooLarge:
-            self.close_connection = True
-            with suppress(OSError):
-                self.wfile.write(b"HTTP/1.1 431 Request Header Fields Too Large\r\n\r\n")
-        self._reader.expect_another()
+            while (request := read_request(stream)) and self._answer(request):
+                reader.expect_another()
+        except Refused as refusal:
+            self._send(refusal.status, _plain(refusal.status.phrase), is_last=True)
 
-    def do_GET(self) -> None:
-        self.server.connections.set_waiting(self._key, False)
-        # A body that we do not read would be taken for the next request.
-        if self.headers.get("Content-Length", "0") != "0" or "Transfer-Encoding" in self.headers:
-            self.close_connection = True
-        route = self.server.routes.get(self.path.partition("?")[0])
-        if refusal := self._refusal(route):
-            self._send(refusal, TEXT, Response(f"{refusal.phrase}\n".encode()))
+    def _answer(self, request: Request) -> bool:
+        """Whether another may follow."""
+        self._server.connections.set_waiting(self._key, False)
+        route, headers = self._server.routes.get(request.path), request.headers
+        status = self._refusal(route, headers.get("authorization", "")) or HTTPStatus.OK
+        if status != HTTPStatus.OK:
+            response = _plain(status.phrase)
         elif route is None:
-            self._send(
-                HTTPStatus.NOT_FOUND, TEXT, Response(b"not found; the metrics are at /metrics\n")
+            status, response = (
+                HTTPStatus.NOT_FOUND,
+                _plain("not found; the metrics are at /metrics"),
             )
         else:
-            wishes = Wishes(self.headers.get("Accept", ""), self.headers.get("Accept-Encoding", ""))
-            self._send(HTTPStatus.OK, route.content_type, route.respond(wishes))
+            wishes = Wishes(headers.get("accept", ""), headers.get("accept-encoding", ""))
+            body, own = route.respond(wishes)
+            response = Response(body, {"Content-Type": route.content_type, **own})
+        is_last = request.is_last or status == HTTPStatus.FORBIDDEN
+        self._send(status, response, is_last=is_last, with_body=request.method != "HEAD")
+        return not is_last
 
-    def do_HEAD(self) -> None:
-        self.do_GET()
-
-    def _refusal(self, route: Route | None) -> HTTPStatus | None:
-        if self.server.gate is None:
+    def _refusal(self, route: Route | None, authorization: str) -> HTTPStatus | None:
+        if self._server.gate is None:
             return None
-        policy, connection = self.server.gate.policy(), self.connection
-        is_tls = isinstance(connection, ssl.SSLSocket)
-        certificate = connection.getpeercert() if is_tls else None
+        import ssl
+
+        policy, connection = self._server.gate.policy(), self._connection
+        certificate = connection.getpeercert() if isinstance(connection, ssl.SSLSocket) else None
         # A connection can be older than the setting that would have kept it out.
+        is_tls = isinstance(connection, ssl.SSLSocket)
         lacks = {"TLS"} if not is_tls else set() if certificate else {"client certificates"}
         if lacks & policy.protections or not policy.admits_certificate(certificate):
-            self.close_connection = True
             return HTTPStatus.FORBIDDEN
         is_open = route is not None and not route.needs_password
-        if is_open or policy.admits(self.headers.get("Authorization", "")):
-            return None
-        return HTTPStatus.UNAUTHORIZED
+        return None if is_open or policy.admits(authorization) else HTTPStatus.UNAUTHORIZED
 
-    def _send(self, status: HTTPStatus, content_type: str, response: Response) -> None:
-        self.server.connections.set_waiting(self._key, True)
-        self.connection.settimeout(_SEND_SECONDS)
-        headers = {"Content-Type": content_type, "X-Content-Type-Options": "nosniff"}
-        headers |= self.server.gate.policy().headers if self.server.gate else {}
-        headers |= response.headers
+    def _send(
+        self, status: HTTPStatus, response: Response, *, is_last: bool, with_body: bool = True
+    ) -> None:
+        self._server.connections.set_waiting(self._key, True)
+        self._connection.settimeout(_SEND_SECONDS)
+        date = format_date_time(time.time())
+        headers = {"Server": "gpucollect", "Date": date, "X-Content-Type-Options": "nosniff"}
+        headers |= self._server.gate.policy().headers if self._server.gate else {}
+        headers |= {**response.headers, "Content-Length": str(len(response.body))}
         if status == HTTPStatus.UNAUTHORIZED:
             headers["WWW-Authenticate"] = 'Basic realm="gpucollect"'
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": str(len(response.body))}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(response.body)
+        if is_last:
+            headers["Connection"] = "close"
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        head = f"HTTP/1.1 {status.value} {status.phrase}\r\n{lines}\r\n".encode("latin-1")
+        body = response.body if with_body else b""
+        for part in (head + body,) if len(body) < _ONE_WRITE_BYTES else (head, body):
+            self._connection.sendall(part)
 
-    def version_string(self) -> str:
-        return "gpucollect"
 
-    def log_message(self, format: str, *args: Any) -> None:
-        """A line per scrape would drown the lines that matter."""
+def _plain(text: str) -> Response:
+    return Response(f"{text}\n".encode(), {"Content-Type": TEXT})

@@ -5,28 +5,28 @@ import os
 import pickle
 import signal
 import socket
-import threading
 import time
 from collections import UserDict
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 from msgspec.structs import replace
 
+from gpucollect._ledger.validate import UNFIT, conformed, require_reading
 from gpucollect._model import Reading
 from gpucollect._plugins.checks import check_opened
-from gpucollect._plugins.discovery import load_one
+from gpucollect._plugins.loading import load_one
 from gpucollect._plugins.settings import build_settings
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
-from gpucollect._runtime.readings import to_report
-from gpucollect._text import describe
-from gpucollect._worker.wire import Answer, Note, Read, Start, receive, send
+from gpucollect._text import describe, one_line
+from gpucollect._worker.wire import Answer, Note, Read, Start, packed, receive
 
 
-def main(channel_number: int, lifeline: int) -> NoReturn:
+def main(channel_number: int, lifeline: int, mailbox: int) -> NoReturn:
     _die_with_parent(lifeline)
     os.set_inheritable(channel_number, False)  # Or a plugin's own child would hide our death.
-    worker = _Worker(socket.socket(fileno=channel_number))
+    os.set_inheritable(mailbox, False)
+    worker = _Worker(socket.socket(fileno=channel_number), os.fdopen(mailbox, "wb"))
     with suppress(EOFError, OSError):
         worker.serve()
     worker.close()
@@ -47,21 +47,21 @@ def _die_with_parent(lifeline: int) -> None:
 
 
 class _Worker:
-    def __init__(self, channel: socket.socket) -> None:
-        self._channel = channel
-        self._sending = threading.Lock()
+    def __init__(self, channel: socket.socket, mailbox: BinaryIO) -> None:
+        self._channel, self._mailbox = channel, mailbox
         self._source: Source | None = None
         self._spec: SourceSpec | None = None
 
     def serve(self) -> None:
-        start = receive(self._channel, Start)
+        start, answer = receive(self._channel, Start), Answer(Reading())
         while True:
-            request = receive(self._channel, Read)
-            self.send(self._answer(start, request.deadline))
-
-    def send(self, message: Answer | Note) -> None:
-        with self._sending:
-            send(self._channel, message)
+            deadline = receive(self._channel, Read).deadline
+            answer = _mended(answer) if deadline is None else self._answer(start, deadline)
+            try:
+                data = packed(answer)
+            except UNFIT:
+                data = packed(_mended(answer))
+            self._channel.sendall(data)
 
     def close(self) -> None:
         if self._source is not None:
@@ -71,35 +71,46 @@ class _Worker:
     def _answer(self, start: Start, deadline: float) -> Answer:
         try:
             source = self._source or self._open(start)
-            reading = source.read(max(deadline - time.monotonic(), 0.001))
-            report = to_report(start.source, reading, self._spec)
+            return Answer(require_reading(source.read(max(deadline - time.monotonic(), 0.001))))
         except BaseException as error:
             is_absent = isinstance(error, Unavailable) and self._source is None
             cause = str(error) if is_absent else describe(error)
             return Answer(Reading(error=cause), is_unavailable=is_absent)
-        return Answer(report.reading, report.rejected)
 
     def _open(self, start: Start) -> Source:
         of_plugin, of_source, context = pickle.loads(start.settings)
         if self._spec is None:
-            self._spec = load_one(start.plugin, start.source, of_plugin)
-            self._notes = _Notes(self, start.notes)
+            self._spec = load_one(start.plugin, start.target, start.source, of_plugin)
+            self._notes = _Notes(self._mailbox, start.notes)
         settings = build_settings(self._spec, of_source, replace(context, worker_notes=self._notes))
         self._source = check_opened(self._spec.open(settings))
         return self._source
 
 
-class _Notes(UserDict[str, Any]):
-    """Each change reaches the exporter at once, so that it outlives a crash."""
+def _mended(answer: Answer) -> Answer:
+    rejected: list[str] = []
+    reading = conformed(answer.reading, rejected)
+    return Answer(reading, tuple(map(one_line, rejected)))
 
-    def __init__(self, worker: _Worker, earlier: dict[str, Any]) -> None:
-        self._worker = worker
+
+class _Notes(UserDict[str, Any]):
+    """Each change leaves this process at once, so that it outlives a crash."""
+
+    def __init__(self, mailbox: BinaryIO, earlier: dict[str, Any]) -> None:
+        self._mailbox = mailbox
         self.data = earlier
 
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.data.get(key, default)
+
     def __setitem__(self, key: str, value: Any) -> None:
-        self._worker.send(Note(key, value))
+        self._post(Note(key, value))
         self.data[key] = value
 
     def __delitem__(self, key: str) -> None:
         del self.data[key]
-        self._worker.send(Note(key, None))
+        self._post(Note(key, None))
+
+    def _post(self, note: Note) -> None:
+        self._mailbox.write(packed(note))
+        self._mailbox.flush()

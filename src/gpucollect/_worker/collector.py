@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gpucollect._plugins.discovery import Plugin
+from gpucollect._plugins.loading import Plugin
 from gpucollect._plugins.settings import Context
 from gpucollect._plugins.specs import SourceSpec
 from gpucollect._runtime.collector import Collector
@@ -31,5 +31,7 @@ class IsolatingCollector(Collector):
             return super()._starter(spec, given, context, settings)
         plugin = self._owners[spec.name]
         of_plugin = self._all_settings.get(plugin.name, {}) if plugin.settings else {}
-        start = Start(plugin.name, spec.name, pickle.dumps((of_plugin, given, context)), {})
+        start = Start(
+            plugin.name, plugin.target, spec.name, pickle.dumps((of_plugin, given, context)), {}
+        )
         return lambda: Supervisor(start)

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpucollect._model import Reading
+from gpucollect._runtime.readings import Conformed
 from gpucollect._runtime.runner import Supervised, UnavailableInWorker
 from gpucollect._worker.process import WorkerProcess
 from gpucollect._worker.wire import Answer, Start
@@ -46,7 +47,7 @@ class Supervisor:
         reading, (when, cause) = answer.reading, self._last_death
         if reading.error is None and cause and time.monotonic() - when < _MENTION_SECONDS:
             reading = replace(reading, warnings=(*reading.warnings, f"{cause}, and was replaced"))
-        return Supervised(reading, answer.rejected, self._restarts)
+        return Supervised(Conformed(reading, answer.rejected), self._restarts)
 
     def close(self) -> None:
         self._stop(gently=True)

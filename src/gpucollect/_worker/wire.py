@@ -3,18 +3,21 @@
 import socket
 import struct
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from gpucollect._model import Reading
+from gpucollect._model import Reading, as_builtin
 
 _LENGTH = struct.Struct("!I")
 
 
 class Start(Struct):
     plugin: str
+    target: str
+    """Its entry point's value."""
     source: str
     settings: bytes
     """Pickled: what the user gave for the plugin and for the source, and the context."""
@@ -22,38 +25,49 @@ class Start(Struct):
 
 
 class Read(Struct):
-    deadline: float
-    """On the monotonic clock, which both processes share."""
+    deadline: float | None
+    """On the monotonic clock, which both share. `None`: mend the last answer and send it again."""
 
 
-class Note(Struct, tag=True):
+class Note(Struct):
     key: str
     value: Any
     """`None` deletes it."""
 
 
-class Answer(Struct, tag=True):
+class Answer(Struct):
     reading: Reading
     rejected: tuple[str, ...] = ()
     is_unavailable: bool = False
 
 
-def send(channel: socket.socket, message: Struct) -> None:
-    data = msgspec.msgpack.encode(message)
-    channel.sendall(_LENGTH.pack(len(data)) + data)
+def packed(message: Struct) -> bytes:
+    data = msgspec.msgpack.encode(message, enc_hook=as_builtin)
+    return _LENGTH.pack(len(data)) + data
 
 
 def receive(channel: socket.socket, kind: Any, deadline: float | None = None) -> Any:
     """The next message. `EOFError` if the other side has gone."""
-    (length,) = _LENGTH.unpack(_exactly(channel, _LENGTH.size, deadline))
-    return msgspec.msgpack.decode(_exactly(channel, length, deadline), type=kind)
+    if deadline is not None:
+        channel.settimeout(max(deadline - time.monotonic(), 0.001))
+    (length,) = _LENGTH.unpack(_exactly(channel, _LENGTH.size))
+    return msgspec.msgpack.decode(_exactly(channel, length), type=kind, strict=False)
 
 
-def _exactly(channel: socket.socket, count: int, deadline: float | None) -> bytearray:
+def take_notes(buffer: bytearray) -> Iterator[Note]:
+    """Those that have arrived whole."""
+    while len(buffer) >= _LENGTH.size:
+        end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
+        if len(buffer) < end:
+            return
+        data = buffer[_LENGTH.size : end]
+        del buffer[:end]
+        yield msgspec.msgpack.decode(data, type=Note)
+
+
+def _exactly(channel: socket.socket, count: int) -> bytearray:
     data = bytearray()
     while len(data) < count:
-        if deadline is not None:
-            channel.settimeout(max(deadline - time.monotonic(), 0.001))
         chunk = channel.recv(min(count - len(data), 1 << 20))
         if not chunk:
             raise EOFError

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 Quantities = dict[str, str | int | float]
 
 
-class _Part(Struct, rename="camel", kw_only=True):
+class _Part(Struct, rename="camel", kw_only=True, gc=False):
     pass
 
 

@@ -1,7 +1,6 @@
 """The page at `/`. It is one document, so a proxy's path prefix cannot break it."""
 
 import base64
-import html
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -15,6 +14,8 @@ from gpucollect._version import __version__
 @cache
 def document(name: str) -> tuple[bytes, dict[str, str]]:
     """The page, and the headers under which only its own script and style can run."""
+    import html
+
     frame, style, script = (
         Path(__file__).with_name(f"page.{ending}").read_text("utf-8")
         for ending in ("html", "css", "js")
