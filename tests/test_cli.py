@@ -73,7 +73,7 @@ def test_a_mistake_in_the_config_file_is_one_line(tmp_path, text, message):
         ("collect --nope", "--nope"),
         ("collect --source nvida", "did you mean 'nvidia'?"),
         ("collect --disable nope", "unknown source 'nope'"),
-        ("collect --schema nope", "unknown schema 'nope'; known: native"),
+        ("collect --schema nope", "unknown schema 'nope'; known: dcgm, hami,"),
         ("collect --timeout soon", "timeout: 'soon' is not a duration"),
         ("collect --timeout 0", "above 0"),
         ("collect --config missing.toml", "missing.toml: No such file"),

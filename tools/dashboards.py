@@ -9,6 +9,7 @@ from promql import (
     UNLESS_INFO,
     Scope,
     Select,
+    cards_held,
     holders,
     memory_used,
     once,
@@ -27,12 +28,17 @@ class Figures:
     def __init__(self, *variables: str) -> None:
         self.of = of = Scope(variables).figure
         self.cards = of("device_info", CARD)
-        physical, schedulable = (
-            of(f"device_memory_{w}_bytes", CARD) for w in ("total", "allocatable")
-        )
-        self.capacity = f"({physical} or {schedulable})"
+
+        def of_instances(ending: str) -> str:
+            """With MIG on, an unprivileged agent gets their memory but not the card's."""
+            return total(of(f"partition_{ending}", PARTITION), *CARD)
+
+        sizes = [of(f"device_memory_{word}_bytes", CARD) for word in ("total", "allocatable")]
+        self.capacity = f"({' or '.join(sizes)} or {of_instances('memory_total_bytes')})"
         self.requested = of("device_memory_allocated_bytes", CARD)
-        self.used = of("device_memory_used_bytes", CARD)
+        self.used = (
+            f"({of('device_memory_used_bytes', CARD)} or {of_instances('memory_used_bytes')})"
+        )
         # With MIG on, only the instances have a utilization.
         slices = " * ".join(
             of(f"partition_{w}_ratio", PARTITION) for w in ("utilization", "compute")
@@ -40,7 +46,8 @@ class Figures:
         self.busy = f"({of('device_utilization_ratio', CARD)} or {total(slices, *CARD)})"
         self.tenants = of("container_info", TENANT)
         self.tenant_requested = of("container_memory_allocated_bytes", TENANT)
-        self.tenant_entitled = of("container_compute_allocated_ratio", TENANT)
+        compute = of("container_compute_allocated_ratio", TENANT)
+        self.tenant_entitled = cards_held(compute, self.tenant_requested)
         self.tenant_used = of(memory_used, TENANT)
         self.tenant_busy = of(utilization, TENANT)
 

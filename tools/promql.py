@@ -5,6 +5,7 @@ Labels may have been renamed to `exported_*`, and a cluster exporter may repeat 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 NODE = ("node",)
 CARD = (*NODE, "device_uuid")
@@ -12,7 +13,7 @@ POD = ("namespace", "pod")
 TENANT = (*CARD, *POD, "container", "hpc_job", "partition")
 UNLESS_INFO = "unless ignoring (memory_method, utilization_method)"
 
-_RENAMED = ("node", "namespace", "pod", "container")
+_RENAMED = ("node", "namespace", "pod", "container", "partition")
 _CLUSTER_EXPORTERS = 'gpucollect_exporter_info{mode="cluster"}'
 
 Select = Callable[..., str]
@@ -29,8 +30,10 @@ def copied(expression: str, source: str, target: str) -> str:
 
 def once(expression: str, labels: Sequence[str]) -> str:
     """One series for each value of `labels`, which get our own values back."""
-    if "namespace" in labels:  # Or a tenant without one would get the exporter's.
-        expression = f'label_replace({expression}, "namespace", "", "exported_pod", ".+")'
+    # A tenant without a namespace or a pod has been given the exporter's.
+    for name, sign in (("namespace", "pod"), ("namespace", "container"), ("pod", "container")):
+        if name in labels:
+            expression = f'label_replace({expression}, "{name}", "", "exported_{sign}", ".+")'
     for name in _RENAMED:
         if name in labels:
             expression = copied(expression, f"exported_{name}", name)
@@ -55,6 +58,16 @@ def holders(select: Select) -> str:
     return f"({select('container_shares')} or {select('container_memory_allocated_bytes')})"
 
 
+_CARD_MEMORY = "({})".format(
+    " or ".join(once(series(f"device_memory_{w}_bytes"), CARD) for w in ("allocatable", "total"))
+)
+
+
+def cards_held(compute: str, memory: str) -> str:
+    """A share without cores counts by its memory."""
+    return f"({compute} or {memory} / on (node, device_uuid) group_left () {_CARD_MEMORY})"
+
+
 @dataclass(frozen=True)
 class Scope:
     """The series that a dashboard's variables choose."""
@@ -68,11 +81,10 @@ class Scope:
         of_agents = f"({chosen}) unless on (job, instance) {_CLUSTER_EXPORTERS}"
         return f"({once(of_agents, labels)} or {once(chosen, labels)})"
 
-    def _spellings(self) -> list[list[str]]:
-        if not self.variables:
-            return [[]]
-        kept = [text for v in self.variables for text in (f'exported_{v}=""', f'{v}=~"${v}"')]
-        return [[f'exported_{name}=~"${name}"' for name in self.variables], kept]
+    def _spellings(self) -> list[tuple[str, ...]]:
+        """Each label is renamed only if the target has one of that name."""
+        ways = [(f'exported_{v}=~"${v}"', f'exported_{v}="", {v}=~"${v}"') for v in self.variables]
+        return list(product(*ways))
 
 
 def _with(scope: Sequence[str]) -> Select:

@@ -2,14 +2,27 @@
 
 from typing import Any
 
-from promql import CARD, NODE, POD, TENANT, copied, holders, memory_used, once, series, utilization
+from promql import (
+    CARD,
+    NODE,
+    POD,
+    TENANT,
+    cards_held,
+    copied,
+    holders,
+    memory_used,
+    once,
+    series,
+    utilization,
+)
 
 _SERIOUS_XIDS = "48|62|64|74|79|95|119|120"
 _CARD = "Card {{ $labels.device_uuid }} on {{ $labels.node }}"
 _WORKLOAD = (*NODE, *POD, "hpc_job")
 _WHO = (
     "{{ if $labels.pod }}Pod {{ $labels.namespace }}/{{ $labels.pod }}"
-    "{{ else }}Job {{ $labels.hpc_job }}{{ end }} on {{ $labels.node }}"
+    "{{ else if $labels.hpc_job }}Job {{ $labels.hpc_job }}"
+    "{{ else }}A container outside any pod{{ end }} on {{ $labels.node }}"
 )
 
 _FALLING_BACK = (
@@ -23,7 +36,9 @@ _VENDORS_DOWN = copied(f"{series('source_up')} == 0", "source", "vendor")
 
 def _unless_its_source_is_down(cards: str) -> str:
     """One alert for the source says more than one for each card."""
-    own = once(f"({cards}) unless on (job, instance, vendor) {_VENDORS_DOWN}", (*CARD, "vendor"))
+    cut_off = series("source_up", 'source="agents"') + " == 0"
+    heard = f"{cards} unless on (job, instance) ({cut_off})"
+    own = once(f"{heard} unless on (job, instance, vendor) {_VENDORS_DOWN}", (*CARD, "vendor"))
     return f"{own} unless on (node, vendor) {once(_VENDORS_DOWN, (*NODE, 'vendor'))}"
 
 
@@ -67,7 +82,8 @@ def _health_alerts() -> list[dict[str, Any]]:
         ),
         _alert(
             "CardUnreadable",
-            _unless_its_source_is_down(f"{series('device_up')} == 0"),
+            f"({_unless_its_source_is_down(series('device_up'))}) == 0 "
+            f"unless on (node, vendor) {once(_FALLING_BACK, (*NODE, 'vendor'))}",
             "5m",
             "warning",
             f"{_CARD} cannot be read.",
@@ -96,7 +112,7 @@ def _health_alerts() -> list[dict[str, Any]]:
             "0m",
             "critical",
             f"{_CARD} reported XID {{{{ $labels.xid }}}} in the last hour.",
-            "Drain the node, then reset the card or reboot. If it recurs, have it replaced.",
+            "Drain the node, stop its agent, and reset the card. If it recurs, replace it.",
         ),
         _alert(
             "UncorrectableEcc",
@@ -104,7 +120,7 @@ def _health_alerts() -> list[dict[str, Any]]:
             "0m",
             "critical",
             f"{_CARD} has had uncorrectable memory errors since its driver was loaded.",
-            "Results may be wrong. Drain the node and reset the card, which remaps the rows.",
+            "Results may be wrong. Drain the node, stop its agent, and reset the card.",
         ),
         _alert(
             "ThermalThrottling",
@@ -163,15 +179,10 @@ def _use_alerts() -> list[dict[str, Any]]:
 
 
 def _card_hours() -> list[dict[str, Any]]:
-    size = once(
-        f"{series('device_memory_allocatable_bytes')} or {series('device_memory_total_bytes')}",
-        CARD,
-    )
-    allocated = once(series("container_memory_allocated_bytes"), TENANT)
-    by_memory = f"{allocated} / on (node, device_uuid) group_left {size}"
-    held = f"({once(series('container_compute_allocated_ratio'), TENANT)} or {by_memory})"
+    compute = once(series("container_compute_allocated_ratio"), TENANT)
+    held = cards_held(compute, once(series("container_memory_allocated_bytes"), TENANT))
     busy = once(utilization(series), TENANT)
-    cards = {"allocated": held, "observed": f"{held} and {busy}", "used": busy}
+    cards = {"allocated": held, "used": busy, "idle": f"clamp_min({held} - {busy}, 0)"}
     now = {
         f"namespace:gpucollect_cards_{w}:sum": f"sum by (namespace) ({e})" for w, e in cards.items()
     }

@@ -62,7 +62,8 @@ ascend:
   # npu-exporter has no Service. The chart adds one, which leads each agent to its own node's pod.
   npuExporter:
     namespace: npu-exporter
-    selector: {app: npu-exporter}
+    # Its pods' labels. Empty means app: npu-exporter.
+    selector: {}
     port: 8082
   # npu-exporter's NetworkPolicy admits only pods with this label. Check that no Service in
   # this release's namespace selects by it alone.
@@ -71,7 +72,8 @@ ascend:
 # One exporter for the whole cluster: the web page of all nodes, and the webui schema.
 cluster:
   enabled: false
-  # The Prometheus that scrapes the agents. Without it there are only capacity and allocations.
+  # The Prometheus that scrapes the agents. Without it there are only the cards and allocations
+  # that HAMi, Volcano or DRA name.
   prometheusUrl: ""
   schemas: [native]
   extraArgs: []
@@ -109,6 +111,8 @@ podAnnotations: {}
 serviceMonitor:
   enabled: false
   interval: 30s
+  # Turn it off only for dashboards of your own that expect exported_pod and exported_namespace.
+  honorLabels: true
   labels: {}
 
 prometheusRule:

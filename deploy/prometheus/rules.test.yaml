@@ -122,7 +122,7 @@ tests:
           - exp_labels: {node: n1, device_uuid: a, xid: "79", severity: critical}
             exp_annotations:
               summary: Card a on n1 reported XID 79 in the last hour.
-              runbook: "Drain the node, then reset the card or reboot. If it recurs, have it replaced."
+              runbook: "Drain the node, stop its agent, and reset the card. If it recurs, replace it."
       - alertname: GpucollectSeriousXid
         eval_time: 70m
         exp_alerts: []
@@ -146,7 +146,7 @@ tests:
           - exp_labels: {node: n1, device_uuid: a, severity: critical}
             exp_annotations:
               summary: Card a on n1 has had uncorrectable memory errors since its driver was loaded.
-              runbook: "Results may be wrong. Drain the node and reset the card, which remaps the rows."
+              runbook: "Results may be wrong. Drain the node, stop its agent, and reset the card."
 
   - name: lasting heat, but not a moment of it or a power cap
     interval: 1m
@@ -289,10 +289,10 @@ tests:
         eval_time: 59m
         exp_samples:
           - {labels: '{namespace="team"}', value: 0.5}
-      - expr: namespace:gpucollect_card_hours_observed:1h + 0
+      - expr: namespace:gpucollect_card_hours_idle:1h + 0
         eval_time: 59m
         exp_samples:
-          - {labels: '{namespace="team"}', value: 0.25}
+          - {labels: '{namespace="team"}', value: 0.125}
       - expr: namespace:gpucollect_card_hours_used:1h + 0
         eval_time: 59m
         exp_samples:
@@ -334,3 +334,32 @@ tests:
         eval_time: 90m
         exp_samples:
           - {labels: '{namespace="team"}', value: 1.25}
+
+  - name: a cluster exporter that has lost Prometheus, or one node's npu-exporter, blames no card
+    interval: 1m
+    input_series:
+      - series: 'gpucollect_source_up{job="cut-off",node="unknown",source="agents"}'
+        values: 0x10
+      - series: 'gpucollect_device_up{job="cut-off",node="n1",device_uuid="a",vendor="nvidia"}'
+        values: 0x10
+      - series: 'gpucollect_device_up{job="cluster",node="n2",device_uuid="b",vendor="ascend"}'
+        values: 0x10
+      - series: 'gpucollect_container_info{job="cluster",node="n2",device_uuid="b",vendor="ascend",pod="infer",memory_method="fallback"}'
+        values: 1x10
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS)
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="GpucollectSourceDown"}', value: 1}
+          - {labels: '{alertname="GpucollectFiguresInFallback"}', value: 1}
+
+  - name: a container outside any pod is not taken for the exporter
+    interval: 1m
+    input_series:
+      - series: 'gpucollect_container_utilization_ratio{node="n1",device_uuid="a",namespace="monitoring",pod="agent",container="gpucollect",exported_container="0123456789ab"}'
+        values: 0.5x5
+    promql_expr_test:
+      - expr: namespace:gpucollect_cards_used:sum + 0
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{}', value: 0.5}

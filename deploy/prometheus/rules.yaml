@@ -21,10 +21,13 @@ groups:
       summary: Source {{ $labels.source }} is down on {{ $labels.node }}.
       runbook: The exporter's page at / gives the cause, and `gpucollect explain` the usual fix.
   - alert: GpucollectCardUnreadable
-    expr: max by (node, device_uuid, vendor) (label_replace((gpucollect_device_up == 0) unless on (job,
-      instance, vendor) label_replace(gpucollect_source_up == 0, "vendor", "$1", "source", "(.+)"), "node",
-      "$1", "exported_node", "(.+)")) unless on (node, vendor) max by (node, vendor) (label_replace(label_replace(gpucollect_source_up
-      == 0, "vendor", "$1", "source", "(.+)"), "node", "$1", "exported_node", "(.+)"))
+    expr: (max by (node, device_uuid, vendor) (label_replace(gpucollect_device_up unless on (job, instance)
+      (gpucollect_source_up{source="agents"} == 0) unless on (job, instance, vendor) label_replace(gpucollect_source_up
+      == 0, "vendor", "$1", "source", "(.+)"), "node", "$1", "exported_node", "(.+)")) unless on (node,
+      vendor) max by (node, vendor) (label_replace(label_replace(gpucollect_source_up == 0, "vendor",
+      "$1", "source", "(.+)"), "node", "$1", "exported_node", "(.+)"))) == 0 unless on (node, vendor)
+      max by (node, vendor) (label_replace(gpucollect_container_info{utilization_method="fallback"} or
+      gpucollect_container_info{memory_method="fallback"}, "node", "$1", "exported_node", "(.+)"))
     for: 5m
     labels:
       severity: warning
@@ -41,13 +44,14 @@ groups:
       summary: Card {{ $labels.device_uuid }} on {{ $labels.node }} is unhealthy, says its driver or scheduler.
       runbook: Drain the node. The vendor's metrics give the advised action or the error code.
   - alert: GpucollectCardVanished
-    expr: max by (node, device_uuid, vendor) (label_replace((last_over_time(gpucollect_device_info{device_uuid!~"unidentified-.*"}[1h]))
-      unless on (job, instance, vendor) label_replace(gpucollect_source_up == 0, "vendor", "$1", "source",
-      "(.+)"), "node", "$1", "exported_node", "(.+)")) unless on (node, vendor) max by (node, vendor)
-      (label_replace(label_replace(gpucollect_source_up == 0, "vendor", "$1", "source", "(.+)"), "node",
-      "$1", "exported_node", "(.+)")) unless on (node, device_uuid) max by (node, device_uuid) (label_replace(gpucollect_device_info,
-      "node", "$1", "exported_node", "(.+)")) and on (node) max by (node) (label_replace(gpucollect_exporter_info
-      or gpucollect_device_info, "node", "$1", "exported_node", "(.+)"))
+    expr: max by (node, device_uuid, vendor) (label_replace(last_over_time(gpucollect_device_info{device_uuid!~"unidentified-.*"}[1h])
+      unless on (job, instance) (gpucollect_source_up{source="agents"} == 0) unless on (job, instance,
+      vendor) label_replace(gpucollect_source_up == 0, "vendor", "$1", "source", "(.+)"), "node", "$1",
+      "exported_node", "(.+)")) unless on (node, vendor) max by (node, vendor) (label_replace(label_replace(gpucollect_source_up
+      == 0, "vendor", "$1", "source", "(.+)"), "node", "$1", "exported_node", "(.+)")) unless on (node,
+      device_uuid) max by (node, device_uuid) (label_replace(gpucollect_device_info, "node", "$1", "exported_node",
+      "(.+)")) and on (node) max by (node) (label_replace(gpucollect_exporter_info or gpucollect_device_info,
+      "node", "$1", "exported_node", "(.+)"))
     for: 5m
     labels:
       severity: critical
@@ -64,7 +68,7 @@ groups:
     annotations:
       summary: Card {{ $labels.device_uuid }} on {{ $labels.node }} reported XID {{ $labels.xid }} in
         the last hour.
-      runbook: Drain the node, then reset the card or reboot. If it recurs, have it replaced.
+      runbook: Drain the node, stop its agent, and reset the card. If it recurs, replace it.
   - alert: GpucollectUncorrectableEcc
     expr: max by (node, device_uuid) (label_replace(gpucollect_nvidia_ecc_errors_total{type="uncorrected",
       scope="volatile"} > 0, "node", "$1", "exported_node", "(.+)"))
@@ -74,7 +78,7 @@ groups:
     annotations:
       summary: Card {{ $labels.device_uuid }} on {{ $labels.node }} has had uncorrectable memory errors
         since its driver was loaded.
-      runbook: Results may be wrong. Drain the node and reset the card, which remaps the rows.
+      runbook: Results may be wrong. Drain the node, stop its agent, and reset the card.
   - alert: GpucollectThermalThrottling
     expr: max by (node, device_uuid) (label_replace(avg_over_time(gpucollect_nvidia_throttle_active{reason=~"sw_thermal|hw_thermal"}[5m])
       > 0.5, "node", "$1", "exported_node", "(.+)"))
@@ -87,9 +91,9 @@ groups:
 - name: gpucollect-use
   rules:
   - alert: GpucollectMemoryNearlyFull
-    expr: max by (node, device_uuid, partition) (label_replace((gpucollect_device_memory_used_bytes /
-      gpucollect_device_memory_total_bytes or gpucollect_partition_memory_used_bytes / gpucollect_partition_memory_total_bytes)
-      > 0.95, "node", "$1", "exported_node", "(.+)"))
+    expr: max by (node, device_uuid, partition) (label_replace(label_replace((gpucollect_device_memory_used_bytes
+      / gpucollect_device_memory_total_bytes or gpucollect_partition_memory_used_bytes / gpucollect_partition_memory_total_bytes)
+      > 0.95, "node", "$1", "exported_node", "(.+)"), "partition", "$1", "exported_partition", "(.+)"))
     for: 15m
     labels:
       severity: info
@@ -99,54 +103,67 @@ groups:
       runbook: '`gpucollect top` shows by whom. Servers that fill memory on purpose can be silenced.'
   - alert: GpucollectHeldButIdle
     expr: max by (node, namespace, pod, hpc_job) (max by (node, device_uuid, namespace, pod, container,
-      hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
+      hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
       unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
-      "namespace", "", "exported_pod", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1",
-      "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
-      "(.+)")) and max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
-      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", ".+"), "node",
-      "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod",
-      "(.+)"), "container", "$1", "exported_container", "(.+)"))) == 0 unless on (node, namespace, pod,
-      hpc_job) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
-      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", ".+"), "node",
-      "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod",
-      "(.+)"), "container", "$1", "exported_container", "(.+)")) unless max by (node, device_uuid, namespace,
-      pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
+      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
+      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
+      "partition", "$1", "exported_partition", "(.+)")) and max by (node, device_uuid, namespace, pod,
+      container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
+      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", ".+"), "namespace",
+      "", "exported_container", ".+"), "pod", "", "exported_container", ".+"), "node", "$1", "exported_node",
+      "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"),
+      "container", "$1", "exported_container", "(.+)"), "partition", "$1", "exported_partition", "(.+)")))
+      == 0 unless on (node, namespace, pod, hpc_job) (max by (node, device_uuid, namespace, pod, container,
+      hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
+      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", ".+"), "namespace",
+      "", "exported_container", ".+"), "pod", "", "exported_container", ".+"), "node", "$1", "exported_node",
+      "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"),
+      "container", "$1", "exported_container", "(.+)"), "partition", "$1", "exported_partition", "(.+)"))
+      unless max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
       unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
-      "namespace", "", "exported_pod", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1",
-      "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
-      "(.+)")))
+      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
+      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
+      "partition", "$1", "exported_partition", "(.+)")))
     for: 1h
     labels:
       severity: info
     annotations:
-      summary: '{{ if $labels.pod }}Pod {{ $labels.namespace }}/{{ $labels.pod }}{{ else }}Job {{ $labels.hpc_job
-        }}{{ end }} on {{ $labels.node }} holds an accelerator and has computed nothing for an hour.'
+      summary: '{{ if $labels.pod }}Pod {{ $labels.namespace }}/{{ $labels.pod }}{{ else if $labels.hpc_job
+        }}Job {{ $labels.hpc_job }}{{ else }}A container outside any pod{{ end }} on {{ $labels.node }}
+        holds an accelerator and has computed nothing for an hour.'
       runbook: Ask its owner to release it. `gpucollect pods --idle` lists the largest.
   - alert: GpucollectUsedButNotHeld
     expr: max by (node, namespace, pod, hpc_job, device_uuid) (max by (node, device_uuid, namespace, pod,
-      container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_memory_used_bytes
+      container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_memory_used_bytes
       unless ignoring (memory_method, utilization_method) gpucollect_container_info{memory_method="fallback"}),
-      "namespace", "", "exported_pod", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1",
-      "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
-      "(.+)")) > 0 unless on (node, namespace, pod, hpc_job, device_uuid) max by (node, device_uuid, namespace,
-      pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
-      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", ".+"), "node",
-      "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod",
-      "(.+)"), "container", "$1", "exported_container", "(.+)"))) and on (node, device_uuid) max by (node,
-      device_uuid) (label_replace(gpucollect_device_tenants, "node", "$1", "exported_node", "(.+)"))
+      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
+      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
+      "partition", "$1", "exported_partition", "(.+)")) > 0 unless on (node, namespace, pod, hpc_job,
+      device_uuid) max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
+      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", ".+"), "namespace",
+      "", "exported_container", ".+"), "pod", "", "exported_container", ".+"), "node", "$1", "exported_node",
+      "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"),
+      "container", "$1", "exported_container", "(.+)"), "partition", "$1", "exported_partition", "(.+)")))
+      and on (node, device_uuid) max by (node, device_uuid) (label_replace(gpucollect_device_tenants,
+      "node", "$1", "exported_node", "(.+)"))
     for: 15m
     labels:
       severity: warning
     annotations:
-      summary: '{{ if $labels.pod }}Pod {{ $labels.namespace }}/{{ $labels.pod }}{{ else }}Job {{ $labels.hpc_job
-        }}{{ end }} on {{ $labels.node }} uses card {{ $labels.device_uuid }}, which it was not given.'
+      summary: '{{ if $labels.pod }}Pod {{ $labels.namespace }}/{{ $labels.pod }}{{ else if $labels.hpc_job
+        }}Job {{ $labels.hpc_job }}{{ else }}A container outside any pod{{ end }} on {{ $labels.node }}
+        uses card {{ $labels.device_uuid }}, which it was not given.'
       runbook: Look for a privileged container or NVIDIA_VISIBLE_DEVICES=all in its image.
   - alert: GpucollectFiguresInFallback
-    expr: count by (node) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_info{utilization_method="fallback"}
+    expr: count by (node) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_info{utilization_method="fallback"}
       or gpucollect_container_info{memory_method="fallback"}, "namespace", "", "exported_pod", ".+"),
-      "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod",
-      "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)")))
+      "namespace", "", "exported_container", ".+"), "pod", "", "exported_container", ".+"), "node", "$1",
+      "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod",
+      "(.+)"), "container", "$1", "exported_container", "(.+)"), "partition", "$1", "exported_partition",
+      "(.+)")))
     for: 5m
     labels:
       severity: warning
@@ -158,39 +175,51 @@ groups:
   rules:
   - record: namespace:gpucollect_cards_allocated:sum
     expr: sum by (namespace) ((max by (node, device_uuid, namespace, pod, container, hpc_job, partition)
-      (label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_compute_allocated_ratio,
-      "namespace", "", "exported_pod", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1",
-      "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
-      "(.+)")) or max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_memory_allocated_bytes,
-      "namespace", "", "exported_pod", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1",
-      "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
-      "(.+)")) / on (node, device_uuid) group_left max by (node, device_uuid) (label_replace(gpucollect_device_memory_allocatable_bytes
-      or gpucollect_device_memory_total_bytes, "node", "$1", "exported_node", "(.+)"))))
-  - record: namespace:gpucollect_cards_observed:sum
-    expr: sum by (namespace) ((max by (node, device_uuid, namespace, pod, container, hpc_job, partition)
-      (label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_compute_allocated_ratio,
-      "namespace", "", "exported_pod", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1",
-      "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
-      "(.+)")) or max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_memory_allocated_bytes,
-      "namespace", "", "exported_pod", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1",
-      "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
-      "(.+)")) / on (node, device_uuid) group_left max by (node, device_uuid) (label_replace(gpucollect_device_memory_allocatable_bytes
-      or gpucollect_device_memory_total_bytes, "node", "$1", "exported_node", "(.+)"))) and max by (node,
-      device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
-      unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
-      "namespace", "", "exported_pod", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1",
-      "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
-      "(.+)")))
+      (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_compute_allocated_ratio,
+      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
+      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
+      "partition", "$1", "exported_partition", "(.+)")) or max by (node, device_uuid, namespace, pod,
+      container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_memory_allocated_bytes,
+      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
+      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
+      "partition", "$1", "exported_partition", "(.+)")) / on (node, device_uuid) group_left () (max by
+      (node, device_uuid) (label_replace(gpucollect_device_memory_allocatable_bytes, "node", "$1", "exported_node",
+      "(.+)")) or max by (node, device_uuid) (label_replace(gpucollect_device_memory_total_bytes, "node",
+      "$1", "exported_node", "(.+)")))))
   - record: namespace:gpucollect_cards_used:sum
     expr: sum by (namespace) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition)
-      (label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
+      (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
       unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
-      "namespace", "", "exported_pod", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1",
-      "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
-      "(.+)")))
+      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
+      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
+      "partition", "$1", "exported_partition", "(.+)")))
+  - record: namespace:gpucollect_cards_idle:sum
+    expr: sum by (namespace) (clamp_min((max by (node, device_uuid, namespace, pod, container, hpc_job,
+      partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_compute_allocated_ratio,
+      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
+      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
+      "partition", "$1", "exported_partition", "(.+)")) or max by (node, device_uuid, namespace, pod,
+      container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_memory_allocated_bytes,
+      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
+      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
+      "partition", "$1", "exported_partition", "(.+)")) / on (node, device_uuid) group_left () (max by
+      (node, device_uuid) (label_replace(gpucollect_device_memory_allocatable_bytes, "node", "$1", "exported_node",
+      "(.+)")) or max by (node, device_uuid) (label_replace(gpucollect_device_memory_total_bytes, "node",
+      "$1", "exported_node", "(.+)")))) - max by (node, device_uuid, namespace, pod, container, hpc_job,
+      partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
+      unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
+      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
+      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
+      "partition", "$1", "exported_partition", "(.+)")), 0))
   - record: namespace:gpucollect_card_hours_allocated:1h
     expr: sum_over_time(namespace:gpucollect_cards_allocated:sum[59m30s]) / 60
-  - record: namespace:gpucollect_card_hours_observed:1h
-    expr: sum_over_time(namespace:gpucollect_cards_observed:sum[59m30s]) / 60
   - record: namespace:gpucollect_card_hours_used:1h
     expr: sum_over_time(namespace:gpucollect_cards_used:sum[59m30s]) / 60
+  - record: namespace:gpucollect_card_hours_idle:1h
+    expr: sum_over_time(namespace:gpucollect_cards_idle:sum[59m30s]) / 60

@@ -16,6 +16,7 @@ metadata:
   annotations:
     hami.io/vgpu-node: npu-1
     hami.io/Ascend910B3-devices-allocated: "EXAMPLE-0,Ascend910B3,16384,0:;"
+    huawei.com/Ascend910B3: '[{"UUID": "EXAMPLE-0", "temp": "vir05_1c_16g"}]'
 spec:
   nodeName: npu-1
   containers:
@@ -30,6 +31,7 @@ metadata:
   annotations:
     hami.io/vgpu-node: npu-1
     hami.io/Ascend910B3-devices-allocated: "EXAMPLE-0,Ascend910B3,32768,0:;"
+    huawei.com/Ascend910B3: '[{"UUID": "EXAMPLE-0", "temp": "vir10_3c_32g"}]'
 spec:
   nodeName: npu-1
   containers:

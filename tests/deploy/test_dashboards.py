@@ -63,13 +63,13 @@ CLUSTERS = {
             [gpu("a", 70, 0.75), gpu("b", 10)],
             ("a", "x/one", 80, 0.5, 40, 0.5),
             ("a", "y/two", 60, 0.25, 30, 0.25),
-            ("b", "x/lazy", 150, 1, 10, 0),
+            ("b", "x/lazy", 150, None, 10, 0),
         ),
         "n2": node([gpu("a", 20, 0.75)], ("a", "x/far", 150, 1, 20, 0.75)),
     },
     "mig": {
         "n1": node(
-            [gpu("a", 30, None, partitions=(slice_of("1", 20, 1), slice_of("2", 10, 0.5)))],
+            [gpu("a", None, None, partitions=(slice_of("1", 20, 1), slice_of("2", 10, 0.5)))],
             ("a", "x/one", 25, 0.25, 20, 0.25, "1"),
             ("a", "x/two", 25, 0.25, 10, 0.125, "2"),
         )

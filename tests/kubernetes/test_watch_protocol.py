@@ -7,7 +7,13 @@ from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from msgspec import convert
 
+from gpucollect._sources.kubernetes import watch
+from gpucollect._sources.kubernetes.dra import Dra
+from gpucollect._sources.kubernetes.hami import pods as hami
+from gpucollect._sources.kubernetes.objects import Pod
+from gpucollect._sources.kubernetes.reading import ClusterReader, Options
 from support.cli import embedded
 from support.cluster import gpu_node, gpu_pod
 from support.programs import eventually
@@ -123,3 +129,30 @@ def test_without_a_usable_node_name_nothing_is_listed(tmp_path, node, cause):
     with watching(tmp_path, node=node) as (collector, server):
         assert cause in collector.snapshot().sources[0].error
     assert server.requests == []
+
+
+def test_agents_whose_settled_watches_end_together_do_not_list_together(tmp_path, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(watch, "_LONGEST_PAUSE_SECONDS", 0.2)
+    monkeypatch.setattr(watch.Watch, "_back_off", lambda _, at_least=0: pauses.append(at_least))
+    expired = event("ERROR", {"code": 410})
+
+    def ends_later(request):
+        request.reply(200, "", Content_Length=len(expired))
+        time.sleep(0.25)
+        request.wfile.write(expired)
+
+    with watching(tmp_path, *[ends_later] * 5, lambda request: request.reply(200, expired)):
+        eventually(lambda: len(pauses) == 6)
+    assert len({pause for pause in pauses[:5] if 0 < pause <= 0.2}) == 5
+    assert pauses[5] == 0
+
+
+def test_a_changed_pod_is_the_only_one_read_again(monkeypatch):
+    pods = [convert(gpu_pod(f"p{n}", "GPU-a", 1, on=f"n{n % 3}"), Pod) for n in range(9)]
+    reader, read, grants = ClusterReader(Options({})), [], hami.grants
+    reader.reading([], pods, Dra([], []))
+    monkeypatch.setattr(hami, "grants", lambda pod, *rest: read.append(pod) or grants(pod, *rest))
+    pods[4] = convert(gpu_pod("p4", "GPU-a", 2, on="n1"), Pod)
+    held = reader.reading([], pods, Dra([], [])).allocations
+    assert (read, sum(one.memory_bytes for one in held)) == ([pods[4]], 10 << 20)

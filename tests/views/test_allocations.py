@@ -57,7 +57,14 @@ def test_every_vendors_resources_are_found_and_nothing_else(table):
         *("habana.ai/gaudi", "google.com/tpu", "aws.amazon.com/neuroncore", "cambricon.com/mlu370"),
         *("hygon.com/dcu", "example.com/gpu"),
     )
-    others = ("cpu", "hugepages-2Mi", "rdma/hca", "nvidia.com/mlnxnics", "example.com/input")
+    others = (
+        "cpu",
+        "hugepages-2Mi",
+        "rdma/hca",
+        "nvidia.com/mlnxnics",
+        "nvidia.com/ib0",
+        "example.com/input",
+    )
     found = table(offering("n1", dict.fromkeys((*accelerators, *others), 2)))
     assert {resource for resource, _ in found} == set(accelerators)
 
@@ -69,6 +76,7 @@ def test_resource_adds_or_narrows(table):
     assert added[("cpu", "n1")] == (0.25, 0.25, 1.5, 1.25)
     assert added[("memory", "n1")] == (GIB, GIB, 2 * GIB, GIB)
     assert len(added) == 4
+    assert len(table(*objects, flags=["--resource", "hugepages-2Mi"])) == 2
     assert [*table(*objects, flags=["--resource", "amd"])] == [("amd.com/gpu", "n1")]
 
 
@@ -153,7 +161,24 @@ def test_dra_devices_count_once(table, tmp_path, counters, offered, free):
         ("gpu.nvidia.com", None): (1, 1, None, None),
     }
     requests = {r["pod"]: r["gpu_request"] for r in rows("pods", "-f", save(tmp_path, *objects))}
-    assert requests == {"a": 2, "b": 2}
+    assert requests == {"a": 2, "b": 2, "d": 1}
+
+
+def test_a_claim_that_is_not_known_leaves_nothing_free(table, tmp_path):
+    objects = resource_slice("n1", offer("gpu-0")), claiming("a", "unseen")
+    assert table(*objects) == {("gpu.nvidia.com", "n1"): (None, None, 1, None)}
+    result = run("pods", "-f", save(tmp_path, *objects), "-o", "json")
+    assert [row["gpu_request"] for row in json.loads(result.stdout)["rows"]] == [None]
+    assert "DRA claims are not known" in result.stderr
+
+
+def test_missing_pods_are_warned_of_and_a_missing_node_hides_no_total(table, tmp_path):
+    nodes = save(tmp_path, offering("n1", GPU), name="nodes.json")
+    assert "was -A left out" in run("allocations", "-f", nodes).stderr
+    (row,) = rows("allocations", "-f", nodes, "-f", __file__)
+    assert [row[key] for key in FIGURES] == [None, None, 1, None]
+    total = table(offering("n1", GPU), plain_pod("late", on="gone"), flags=["-g", "resource"])
+    assert total == {("nvidia.com/gpu", None): (1, 1, 1, 1)}
 
 
 def test_a_bad_amount_costs_only_its_own_node(tmp_path):

@@ -107,6 +107,38 @@ def test_a_pod_with_one_unread_container_has_no_total(agent, table):
     assert table(item)["a"]["gpu_used"] is None
 
 
+def test_a_pod_with_one_of_its_cards_unread_has_no_total(agent, table):
+    agent.tenant("GPU-a", "a", utilization_ratio=0)
+    assert pick(table(plain_pod("a", {"nvidia.com/gpu": "2"}))["a"], ("gpu_used", "idle")) == (
+        None,
+        False,
+    )
+
+
+def test_a_namesake_on_a_node_that_has_gone_is_not_added(agent, table):
+    agent.tenant("GPU-a", "a", utilization_ratio=0.5)
+    agent.node = "gone"
+    agent.tenant("GPU-z", "a", utilization_ratio=0.9)
+    assert table(plain_pod("a"))["a"]["gpu_used"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("labels", "resource", "cards"),
+    [
+        ({"cloud.google.com/gke-gpu-sharing-strategy": "time-sharing"}, "gpu", None),
+        (
+            {"nvidia.com/mig.strategy": "single", "nvidia.com/gpu.product": "A30-MIG-2g.12gb"},
+            "gpu",
+            0.5,
+        ),
+        ({"nvidia.com/gpu.product": "NVIDIA-A30"}, "mig-1g.6gb", 0.25),
+    ],
+)
+def test_a_nodes_labels_say_what_its_resources_stand_for(table, labels, resource, cards):
+    found = table(offering("n1", GPU, labels), plain_pod("a", {f"nvidia.com/{resource}": "1"}))
+    assert found["a"]["gpu_entitled"] == cards
+
+
 def test_a_pod_that_uses_without_asking_is_shown_and_a_namesake_is_not(agent, table):
     for name in ("intruder", "moved"):
         agent.tenant("GPU-a", name, utilization_ratio=0.3)

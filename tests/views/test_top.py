@@ -16,6 +16,9 @@ def test_a_bar_is_divided_into_used_allocated_and_free():
     with Agent() as agent:
         sizes = {"total": 80, "allocated": 60, "used": 20}
         agent.card("GPU-a", **{f"memory_{word}_bytes": gib * GIB for word, gib in sizes.items()})
+        agent.add("device_tenants", 0, vendor="nvidia", device_uuid="GPU-a")
+        agent.card("GPU-c", memory_total_bytes=80 * GIB, memory_used_bytes=20 * GIB)
+        agent.tenant("GPU-c", "maybe", memory_used_bytes=GIB)
         agent.card("GPU-b", up=0, memory_total_bytes=80 * GIB)
         agent.tenant("GPU-a", "名" * 90, memory_used_bytes=GIB)
         lines = run("top", "--exporter", agent.url).stdout.splitlines()
@@ -23,6 +26,8 @@ def test_a_bar_is_divided_into_used_allocated_and_free():
     assert lines[3].split()[-4:] == ["meas/unkn", "1", "-", "n/a"]
     assert f"[{'?' * 20}]" in lines[4]
     assert "unreadable" in lines[5]
+    assert f"[{'█' * 5}{' ' * 15}]" in lines[6]  # Who holds it is not known, so nothing is free.
+    assert lines[7].split()[-3:] == ["1", "n/a", "n/a"]
     assert max(map(width_of, lines)) <= 80
 
 

@@ -28,7 +28,7 @@ metadata:
 spec:
   # A client reaches the pod on its own node, or none: never another node's chips.
   internalTrafficPolicy: Local
-  selector: {{- toYaml $exporter.selector | nindent 4 }}
+  selector: {{- $exporter.selector | default (dict "app" "npu-exporter") | toYaml | nindent 4 }}
   ports:
     - name: npu-exporter
       port: {{ $exporter.port }}

@@ -15,8 +15,7 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ .Values.serviceMonitor.interval }}
-      # Or each tenant's namespace and pod would be replaced by the exporter's own.
-      honorLabels: true
+      honorLabels: {{ .Values.serviceMonitor.honorLabels }}
       {{- with .Values.tls.secretName }}
       scheme: https
       tlsConfig:

@@ -42,7 +42,20 @@ class Card:
 
     @property
     def limit_bytes(self) -> int | None:
-        return self.device.memory_allocatable_bytes or self.device.memory_total_bytes
+        size = total(part.memory_total_bytes for part in self.device.partitions)
+        return (
+            self.device.memory_allocatable_bytes
+            or self.device.memory_total_bytes
+            or (int(size) if size else None)
+        )
+
+    @property
+    def used_bytes(self) -> float | None:
+        """With MIG on, an unprivileged reader gets the instances' memory but not the card's."""
+        own = self.device.memory_used_bytes
+        return (
+            total(part.memory_used_bytes for part in self.device.partitions) if own is None else own
+        )
 
     @property
     def all_cores(self) -> int:

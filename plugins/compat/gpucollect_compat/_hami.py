@@ -167,7 +167,7 @@ _TABLE = (
     _Row(None, "vGPUCorePercentage", "Cores that the pod holds on the card.", _shares, _cores_of),
 
     _Row("hami_host_gpu_memory_used_bytes", "HostGPUMemoryUsage",
-         "Memory in use on the card, in bytes.", _host, lambda c: c.device.memory_used_bytes),
+         "Memory in use on the card, in bytes.", _host, lambda c: c.used_bytes),
     _Row("hami_host_gpu_utilization_ratio", "HostCoreUtilization",
          "Time that the card was busy, from 0 to 100.",
          _host, lambda c: times(c.device.utilization_ratio, 100)),

@@ -96,9 +96,9 @@ _TABLE = (
            _card, lambda c: _rounded(over(c.limit_bytes, c.device.memory_total_bytes))),
     Family("hami_vcore_scaling", "Schedulable cores over 100.", _card, lambda c: c.all_cores / 100),
     Family("hami_memory_used", "Memory in use on the card, in MiB.",
-           _card, lambda c: over(c.device.memory_used_bytes, MIB)),
+           _card, lambda c: over(c.used_bytes, MIB)),
     Family("hami_memory_util", "Memory in use, in percent of the schedulable.",
-           _card, lambda c: _percent(c.device.memory_used_bytes, c.limit_bytes)),
+           _card, lambda c: _percent(c.used_bytes, c.limit_bytes)),
     *(Family(f"hami_core_{ending}", "Time that the card was busy, in percent.", _card, _busy)
       for ending in ("used", "util", "used_avg", "util_avg")),
     Family("hami_device_temperature", "Temperature of the chip, in Celsius.",

@@ -54,7 +54,7 @@ def test_a_sample_gives_the_right_bytes_ratios_and_watts(samples, read, file):
 def test_each_is_inactive_until_given_a_url():
     listing = run("plugins", "--disable=nvidia", "--disable=ascend").stdout
     for name in ("dcgm", "cambricon", "hygon", "metax", "amd", "intel"):
-        assert f"inactive  set --{name}.url or --{name}.prometheus-url" in listing
+        assert f"inactive set --{name}.url or --{name}.prometheus-url" in " ".join(listing.split())
 
 
 def test_dcgm_identity_and_energy(read):

@@ -3,7 +3,9 @@
 GPM compares two samples. Keeping the last cycle's needs no pause, and averages the interval.
 """
 
+import ctypes
 import math
+import struct
 import time
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -32,6 +34,8 @@ _UNITS = {
     13: "fp16",
 }
 _PCIE_MIB = {20: "tx", 21: "rx"}
+# The start of nvmlGpmMetric_t. pynvml takes a microsecond for each attribute.
+_ENTRY = struct.Struct(f"IId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")
 _SHORTEST_WINDOW_SECONDS = 0.11
 _LONGEST_WINDOW_SECONDS = 600
 
@@ -51,9 +55,12 @@ class _Window:
         self._taken: float | None = None
         self._values: dict[int, float] = {}
 
-    def advance(self, take: Callable[[Any], Any], request: Any) -> dict[int, float]:
+    def is_due(self) -> bool:
+        return self._taken is None or time.monotonic() - self._taken >= _SHORTEST_WINDOW_SECONDS
+
+    def advance(self, take: Callable[[Any], Any], request: Any, is_due: bool) -> dict[int, float]:
         now, taken = time.monotonic(), self._taken
-        if taken is not None and now - taken < _SHORTEST_WINDOW_SECONDS:
+        if taken is not None and not is_due:
             return self._values
         while len(self._buffers) < 2:
             self._buffers.append(pynvml.nvmlGpmSampleAlloc())
@@ -64,10 +71,11 @@ class _Window:
         if taken is not None and now - taken <= _LONGEST_WINDOW_SECONDS:
             request.sample1, request.sample2 = self._buffers
             pynvml.nvmlGpmMetricsGet(request)
+            entries = memoryview(request.metrics).cast("B")[: request.numMetrics * _ENTRY.size]
             self._values = {
-                entry.metricId: entry.value
-                for entry in request.metrics[: request.numMetrics]
-                if entry.nvmlReturn == pynvml.NVML_SUCCESS and 0 <= entry.value < math.inf
+                number: value
+                for number, status, value in _ENTRY.iter_unpack(entries)
+                if status == pynvml.NVML_SUCCESS and 0 <= value < math.inf
             }
         return self._values
 
@@ -97,10 +105,13 @@ class Profiler:
             targets[None] = None
         for gone in self._windows.keys() - targets.keys():
             self._windows.pop(gone).release()
-        works = False
+        # A card's instances move together, so that their figures cover the same time.
+        works, is_due = False, all(window.is_due() for window in self._windows.values())
         for key, number in targets.items():
-            window = self._windows.setdefault(key, _Window())
-            advance = partial(window.advance, partial(_take, handle, number), self._prepared())
+            window = self._windows.get(key) or self._windows.setdefault(key, _Window())
+            advance = partial(
+                window.advance, partial(_take, handle, number), self._prepared(), is_due
+            )
             if (values := calls.get(_WHAT, advance)) is not None:
                 works = True
                 _add(profiles, values, number)
@@ -138,7 +149,7 @@ def _add(profiles: Profiles, values: dict[int, float], instance: int | None) -> 
     for number, value in values.items():
         # A busy unit can read a hair over 100.
         if number in _UNITS and value <= 101:
-            ratio = round(min(value / 100, 1.0), 6)
+            ratio = round(value * 1e4) / 1e6 if value < 100 else 1.0
             profiles.samples.append(sample(metrics.ACTIVITY, ratio, unit=_UNITS[number], **where))
             if instance is not None and number == _ANY_ENGINE:
                 profiles.busy[instance] = ratio

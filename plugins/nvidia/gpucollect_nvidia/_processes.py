@@ -1,12 +1,13 @@
 """The processes on one card."""
 
+import struct
 import time
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import pynvml
-from msgspec.structs import replace
 
 from gpucollect import Process
 from gpucollect_nvidia._calls import Calls
@@ -14,6 +15,8 @@ from gpucollect_nvidia._mig import Instance
 
 _KINDS = ("Compute", "Graphics", "MPSCompute")
 _WHAT = "processes"
+# The PID, time and SM figure of nvmlProcessUtilizationSample_t, which are quicker to read so.
+_SAMPLE = struct.Struct("IQI12x")
 _NO_INSTANCE = 0xFFFFFFFF
 # The driver averages over the window, crediting each fifth of a second to just one process.
 # A short window is therefore noisy, and a long one describes the past.
@@ -36,24 +39,36 @@ class ProcessReader:
         lists = {kind: _running(handle, kind, calls) for kind in _KINDS}
         if lists["Compute"] is None or calls.went_wrong(_WHAT):
             return None
-        processes = _merged(lists.values(), has_mig=instances is not None)
-        if instances is not None:
-            # A caller that may not see the whole card's memory may not see all that runs there.
-            return None if "memory" in calls.forbidden else processes
-
-        pids = {process.pid for process in processes}
-        since = self._window_start(pids)
-        percents = (
-            calls.get("process utilization", lambda: _percents(handle, since)) if pids else {}
+        memory = _memory_by_process(lists.values(), has_mig=instances is not None)
+        if instances is None:
+            percents = self._utilization(handle, {pid for pid, _ in memory}, lists, calls)
+        elif "memory" in calls.forbidden:
+            return None  # Who may not see the whole card's memory may not see all that runs there.
+        else:
+            percents = {}
+        return tuple(
+            Process(
+                pid=pid,
+                partition=instance or None,
+                memory_bytes=size,
+                utilization_ratio=_ratio(percents.get(pid)),
+            )
+            for (pid, instance), size in sorted(memory.items())
         )
+
+    def _utilization(
+        self, handle: Any, pids: set[int], lists: Mapping[str, Any], calls: Calls
+    ) -> dict[int, int]:
+        """In percent, of the processes whose figure is known."""
+        read = partial(_percents, handle, self._window_start(pids))
+        percents = calls.get("process utilization", read) if pids else None
         # Driver 560 in a container lists its own PIDs, but samples the host's.
         if percents is None or (any(percents.values()) and not pids & percents.keys()):
-            return processes
-        computing, clients = ({e.pid for e in lists[k] or ()} for k in ("Compute", "MPSCompute"))
-        known = _with_mps_sorted_out(
-            {pid: percents.get(pid, 0) for pid in pids}, computing, clients
-        )
-        return tuple(replace(p, utilization_ratio=_ratio(known.get(p.pid))) for p in processes)
+            return {}
+        known = {pid: percents.get(pid, 0) for pid in pids}
+        if clients := {entry.pid for entry in lists["MPSCompute"] or ()}:
+            return _with_mps_sorted_out(known, {entry.pid for entry in lists["Compute"]}, clients)
+        return known
 
     def _window_start(self, pids: set[int]) -> float:
         """The driver hands an exited process's past samples to those that remain."""
@@ -64,18 +79,15 @@ class ProcessReader:
         return max(now - _WINDOW_SECONDS, min(self._last_exit, now) - _SHORTEST_WINDOW_SECONDS)
 
 
-def _merged(lists: Iterable[Any], *, has_mig: bool) -> tuple[Process, ...]:
-    """A process can be in several lists, and each entry gives its whole use."""
+def _memory_by_process(lists: Iterable[Any], *, has_mig: bool) -> dict[tuple[int, str], int | None]:
+    """By PID and instance. A process can be in several lists, and each gives its whole use."""
     memory: dict[tuple[int, str], int | None] = {}
-    for entry in (entry for entries in lists for entry in entries or ()):
+    for entry in chain.from_iterable(filter(None, lists)):
         in_instance = has_mig and entry.gpuInstanceId != _NO_INSTANCE
         key = entry.pid, str(entry.gpuInstanceId) if in_instance else ""
-        sizes = [size for size in (memory.get(key), entry.usedGpuMemory) if size is not None]
-        memory[key] = max(sizes, default=None)
-    return tuple(
-        Process(pid=pid, partition=instance or None, memory_bytes=size)
-        for (pid, instance), size in sorted(memory.items())
-    )
+        size, other = entry.usedGpuMemory, memory.get(key)
+        memory[key] = size if other is None else max(size or 0, other)
+    return memory
 
 
 def _with_mps_sorted_out(
@@ -109,7 +121,8 @@ def _percents(handle: Any, since: float) -> dict[int, int]:
         if error.value in (pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_FOUND):
             return {}
         raise
-    return {sample.pid: sample.smUtil for sample in sorted(samples, key=lambda s: s.timeStamp)}
+    data = b"".join(map(bytes, samples))
+    return {pid: percent for pid, _, percent in sorted(_SAMPLE.iter_unpack(data))}
 
 
 def _ratio(percent: int | None) -> float | None:

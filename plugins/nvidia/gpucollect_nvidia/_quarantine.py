@@ -39,7 +39,7 @@ class Quarantine:
     def end(self, index: int) -> None:
         self._notes.pop(f"{_READING}{index}", None)
         # A card that crashes only now and then must not start from the shortest pause each time.
-        if time.monotonic() > self._sentence(index)[0] + _LONGEST_PAUSE_SECONDS:
+        if 0 < self._sentence(index)[0] < time.monotonic() - _LONGEST_PAUSE_SECONDS:
             self._notes.pop(f"{_ASIDE}{index}", None)
 
     def is_hopeless(self, index: int) -> bool:

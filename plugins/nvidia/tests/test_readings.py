@@ -59,7 +59,7 @@ def test_no_driver_is_inactive_and_no_error():
     assert "gpucollect_source_up" not in result.stdout
     assert "WARNING" not in result.stderr
     assert "no source is active" in result.stderr
-    assert "inactive  no NVIDIA driver" in run("plugins", *NVIDIA).stdout
+    assert "inactive no NVIDIA driver" in " ".join(run("plugins", *NVIDIA).stdout.split())
 
 
 @pytest.mark.parametrize(

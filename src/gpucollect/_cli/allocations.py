@@ -45,7 +45,7 @@ def allocations(
     with usage_errors("--group-by"):
         levels = view.parse_levels(group_by or ["node,pod" if output == "table" else "node"])
     with usage_errors("--sort"):
-        orders = parse_order(sort, view.SORTABLE)
+        orders = parse_order(sort, view.COLUMNS[1:], (*view.KEYS, "name"))
     with usage_errors("--selector"):
         selects = parse_selector(selector) if selector else None
     data, chosen = TableData(setup), tables.split(namespaces)
@@ -58,7 +58,7 @@ def allocations(
         data.objects(chosen, is_wanted, try_all=True), choice, chosen, selects
     )
     tree = market.tree(levels, orders)
-    tables.warn(*market.warnings, *["no accelerator resources found"] * (not tree))
+    tables.warn(*market.warnings, *["no accelerator resources found"] * (not (tree or resources)))
     if output != "table":
         rows = in_order(view.leaves(tree, len(levels)), orders, lambda row: row)
         tables.print_rows(output, rows, view.KEYS)

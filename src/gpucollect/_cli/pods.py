@@ -36,11 +36,14 @@ def pods(
     from gpucollect._views.table import as_table, in_order, parse_order
 
     with usage_errors("--sort"):
-        orders = parse_order(sort, view.COLUMNS, view.NUMBERS) or view.LARGEST_FIRST * idle
+        orders = (
+            parse_order(sort, view.COLUMNS, view.KEYS, (*view.NUMBERS, "idle"))
+            or view.LARGEST_FIRST * idle
+        )
     with usage_errors("--selector"):
         selects = parse_selector(selector)
     chosen = tables.split(namespaces)
-    found = _gathered(setup, chosen)
+    found = _gathered(setup, chosen, needs_labels=bool(selector))
     shown = (
         p
         for p in found.pods()
@@ -65,7 +68,7 @@ def pods(
             )
 
 
-def _gathered(setup: Setup, namespaces: list[str]) -> "Pods":
+def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> "Pods":
     from gpucollect._cli.table_data import TableData
     from gpucollect._sources.kubernetes.kubeconfig import NoKubeconfig
     from gpucollect._sources.kubernetes.objects import Pod
@@ -83,7 +86,7 @@ def _gathered(setup: Setup, namespaces: list[str]) -> "Pods":
     try:
         contents = data.objects(namespaces, is_wanted, try_all=False)
     except NoKubeconfig:
-        if data.names_a_cluster or not data.is_remote:
+        if needs_labels or data.names_a_cluster or not data.is_remote:
             raise
         contents = None
         tables.warn("requests are n/a: there is no kubeconfig, and no -f")

@@ -35,6 +35,8 @@ class TableData:
         with usage_errors():
             self.is_demo = setup.demo_is_on(self._given)
         self.is_remote = self._agents.is_given and not self.is_demo
+        if self.is_demo and (self._agents.is_given or self.names_a_cluster):
+            warn("--demo is given, so no cluster or exporter is read")
         self.catalogue = Catalogue(self._options.taught, self._options.volcano_memory_factor)
 
     def _settings(self, spec: SourceSpec) -> Any:
@@ -77,11 +79,12 @@ class TableData:
         return contents
 
     def _from_files(self) -> Contents:
-        from gpucollect._sources.kubernetes.files import Files
+        from gpucollect._sources.kubernetes.files import NO_PODS, Files
 
         contents = Files(self._kubernetes.files).contents()
         if contents.errors and not (contents.nodes or contents.pods):
             raise RuntimeError("; ".join(contents.errors))
+        contents.warnings += [NO_PODS] * (not (contents.pods or contents.errors))
         # What was lost may have held a card.
         contents.has_all_pods = not (contents.errors or contents.skipped_pods)
         return contents

@@ -62,6 +62,8 @@ def _snapshots(setup: Setup) -> Iterator[Callable[[], Snapshot]]:
 
     data = TableData(setup)
     if data.is_remote and not setup.is_cluster:
+        if data.names_a_cluster:
+            tables.warn("only the exporters are read; add --cluster to join Kubernetes objects")
         yield lambda: data.snapshot(data.use())
         return
     with setup.collector(unnamed="demo" if data.is_demo else None) as collector:

@@ -4,7 +4,8 @@ prometheus-client escapes and joins the labels of every sample in every scrape, 
 change; docs/performance.md has the difference. A property test holds the two equal.
 """
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable
 
 from gpucollect._model import Metric, Sample
 
@@ -43,23 +44,19 @@ class Renderer:
         self, metrics: Iterable[Metric], samples: Iterable[Sample], *, openmetrics: bool = False
     ) -> bytes:
         """Samples of other metrics are left out, and so are metrics without samples."""
-        declared = {metric.name: metric for metric in metrics}
-        lines: dict[str, list[str]] = {name: [] for name in declared}
-        label_texts, numbers = self._label_texts, _Numbers()
-        by_identity: dict[int, str] = {}
-        alive: list[Mapping[str, str]] = []  # Or a new mapping could get a dead one's id.
-        for sample in samples:
-            own = lines.get(sample.name)
-            if own is not None:
-                labels = sample.labels
-                text = by_identity.get(id(labels))
-                if text is None:
-                    by_identity[id(labels)] = text = label_texts[(*labels, *labels.values())]
-                    alive.append(labels)
-                own.append(text + numbers[sample.value])
-        if len(label_texts) > 2 * len(alive):  # Most of them are of tenants that have gone.
+        listed = list(samples)  # While they live, a mapping's id stands for its labels.
+        mappings = [sample.labels for sample in listed]
+        ids, known = list(map(id, mappings)), self._label_texts
+        distinct = dict(zip(ids, mappings, strict=True))
+        texts = {key: known[(*labels, *labels.values())] for key, labels in distinct.items()}
+        if len(known) > 2 * len(texts):  # Most of them are of tenants that have gone.
             self._label_texts = _LabelTexts()
-        parts = [_family(declared[name], own, openmetrics) for name, own in lines.items() if own]
+        lines: dict[str, list[str]] = defaultdict(list)
+        numbers = _Numbers()
+        for sample, key in zip(listed, ids, strict=True):
+            lines[sample.name].append(texts[key] + numbers[sample.value])
+        found = {metric.name: metric for metric in metrics if metric.name in lines}
+        parts = [_family(metric, lines[name], openmetrics) for name, metric in found.items()]
         return b"".join([*parts, b"# EOF\n" * openmetrics])
 
 
@@ -69,7 +66,8 @@ def _family(metric: Metric, lines: list[str], openmetrics: bool) -> bytes:
         name = name.removesuffix("_total")
         kind = "unknown" if name == metric.name else kind
     head = f"# HELP {name} {_escaped(metric.help, quotes=openmetrics)}\n# TYPE {name} {kind}"
-    return (f"\n{metric.name}".join([head, *lines]) + "\n").encode(errors="replace")
+    lines[-1] += "\n"
+    return f"\n{metric.name}".join([head, *lines]).encode(errors="replace")
 
 
 def _escaped(text: str, *, quotes: bool) -> str:

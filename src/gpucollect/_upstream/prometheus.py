@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 import time
 from collections.abc import Collection, Mapping
 
@@ -32,6 +33,9 @@ class _Series(Struct, gc=False):
     metric: dict[str, str] = {}
     value: tuple[float, str] | None = None
     values: tuple[tuple[float, str], ...] = ()
+
+
+_SERIES = msgspec.json.Decoder(_Series)
 
 
 class _Data(Struct, rename="camel"):
@@ -119,10 +123,11 @@ class Prometheus:
             raise UpstreamError(
                 one_line(f"{self.url}: got a {answer.data.result_type}, not series")
             )
-        found = msgspec.json.decode(answer.data.result, type=list[_Series] | None) or ()
+        found = msgspec.json.decode(answer.data.result, type=list[msgspec.Raw] | None) or ()
         if len(found) > self._most:
             raise UpstreamError(f"{self.url}: over {self._most:,} series match")
-        points = filter(None, map(_newest, found))
+        shared: dict[tuple[str, ...], dict[str, str]] = {}
+        points = filter(None, (_newest(_SERIES.decode(raw), shared) for raw in found))
         return Scrape(
             points=tuple(filter(self._is_wanted, points) if self._labels else points),
             warnings=tuple(
@@ -153,7 +158,8 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)  # Every JSON escape is also a PromQL escape.
 
 
-def _newest(series: _Series) -> Point | None:
+def _newest(series: _Series, shared: dict[tuple[str, ...], dict[str, str]]) -> Point | None:
+    """A card's many series have the same labels, which are kept once, in `shared`."""
     sample = max(series.values) if series.values else series.value
     if sample is None:
         return None
@@ -161,8 +167,8 @@ def _newest(series: _Series) -> Point | None:
     if not all(labels.values()):
         labels = {name: value for name, value in labels.items() if value}
     return Point(
-        name=labels.pop("__name__", ""),
-        labels=labels,
+        name=sys.intern(labels.pop("__name__", "")),
+        labels=shared.setdefault((*labels, *labels.values()), labels),
         value=float(sample[1]),
         time=sample[0] if series.values else None,
     )

@@ -35,11 +35,6 @@ def _shown(key: str) -> Column:
 
 
 COLUMNS = (Column("RESOURCE", "name"), *map(_shown, FIGURES), Column("NOTES", "notes"))
-SORTABLE = (
-    *(Column(level.upper(), level) for level in LEVELS),
-    Column("NAME", "name"),
-    *COLUMNS[1:],
-)
 
 
 class Branch(NamedTuple):
@@ -65,6 +60,8 @@ class Allocations:
         namespaces: Collection[str],
         selects_node: Callable[[Labels], bool] | None,
     ) -> None:
+        if selects_node and not contents.nodes:
+            raise ValueError("-l chooses by the nodes' labels, and no nodes are known")
         market = market_of(contents, choice.catalogue, choice.may_show)
         accelerators = {name for name in market.units if choice.catalogue[name]}
         accelerators |= add_dra(market, contents)
@@ -80,6 +77,7 @@ class Allocations:
         self._taken: dict[tuple[str, str], list[Fraction | None]] = defaultdict(list)
         self._demands: dict[str, list[Demand]] = defaultdict(list)
         self._knows_all = contents.has_all_pods
+        self._knows_some = bool(contents.pods) or not contents.errors
         for (resource, node), amount in market.offers.items():
             if is_chosen(node):
                 self._offers[resource][node] = amount
@@ -131,8 +129,8 @@ class Allocations:
                     "namespace": owner,
                     "name": value if row["namespace"] else f"{owner}/{value}",
                 }
-            if level == "node" and value in self._nodes:
-                own["notes"] = notes_on(self._nodes[value])
+            if level == "node" and self._nodes:
+                own["notes"] = notes_on(self._nodes[value]) if value in self._nodes else "not found"
             below = [value] if splits_capacity else None
             children.append(
                 self._branch(row | own, groups[owner, value], below, levels[1:], orders)
@@ -142,9 +140,12 @@ class Allocations:
     def _figures(
         self, resource: str, demands: Sequence[Demand], nodes: Sequence[str] | None
     ) -> dict[str, float | None]:
+        # Pods outlive their node for a while, and must not hide what the other nodes offer.
+        offers = self._offers[resource]
+        nodes = [n for n in nodes or () if n in self._nodes or offers[n] is not None] or nodes
         return {
-            "requested": _total(demand.requested for demand in demands),
-            "limit": _total(demand.limit for demand in demands),
+            "requested": _total(d.requested for d in demands) if self._knows_some else None,
+            "limit": _total(d.limit for d in demands) if self._knows_some else None,
             "allocatable": _total(self._offers[resource][n] for n in nodes) if nodes else None,
             "free": _total(self._free(resource, node) for node in nodes) if nodes else None,
         }

@@ -15,6 +15,9 @@ from gpucollect._sources.kubernetes.objects import Node, Pod
 from gpucollect._sources.kubernetes.requests import Requests
 from gpucollect._sources.kubernetes.resources import Catalogue, Unit, granted_as, ordinary
 
+# These are GPUs and NPUs, though their names do not say so.
+_KINDS = {"gpu": ("/mig-",), "npu": ("/ascend",)}
+
 
 class Demand(NamedTuple):
     resource: str
@@ -52,17 +55,16 @@ class Choice:
         }
         chosen = set().union(*found.values())
         unmatched = [word for word, matches in found.items() if not matches]
-        is_narrowed = chosen & accelerators or unmatched
+        is_narrowed = chosen & accelerators or any(map(self.catalogue.__getitem__, unmatched))
         return chosen if is_narrowed else chosen | accelerators, unmatched
 
 
 def _is_in(word: str, name: str) -> bool:
-    """MIG slices are GPUs, though their names do not say so."""
-    return word.lower() in name.lower() or (word.lower() == "gpu" and "/mig-" in name)
+    return any(part in name.lower() for part in (word.lower(), *_KINDS.get(word.lower(), ())))
 
 
 def market_of(contents: Contents, catalogue: Catalogue, is_shown: Callable[[str], bool]) -> Market:
-    market = Market()
+    market, dra = Market(), contents.dra()
     kinds = {
         n.metadata.name: _add_node(market, n, catalogue, is_shown) for n in contents.nodes.values()
     }
@@ -70,6 +72,10 @@ def market_of(contents: Contents, catalogue: Catalogue, is_shown: Callable[[str]
         if not containers.is_finished(pod):
             requests = Requests(pod, catalogue, kinds.get(pod.spec.node_name, ()))
             names = sorted(filter(is_shown, requests.names | {"pods"}))
+            if (extended := pod.status.extended_resource_claim_status) and all(dra.claims_of(pod)):
+                # Its claim is counted in their place.
+                through_dra = {mapping.resource_name for mapping in extended.request_mappings}
+                names = [name for name in names if name not in through_dra]
             market.demands += _demands(pod, requests, names, market.warnings)
     names = [*(name for name, _ in market.offers), *(d.resource for d in market.demands)]
     market.units = {name: (catalogue[name] or ordinary(name)).unit for name in set(names)}
@@ -101,10 +107,6 @@ def _add_node(
 def _demands(
     pod: Pod, requests: Requests, names: list[str], warnings: list[str]
 ) -> Iterator[Demand]:
-    extended = pod.status.extended_resource_claim_status
-    through_dra = (
-        {mapping.resource_name for mapping in extended.request_mappings} if extended else ()
-    )
     for name in names:
         asked: tuple[Fraction | None, Fraction | None]
         try:
@@ -112,5 +114,5 @@ def _demands(
         except ValueError as error:
             warnings.append(f"pod {pod.full_name}: {error}")
             asked = None, None
-        if any(amount != 0 for amount in asked) and name not in through_dra:
+        if any(amount != 0 for amount in asked):
             yield Demand(name, pod.spec.node_name or None, pod.namespace, pod.metadata.name, *asked)

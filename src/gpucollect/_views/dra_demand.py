@@ -1,17 +1,21 @@
 """Devices handed out by dynamic resource allocation, as resources named after their driver."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
+from gpucollect._ledger.holdings import sum_if_known
 from gpucollect._sources.kubernetes import containers
 from gpucollect._sources.kubernetes.contents import Contents
 from gpucollect._sources.kubernetes.dra import Dra, key_of, results_of, text_attributes
 from gpucollect._sources.kubernetes.objects import ResourceClaim
 from gpucollect._views.demand import Demand, Market
 
-_NO_ACCELERATOR = re.compile(r"compute-domain\.nvidia\.com|dra\.(net|cpu|memory)\b.*|.*sriov.*")
+UNKNOWN_CLAIMS = (
+    "some pods' DRA claims are not known; with -f, also save resourceclaims,resourceslices"
+)
+_NO_ACCELERATOR = re.compile(r"compute-domain.*|dra\.(net|cpu|memory)\b.*|.*(sriov|rdma).*")
 
 
 def is_accelerator(driver: str) -> bool:
@@ -29,7 +33,7 @@ def add_dra(market: Market, contents: Contents) -> set[str]:
             if offer.device.consumes_counters:  # Every possible partition is listed.
                 overlapping.add(place)
     market.offers |= {p: None if p in overlapping else Fraction(n) for p, n in offered.items()}
-    demands = list(_demands(contents, dra))
+    demands = [*_demands(contents, dra), *_unknown_demands(market, contents, dra, offered)]
     market.demands += demands
     names = {name for name, _ in offered} | {demand.resource for demand in demands}
     market.units |= dict.fromkeys(names, "devices")
@@ -53,25 +57,46 @@ def _demands(contents: Contents, dra: Dra) -> Iterator[Demand]:
     seen = set()
     for name, claim in sorted(contents.claims.items()):
         pod = owners.get(name)
-        counts: Counter[tuple[str, str | None]] = Counter()
+        counts: dict[tuple[str, str | None], int | None] = {}
         for key in map(key_of, results_of(claim)):
             if key not in seen and is_accelerator(key[0]):
                 seen.add(key)
                 offer = dra.offers.get(key)
                 node = offer.node if offer else pod and pod.spec.node_name
-                counts[_name(key, dra), node or key[1]] += 1
+                place = _name(key, dra), node or key[1]
+                counts[place] = (counts.get(place) or 0) + 1
         if pod and claim.status.allocation is None:
-            counts.update(_wishes(claim))
+            wishes = wishes_of(claim)
+            counts |= {(resource, None): count for resource, count in wishes.items()}
         holder = pod.metadata.name if pod else f"claim {claim.metadata.name}"
         for (resource, node), count in counts.items():
-            yield Demand(resource, node, name.partition("/")[0], holder, *[Fraction(count)] * 2)
+            amount = None if count is None else Fraction(count)
+            yield Demand(resource, node, name.partition("/")[0], holder, amount, amount)
 
 
-def _wishes(claim: ResourceClaim) -> Counter[tuple[str, str | None]]:
-    """A claim that waits names a device class, which drivers commonly name after themselves."""
-    wishes: Counter[tuple[str, str | None]] = Counter()
+def _unknown_demands(
+    market: Market, contents: Contents, dra: Dra, places: Iterable[tuple[str, str]]
+) -> Iterator[Demand]:
+    """A pod whose claim we have not seen may hold any of its node's devices."""
+    resources = defaultdict(list)
+    for resource, node in places:
+        resources[node].append(resource)
+    for pod in contents.pods.values():
+        if pod.spec.node_name and not containers.is_finished(pod) and not all(dra.claims_of(pod)):
+            market.warnings.append(UNKNOWN_CLAIMS)
+            for resource in resources[pod.spec.node_name]:
+                yield Demand(
+                    resource, pod.spec.node_name, pod.namespace, pod.metadata.name, None, None
+                )
+
+
+def wishes_of(claim: ResourceClaim) -> dict[str, int | None]:
+    """A claim that waits names device classes, which drivers commonly name after themselves."""
+    counts: dict[str, list[int | None]] = defaultdict(list)
     for request in claim.spec.devices.requests:
         wish = request.exactly or next(iter(request.first_available), request)
-        if not (wish.admin_access or "compute-domain" in wish.device_class_name):
-            wishes[wish.device_class_name, None] += wish.count
-    return wishes
+        if is_accelerator(wish.device_class_name) and not wish.admin_access:
+            counts[wish.device_class_name].append(
+                None if wish.allocation_mode == "All" else wish.count
+            )
+    return {name: sum_if_known(parts) for name, parts in counts.items()}

@@ -39,7 +39,12 @@ def entitlement(evidence: Evidence, node: Node | None, catalogue: Catalogue) -> 
     held = evidence.held
     cards = sum_if_known(map(_share, held)) if held else None
     memory = sum_if_known(one.memory_bytes for one in held) if held else None
-    if cards is None and all(one.cores is None for one in held):
+    is_replica = bool(held) and all(one.memory_bytes is None for one in held)
+    if (
+        cards is None
+        and all(one.cores is None for one in held)
+        and not (is_replica and _is_plain(evidence, catalogue))
+    ):
         cards = _cards_by_name(evidence, node, catalogue)
     if memory is None:
         memory = _memory_by_name(evidence, catalogue, has_whole_parts=bool(cards))
@@ -55,21 +60,29 @@ def _by_unit(evidence: Evidence, catalogue: Catalogue, unit: str) -> dict[str, f
     return {n: a for n, a in evidence.asked.items() if (kind := catalogue[n]) and kind.unit == unit}
 
 
+def _is_plain(evidence: Evidence, catalogue: Catalogue) -> bool:
+    """It asks only for a number of devices, and for no amount of their memory or cores."""
+    return _by_unit(evidence, catalogue, "devices").keys() == evidence.asked.keys()
+
+
 def _cards_by_name(evidence: Evidence, node: Node | None, catalogue: Catalogue) -> float | None:
     counts = _by_unit(evidence, catalogue, "devices")
     if cores := [
         a for n, a in _by_unit(evidence, catalogue, "percent").items() if "core" in n.lower()
     ]:
         return sum(cores) / 100
-    if counts.keys() != evidence.asked.keys() or not evidence.is_alone or _shares_cards(node):
+    if not _is_plain(evidence, catalogue) or not evidence.is_alone or _shares_cards(node):
         return None
     if any(row.partition for row in evidence.used):
         shares = sum_if_known(_of_parts(evidence, "compute_ratio"))
         if shares and len(evidence.used) == sum(counts.values()):
             return shares
         counts = {name: count for name, count in counts.items() if _MIG.fullmatch(name)}
-    models = [device.model or "" for device in evidence.devices]
-    slices = 4 if any(re.search(r"\bA30\b|RTX PRO", model) for model in models) else 7
+    labels = node.metadata.labels if node else {}
+    models = [str(labels.get("nvidia.com/gpu.product")), *(d.model or "" for d in evidence.devices)]
+    if labels.get("nvidia.com/mig.strategy") == "single" and "-MIG-" in models[0]:
+        counts = {f"nvidia.com/mig-{models[0].partition('-MIG-')[2]}": sum(counts.values())}
+    slices = 4 if any(re.search(r"\bA30\b|RTX.PRO", model) for model in models) else 7
     return sum_if_known(_fraction(name, count, slices) for name, count in counts.items())
 
 
@@ -85,7 +98,8 @@ def _shares_cards(node: Node | None) -> bool:
         return False
     labels = node.metadata.labels
     has_replicas = str(labels.get("nvidia.com/gpu.replicas", 1)) not in ("0", "1")
-    return has_replicas or any(map(kind_of_register, node.metadata.annotations))
+    is_gke_shared = "cloud.google.com/gke-gpu-sharing-strategy" in labels
+    return has_replicas or is_gke_shared or any(map(kind_of_register, node.metadata.annotations))
 
 
 def _memory_by_name(
@@ -94,7 +108,7 @@ def _memory_by_name(
     if sizes := _by_unit(evidence, catalogue, "bytes"):
         return int(sum(sizes.values()))
     counts = _by_unit(evidence, catalogue, "devices")
-    is_plain = has_whole_parts and counts.keys() == evidence.asked.keys()
+    is_plain = has_whole_parts and _is_plain(evidence, catalogue)
     if is_plain and evidence.used and len(evidence.used) == sum(counts.values()):
         total = sum_if_known(_of_parts(evidence, "memory_total_bytes"))
         return None if total is None else int(total)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from gpucollect._ledger.holdings import tidy
+from gpucollect._ledger.holdings import sum_if_known, tidy
 from gpucollect._model import Allocation, Device, Method, Partition, Snapshot, SourceStatus, Usage
 from gpucollect._views.words import tenant_name
 
@@ -30,7 +30,8 @@ class Totals(Struct, gc=False):
 class Consumer(Struct, gc=False):
     name: str
     partition: str | None
-    holds: bool
+    holds: bool | None
+    """`None` where nobody knows who holds the card."""
     requested: int | None
     used: int | None
     utilization: float | None
@@ -72,11 +73,14 @@ class Overview(Struct, gc=False):
 def overview_of(snapshot: Snapshot) -> Overview:
     labels = {(pod.node, pod.namespace, pod.name): pod.labels for pod in snapshot.pods}
     held = {(a.node, a.device_id, a.tenant, a.partition): a for a in snapshot.allocations}
+    known = {(device.node, device.id) for device in snapshot.devices if device.tenants is not None}
     consumers = defaultdict(list)
     for row in snapshot.usage:
         holding = held.get((row.node, row.device_id, row.tenant, row.partition))
         chosen = labels.get((row.node, row.tenant.namespace, row.tenant.pod), {})
-        consumers[row.node, row.device_id].append(_consumer(row, holding, chosen))
+        consumers[row.node, row.device_id].append(
+            _consumer(row, holding, chosen, (row.node, row.device_id) in known)
+        )
     cards = defaultdict(list)
     for device in sorted(
         snapshot.devices, key=lambda d: (d.vendor, d.index is None, d.index, d.id)
@@ -90,11 +94,13 @@ def overview_of(snapshot: Snapshot) -> Overview:
     )
 
 
-def _consumer(row: Usage, holding: Allocation | None, labels: Mapping[str, str]) -> Consumer:
+def _consumer(
+    row: Usage, holding: Allocation | None, labels: Mapping[str, str], is_known: bool
+) -> Consumer:
     return Consumer(
         name=tenant_name(row.tenant),
         partition=row.partition,
-        holds=holding is not None,
+        holds=holding is not None or (False if is_known else None),
         requested=holding.memory_bytes if holding else None,
         used=row.memory_bytes,
         utilization=row.utilization_ratio,
@@ -106,15 +112,18 @@ def _consumer(row: Usage, holding: Allocation | None, labels: Mapping[str, str])
 
 def _card(device: Device, consumers: list[Consumer]) -> Card:
     unreadable = f"unreadable: {device.error or 'no cause given'}" if device.up is False else None
+    # With MIG on, an unprivileged reader gets the memory of the instances but not of the card.
+    size = sum_if_known([part.memory_total_bytes for part in device.partitions] or [None])
+    used = sum_if_known([part.memory_used_bytes for part in device.partitions] or [None])
     return Card(
         id=device.id,
         vendor=device.vendor,
         model=device.model,
         index=device.index,
         trouble=unreadable or ("unhealthy" if device.healthy is False else None),
-        capacity=device.memory_total_bytes or device.memory_allocatable_bytes,
+        capacity=device.memory_total_bytes or device.memory_allocatable_bytes or size,
         requested=device.memory_allocated_bytes,
-        used=device.memory_used_bytes,
+        used=used if device.memory_used_bytes is None else device.memory_used_bytes,
         unattributed=device.memory_unattributed_bytes,
         utilization=device.utilization_ratio,
         temperature=device.temperature_celsius,

@@ -12,7 +12,7 @@ from gpucollect._sources.kubernetes.dra import key_of
 from gpucollect._sources.kubernetes.objects import Container, Metadata, Pod
 from gpucollect._sources.kubernetes.requests import Requests
 from gpucollect._sources.kubernetes.resources import Catalogue
-from gpucollect._views.dra_demand import is_accelerator
+from gpucollect._views.dra_demand import UNKNOWN_CLAIMS, is_accelerator, wishes_of
 from gpucollect._views.entitlement import Entitlement, Evidence, entitlement
 from gpucollect._views.table import Column, Order, Row
 from gpucollect._views.words import figure, rough_size
@@ -87,6 +87,7 @@ class Pods:
         self._dra = self._contents.dra()
         self._catalogue = catalogue
         self._devices = {(device.node, device.id): device for device in snapshot.devices}
+        self._read_nodes = {device.node for device in snapshot.devices if device.up is not None}
         self._held = _by_pod(held for held in snapshot.allocations if held.device_id)
         self._used = _by_pod(snapshot.usage)
         self._crowd = Counter((row.node, row.device_id, row.partition) for row in snapshot.usage)
@@ -116,7 +117,7 @@ class Pods:
     def _parts(self, pod: Pod, requests: Requests) -> Iterator[_Part]:
         held, used = self._of_pod(pod, self._held), self._of_pod(pod, self._used)
         specs = {container.name: container for container in containers.live_containers(pod)}
-        unowned = [""] * bool(self._claimed(pod, Container()))
+        unowned = [""] * (self._claimed(pod, Container()) != 0)
         for name in dict.fromkeys((*specs, *(row.tenant.container for row in used), *unowned)):
             spec = specs.get(name) or Container(name=name)
             own = [row for row in used if row.tenant.container == name]
@@ -139,13 +140,16 @@ class Pods:
                 )
                 is_init = containers.is_plain_init(pod, spec)
                 is_running = containers.is_running(pod, spec)
-                yield _Part(name, request, limit, entitled, own, holds, is_init, is_running)
+                # With nothing to say which cards it holds, those without a row may be unread.
+                known = own if evidence.held or len(own) >= (request or 0) else []
+                yield _Part(name, request, limit, entitled, known, holds, is_init, is_running)
 
     def _of_pod(self, pod: Pod, records: dict[tuple[str, str], list[Record]]) -> list[Record]:
         """A namesake on another node is not this pod. An agent may call our node otherwise."""
         home, nodes = pod.spec.node_name, self._contents.nodes
         found = records.get((pod.namespace, pod.metadata.name), ())
-        own = [row for row in found if row.node == home or row.node not in nodes or not home]
+        is_read = home in self._read_nodes
+        own = [r for r in found if r.node == home or not (is_read or (home and r.node in nodes))]
         if self._has_specs and not home:
             own = [row for row in own if isinstance(row, Allocation) and not row.tentative]
         own.sort(key=lambda row: (row.memory_bytes is not None, row.node == home))
@@ -171,23 +175,26 @@ class Pods:
             self.warnings.append(f"pod {pod.full_name}: {error}")
             return None, None
         claimed = self._claimed(pod, spec)
-        request, limit = (
-            sum(a.request for a in asked) + claimed,
-            sum(a.limit for a in asked) + claimed,
-        )
-        return (_plain(request), _plain(limit)) if self._has_specs else (None, None)
+        if claimed is None or not self._has_specs:
+            return None, None
+        request, limit = sum(a.request for a in asked), sum(a.limit for a in asked)
+        return _plain(request + claimed), _plain(limit + claimed)
 
-    def _claimed(self, pod: Pod, spec: Container | None) -> int:
+    def _claimed(self, pod: Pod, spec: Container | None) -> int | None:
         """A claim that stands in for a resource name is already counted by that name."""
-        results = self._dra.results(pod) if pod.spec.resource_claims else ()
-        return len(
-            {
-                key_of(result)
-                for container, result in results
-                if result and is_accelerator(result.driver)
-                if spec is None or spec.name == (container.name if container else "")
-            }
-        )
+        if not pod.spec.resource_claims or (spec and spec.name and not spec.resources.claims):
+            return 0
+        keys: set[tuple[str, str, str]] = set()
+        waiting: dict[str, int | None] = {}
+        for container, claim, results in self._dra.uses(pod):
+            if spec is None or spec.name == (container.name if container else ""):
+                if claim is None:
+                    self.warnings += [UNKNOWN_CLAIMS] * bool(pod.spec.node_name)
+                    return None
+                keys.update(key_of(result) for result in results if is_accelerator(result.driver))
+                if claim.status.allocation is None:
+                    waiting[claim.full_name] = sum_if_known(wishes_of(claim).values())
+        return sum_if_known([len(keys), *waiting.values()])
 
 
 def _by_pod(records: Iterable[Record]) -> dict[tuple[str, str], list[Record]]:

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from gpucollect._text import unknown_name
@@ -47,9 +47,11 @@ def width_of(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)
 
 
-def parse_order(text: str, columns: Sequence[Column], numbers: Iterable[str] = ()) -> list[Order]:
+def parse_order(
+    text: str, columns: Sequence[Column], keys: Iterable[str], numbers: Collection[str] = ()
+) -> list[Order]:
     """`COLUMN[:asc|:desc]`, several with commas between. Figures run down, and text runs up."""
-    known = {name: Order(name, True) for name in numbers}
+    known = {name: Order(name, name in numbers) for name in keys}
     for column in columns:
         known |= dict.fromkeys((column.heading, column.key), Order(column.key, bool(column.show)))
     folded = {name.lower(): order for name, order in known.items()}

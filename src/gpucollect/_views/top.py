@@ -84,7 +84,7 @@ def _consumer(consumer: Consumer, indent: str) -> str:
     method = "/".join(name[: 12 if len(methods) == 1 else 4] for name in methods)
     used = _gib(consumer.used) + "*" * (consumer.memory_method == "fallback")
     busy = _percent(consumer.utilization) + "*" * (consumer.utilization_method == "fallback")
-    requested = _gib(consumer.requested) if consumer.holds else "-"
+    requested = "-" if consumer.holds is False else _gib(consumer.requested)
     name = _fit(indent + consumer.name, _NAME + _BAR + 3 - 13)
     return f"{name} {method:>12} {_columns(used, requested, '', busy)}"
 
@@ -98,7 +98,10 @@ def _bar(card: Card, style: Style) -> str:
 
     used = cells(card.used)
     allocated = max(cells(card.requested) - used, 0)
-    rest = style.marks[3 if card.used is None else 2] * (_BAR - used - allocated)
+    mark = (
+        style.marks[3] if card.used is None else " " if card.requested is None else style.marks[2]
+    )
+    rest = mark * (_BAR - used - allocated)
     return (
         style.paint(style.marks[0] * used, "green")
         + style.paint(style.marks[1] * allocated, "yellow")

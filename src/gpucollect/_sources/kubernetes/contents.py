@@ -44,6 +44,8 @@ class Contents:
             self.nodes[node.metadata.name] = node
         elif kind == "Pod":
             pod = msgspec.convert(item, Pod)
+            if pod.metadata.generate_name and not pod.metadata.name:  # A manifest, not yet applied.
+                pod.metadata.name = f"{pod.metadata.generate_name}{len(self.pods)}"
             self.pods[pod.full_name] = pod
         elif kind == "ResourceClaim":
             claim = msgspec.convert(item, ResourceClaim)

@@ -64,27 +64,29 @@ class Dra:
         names = dict.fromkeys(name for _, name, _ in _uses(pod))
         return [self._claims.get(f"{pod.namespace}/{name}") for name in names]
 
-    def results(self, pod: Pod) -> Iterator[tuple[Container | None, ClaimedDevice | None]]:
-        """The devices of each container, once each. `None` stands for a claim that is not known."""
+    def uses(
+        self, pod: Pod
+    ) -> Iterator[tuple[Container | None, ResourceClaim | None, list[ClaimedDevice]]]:
+        """Each container's use of each claim, with the devices that it has not met before."""
         seen = set()
         for container, claim_name, request in _uses(pod):
-            claim = self._claims.get(f"{pod.namespace}/{claim_name}")
-            if claim is None:
-                yield None, None
-                continue
-            for result in results_of(claim):
+            claim, fresh = self._claims.get(f"{pod.namespace}/{claim_name}"), []
+            for result in results_of(claim) if claim else ():
                 # A request with alternatives is recorded as request/alternative.
                 is_wanted = request in ("", result.request, result.request.partition("/")[0])
                 key = container and container.name, *key_of(result), result.share_id
                 if is_wanted and key not in seen:
                     seen.add(key)
-                    yield container, result
+                    fresh.append(result)
+            yield container, claim, fresh
 
     def allocations(self, pod: Pod) -> Iterator[Allocation]:
         """All are tentative, since the pod may also have a card that only the kubelet knows."""
-        for container, result in self.results(pod):
-            if held := self._held(result) if result else Held(None):
-                yield replace(containers.holding(held, pod, container), tentative=True)
+        for container, claim, results in self.uses(pod):
+            for held in filter(None, map(self._held, results)) if claim else [Held(None)]:
+                yield replace(
+                    containers.holding(held, pod, container if claim else None), tentative=True
+                )
 
     def _held(self, result: ClaimedDevice) -> Held | None:
         held = parse_dra_name(result.driver, result.device)

@@ -15,6 +15,8 @@ from gpucollect._sources.kubernetes.reading import ClusterReader, NodeReader, Op
 from gpucollect._stamp import stamp_if_there
 from gpucollect._text import describe, unknown_name
 
+NO_PODS = "the files hold no pods, so every card reads as free; was -A left out?"
+
 
 class Files:
     def __init__(self, names: Sequence[str]) -> None:
@@ -80,7 +82,7 @@ class FileSource:
         errors = list(filter(None, (*contents.errors, reading.error)))
         warnings = [*contents.warnings, *reading.warnings]
         if not (contents.pods or errors):
-            warnings.append("the files hold no pods, so every card reads as free; was -A left out?")
+            warnings.append(NO_PODS)
         if reading.allocations is not None:
             # Whatever was lost may have held a card, so the estimates of the rest may be too high.
             lost = [Allocation(device_id=None, tenant=Tenant())]

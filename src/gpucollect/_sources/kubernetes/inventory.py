@@ -9,6 +9,7 @@ from urllib3.exceptions import HTTPError
 
 from gpucollect._sources.kubernetes.client import ApiError, Client
 from gpucollect._sources.kubernetes.contents import Contents
+from gpucollect._sources.kubernetes.dra import uses_claims
 from gpucollect._sources.kubernetes.listing import CORE, DRA, GONE, NOT_FOUND, Object, pages
 from gpucollect._sources.kubernetes.objects import Node, Pod, ResourceClaim, ResourceSlice
 from gpucollect._upstream.http import cause
@@ -70,7 +71,7 @@ class Inventory:
             offers = self._list("resourceslices", ResourceSlice, DRA)
             contents.slices = {offer.metadata.name: offer for offer in offers}
         except Forbidden as refusal:
-            if any(pod.spec.resource_claims for pod in contents.pods.values()):
+            if any(map(uses_claims, contents.pods.values())):
                 contents.warnings.append(f"DRA devices may be missing: {refusal}")
 
     def _list(

@@ -13,6 +13,7 @@ class _Part(Struct, rename="camel", kw_only=True, gc=False):
 
 class Metadata(_Part):
     name: str = ""
+    generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str | int = ""
@@ -171,6 +172,7 @@ class ClaimStatus(_Part):
 
 class DeviceRequest(_Part):
     device_class_name: str = ""
+    allocation_mode: str = ""
     count: int = 1
     admin_access: bool = False
     exactly: "DeviceRequest | None" = None

@@ -10,6 +10,7 @@ from gpucollect._sources.kubernetes.quantity import parse_quantity
 Unit = Literal["devices", "bytes", "percent", "units"]
 
 _MIB, _GIB = 1 << 20, 1 << 30
+_LARGEST = 1 << 63
 
 
 class Resource(NamedTuple):
@@ -21,6 +22,8 @@ class Resource(NamedTuple):
 
     def amount(self, quantity: str | int | float) -> Fraction:
         number = parse_quantity(quantity)
+        if abs(number) > _LARGEST:
+            raise ValueError(f"{quantity!r} is more than Kubernetes can count")
         if self.scale == _GIB and number >= 1024:  # MetaX also takes bytes, and Enflame MiB.
             return number if number >= _MIB else number * _MIB
         return number * self.scale
@@ -40,12 +43,13 @@ _AMOUNTS = {
     r"|volcano\.sh/vgpu-(cores|memory-percentage)|metax-tech\.com/vcore"
     r"|enflame\.com/(gcu-core|vgcu-percentage)": Resource("percent", per_device=True),
     r"cambricon\.com/mlu\.smlu\.vcore|iluvatar\.ai/(.+\.vCore|vcuda-core)"
-    r"|tencent\.com/vcuda-core": Resource("percent"),
+    r"|tencent\.com/vcuda-core|koordinator\.sh/gpu(-core|-memory-ratio)?": Resource("percent"),
     r"mthreads\.com/sgpu-core|huawei\.com/npu-core|gpu\.intel\.com/(millicores|tiles)"
     r"|.+/.*gpu[-.]?(mem|core).*": Resource("units"),
 }
 _NO_ACCELERATOR = re.compile(
-    r"nvidia\.com/(priority|.*(mlnx|hostdev|sriov|rdma|roce|bf_|host_net).*)|.*_monitoring"
+    r"nvidia\.com/(priority|.*(mlnx|hostdev|sriov|rdma|roce|bf_|host_net|ibp).*)|.*_monitoring"
+    r"|nvidia\.com/(ib|nic|cx|eth)([-_\d].*)?"
     r"|.*deviceclass\.resource\.kubernetes\.io/.*"
 )
 _DEVICES = re.compile(

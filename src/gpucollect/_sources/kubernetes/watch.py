@@ -61,6 +61,7 @@ class Watch(Generic[Object]):
         self._kind: type[Object] = kind
         self._selectors = dict(selectors)
         self._pause = _FIRST_PAUSE_SECONDS
+        self._was_settled = False
         self._stopping = threading.Event()
         self._stream: urllib3.BaseHTTPResponse | None = None
         self._thread = threading.Thread(target=self._run, name="gpucollect-watch", daemon=True)
@@ -110,7 +111,10 @@ class Watch(Generic[Object]):
                 self._state = self._state._replace(error=text, stale_since=since)
             self.answered.set()
         asked = error.retry_after if isinstance(error, ApiError) else 0
-        self._back_off(min(asked, _LONGEST_RETRY_AFTER_SECONDS))
+        # What ends a settled watch ends every agent's, and they must not all list at once.
+        spread = random.uniform(0, _LONGEST_PAUSE_SECONDS) if self._was_settled else 0
+        self._was_settled = False
+        self._back_off(min(asked, _LONGEST_RETRY_AFTER_SECONDS) + spread)
 
     def _back_off(self, at_least: float = 0) -> None:
         # Every node's agent fails at the same moment, so each picks its own time to come back.
@@ -151,7 +155,7 @@ class Watch(Generic[Object]):
                     version = self._apply(msgspec.json.decode(line, type=_Event)) or version
             finally:
                 if lasted := time.monotonic() - started > _LONGEST_PAUSE_SECONDS:
-                    self._pause = _FIRST_PAUSE_SECONDS
+                    self._pause, self._was_settled = _FIRST_PAUSE_SECONDS, True
         if not lasted:  # A server that hangs up at once must not be asked again at once.
             self._back_off()
         return version

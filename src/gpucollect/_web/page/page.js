@@ -124,10 +124,10 @@ function consumerRow(consumer, classes) {
     `${classes} consumer`,
     [
       consumer.name,
-      !consumer.holds && tag("not allocated", "doubt"),
+      consumer.holds === false && tag("not allocated", "doubt"),
       Object.entries(consumer.labels).map(([key, value]) => tag(`${key}=${value}`, "label")),
     ],
-    consumer.holds ? size(consumer.requested) : "–",
+    consumer.holds === false ? "–" : size(consumer.requested),
     withMethod(size(consumer.used), consumer.memory_method),
     withMethod(percent(consumer.utilization), consumer.utilization_method),
   );
