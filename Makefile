@@ -38,7 +38,7 @@ bench: .venv/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(PARTS)
 
 soak: .venv/.installed-dev
-	PYTHONPATH=tests $(BIN)/python tests/soak.py $(SOAK_FLAGS)
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.soak $(SOAK_FLAGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

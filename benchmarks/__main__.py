@@ -1,4 +1,5 @@
 import argparse
+import compileall
 import importlib
 import os
 import tempfile
@@ -13,6 +14,9 @@ parser.add_argument(
 for name in list(os.environ):
     if name.startswith(("KUBECONFIG", "KUBERNETES_", "GPUCOLLECT_", "NODE_NAME")):
         del os.environ[name]
+# pip compiles the peer when it installs it, but not an editable install such as ours.
+for sources in ("src", "plugins"):
+    compileall.compile_dir(Path(__file__).parents[1] / sources, quiet=1)
 for part in parser.parse_args().parts or PARTS:
     if part not in PARTS:
         parser.error(f"unknown part {part!r}")

@@ -20,6 +20,7 @@ import msgspec
 import gpucollect
 from benchmarks.measure import cpu_seconds, mib, report
 from gpucollect._schemas.native import NATIVE
+from gpucollect._sources.agents.series import NAMES
 from gpucollect.kubernetes import parse_hami
 from support import GIB, cluster
 from support.cli import Exporter
@@ -42,7 +43,7 @@ def objects_of(number: int) -> list[dict[str, Any]]:
 
 
 def series_of(objects: list[dict[str, Any]]) -> Iterator[bytes]:
-    """What Prometheus would hold of this node's agent."""
+    """What Prometheus would answer of this node's agent."""
     name, scheduled = objects[0]["metadata"]["name"], parse_hami(objects)
     figures: dict[str, Any] = {"memory_total_bytes": 80 * GIB, "memory_used_bytes": 60 * GIB}
     figures |= {
@@ -63,7 +64,10 @@ def series_of(objects: list[dict[str, Any]]) -> Iterator[bytes]:
     readings = [scheduled, gpucollect.Reading(devices=devices, usage=usage)]
     for sample in NATIVE.samples(gpucollect.build_snapshot(readings, node=name)):
         labels = {"__name__": sample.name, **sample.labels, "job": "gpucollect", "instance": name}
-        yield msgspec.json.encode({"metric": labels, "value": [1.7e9, str(float(sample.value))]})
+        if sample.name in NAMES:
+            yield msgspec.json.encode(
+                {"metric": labels, "value": [1.7e9, str(float(sample.value))]}
+            )
 
 
 class StandIn(WebServer):  # type: ignore[misc]

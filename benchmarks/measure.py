@@ -1,13 +1,19 @@
 """What a process costs, and how a comparison is printed."""
 
-import os
 import re
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 _SCHEDULER_CLOCK = 2
+_TIMER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 def cpu_seconds(pids: Iterable[int]) -> float:
@@ -26,13 +32,10 @@ def mib(pids: Iterable[int], field: str = "Pss") -> float:
 
 def cost_of(command: Sequence[object]) -> tuple[float, float]:
     """CPU seconds and peak MiB."""
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise RuntimeError(f"{command[0]} failed with status {process.returncode}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    # A child's peak starts at its parent's size, so a small parent stands in between.
+    text = subprocess.check_output([sys.executable, "-c", _TIMER, *map(str, command)], text=True)
+    seconds, kib = map(float, text.split())
+    return seconds, kib / 1024
 
 
 def best_seconds(work: Callable[[], object], rounds: int) -> float:

@@ -12,7 +12,9 @@ from statistics import median
 
 from benchmarks.measure import cpu_seconds, mib, report
 from benchmarks.stand_in_node import CARDS, PER_CARD, Node, node
+from support.apiserver import ApiServer
 from support.cli import PROGRAM, children_of
+from support.kubelet import Kubelet
 from support.programs import ROOT, check, end, free_ports, require, spawn
 
 PEER = "nvitop-exporter==1.7.2"
@@ -115,6 +117,23 @@ class Contest:
         report("memory with the worker", sizes[1], peers_mib, "MiB", at_most=1.5)
         report("CPU when nobody scrapes, against the limit", 100 * idle, 0.1, "%", at_most=1)
 
+    def as_the_chart_runs_it(self) -> None:
+        """With a real API server's watches and the kubelet's socket."""
+        with ApiServer(self._folder) as server, Kubelet() as kubelet:
+            server.create(*self.node.objects)
+            access = f"--kubeconfig={server.kubeconfig(self._folder)}"
+            with self.ours(
+                "--cache-seconds=0", access, f"--kubelet.socket={kubelet.socket}"
+            ) as ours:
+                cores = ours.paced(1, ROUNDS) / 30
+                report(
+                    "in a pod: resident memory, against its request",
+                    mib(ours.pids, "VmRSS"),
+                    128,
+                    "MiB",
+                )
+                report("in a pod: CPU at a scrape each 30 s, likewise", 1e3 * cores, 10, "m")
+
     def throughput_and_start(self) -> None:
         rates, starts = [], []
         for start in (self.ours, self.theirs):
@@ -164,6 +183,7 @@ def main(folder: Path) -> None:
     with node(folder) as stand_in:
         contest = Contest(folder, stand_in)
         contest.cpu_and_memory()
+        contest.as_the_chart_runs_it()
         contest.throughput_and_start()
         contest.driver_load()
         contest.with_delays()

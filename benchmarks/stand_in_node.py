@@ -40,9 +40,9 @@ class Node:
                 pods.append(
                     cluster.gpu_pod(f"pod-{pid}", nvml.uuid(number), 20480, 25, states=states)
                 )
-        objects = cluster.save(folder, cluster.gpu_node(*map(nvml.uuid, range(CARDS))), *pods)
+        self.objects = [cluster.gpu_node(*map(nvml.uuid, range(CARDS))), *pods]
         self.flags = ("--node-name=n1", f"--path.procfs={procfs.root}")
-        self.with_pods = ("-f", str(objects))
+        self.with_pods = ("-f", str(cluster.save(folder, *self.objects)))
 
     def set(self, more: Mapping[str, object] | None = None) -> None:
         """For the processes that start after this."""

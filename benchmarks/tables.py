@@ -15,7 +15,7 @@ WITH_A_CARD = 4_000
 
 
 def realistic_pod(number: int) -> dict[str, Any]:
-    """About 5 KB once the server has added its defaults and managed fields."""
+    """About 6 KB once the server has added its defaults and managed fields."""
     limits = {"cpu": "2", "memory": "8Gi"} | (cluster.GPU if number < WITH_A_CARD else {})
     settings = [{"name": f"SETTING_{n}", "value": f"value-{n}-of-{number}"} for n in range(12)]
     mounts = [{"name": name, "mountPath": f"/mnt/{name}"} for name in ("data", "cache")]

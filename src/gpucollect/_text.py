@@ -28,7 +28,13 @@ def one_line(text: str, *, longest: int = _LONGEST_MESSAGE) -> str:
     line = " ".join(text.split())
     if len(line) > longest:
         line = line[:longest] + "..."
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+    return printable(line)
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def describe(error: BaseException) -> str:

@@ -52,6 +52,5 @@ def target_of(point: Point) -> tuple[str, str]:
 
 
 def is_cluster_exporter(point: Point) -> bool:
-    labels = point.labels
-    is_cluster = labels.get("exported_mode", labels.get("mode")) == "cluster"
-    return point.name == EXPORTER_INFO and is_cluster
+    get = point.labels.get
+    return point.name == EXPORTER_INFO and get("exported_mode", get("mode")) == "cluster"

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 from gpucollect._sources.kubernetes.contents import Contents
 from gpucollect._sources.kubernetes.objects import Node
+from gpucollect._sources.kubernetes.quantity import Amount
 from gpucollect._sources.kubernetes.selector import Labels
 from gpucollect._text import unknown_name
 from gpucollect._views.demand import Choice, Demand, market_of
@@ -73,8 +73,8 @@ class Allocations:
             known = contents.nodes.get(node or "")
             return selects_node is None or bool(known and selects_node(known.metadata.labels))
 
-        self._offers: dict[str, dict[str, Fraction | None]] = defaultdict(dict)
-        self._taken: dict[tuple[str, str], list[Fraction | None]] = defaultdict(list)
+        self._offers: dict[str, dict[str, Amount | None]] = defaultdict(dict)
+        self._taken: dict[tuple[str, str], list[Amount | None]] = defaultdict(list)
         self._demands: dict[str, list[Demand]] = defaultdict(list)
         self._knows_all = contents.has_all_pods
         self._knows_some = bool(contents.pods) or not contents.errors
@@ -150,12 +150,12 @@ class Allocations:
             "free": _total(self._free(resource, node) for node in nodes) if nodes else None,
         }
 
-    def _free(self, resource: str, node: str) -> Fraction | None:
+    def _free(self, resource: str, node: str) -> Amount | None:
         """Every namespace's pods count here, whichever are shown."""
         offered, taken = self._offers[resource][node], self._taken[resource, node]
         if offered is None or None in taken or not self._knows_all:
             return None
-        return max(offered - sum(filter(None, taken)), Fraction(0))
+        return max(offered - sum(filter(None, taken)), 0)
 
 
 def notes_on(node: Node) -> str:
@@ -170,8 +170,8 @@ def notes_on(node: Node) -> str:
     return ", ".join(notes + [f"tainted {' '.join(taints)}"] * bool(taints))
 
 
-def _total(amounts: Iterable[Fraction | None]) -> float | None:
-    total = Fraction(0)
+def _total(amounts: Iterable[Amount | None]) -> float | None:
+    total: Amount = 0
     for amount in amounts:
         if amount is None:
             return None

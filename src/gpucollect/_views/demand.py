@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from typing import NamedTuple
 
 from gpucollect._sources.kubernetes import containers
@@ -12,6 +11,7 @@ from gpucollect._sources.kubernetes.hami.pods import bytes_per_unit
 from gpucollect._sources.kubernetes.hami.register import registered_cards
 from gpucollect._sources.kubernetes.hami.vendors import Kind
 from gpucollect._sources.kubernetes.objects import Node, Pod
+from gpucollect._sources.kubernetes.quantity import Amount
 from gpucollect._sources.kubernetes.requests import Requests
 from gpucollect._sources.kubernetes.resources import Catalogue, Unit, granted_as, ordinary
 
@@ -25,14 +25,14 @@ class Demand(NamedTuple):
     """`None`: the pod waits for one."""
     namespace: str
     pod: str
-    requested: Fraction | None
-    limit: Fraction | None
+    requested: Amount | None
+    limit: Amount | None
 
 
 @dataclass
 class Market:
     units: dict[str, Unit] = field(default_factory=dict)
-    offers: dict[tuple[str, str], Fraction | None] = field(default_factory=dict)
+    offers: dict[tuple[str, str], Amount | None] = field(default_factory=dict)
     """By resource and node. `None`: it has some, but how many cannot be told."""
     demands: list[Demand] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -46,7 +46,8 @@ class Choice:
     words: Sequence[str] = ()
 
     def may_show(self, name: str) -> bool:
-        return self.catalogue[name] is not None or any(_is_in(w, name) for w in self.words)
+        is_accelerator = self.catalogue[name] is not None
+        return is_accelerator or (bool(self.words) and any(_is_in(w, name) for w in self.words))
 
     def among(self, names: set[str], accelerators: set[str]) -> tuple[set[str], list[str]]:
         """The names to show, and the words that match none."""
@@ -100,7 +101,7 @@ def _add_node(
         for granted, amount in zip(granted_as(kind), (memory, card.devcore), strict=True):
             if granted and amount and is_shown(granted):
                 registered[granted] += amount * (card.health is not False)
-    market.offers |= {(name, home): Fraction(amount) for name, amount in registered.items()}
+    market.offers |= {(name, home): amount for name, amount in registered.items()}
     return {kind for kind, _ in cards}
 
 
@@ -108,9 +109,9 @@ def _demands(
     pod: Pod, requests: Requests, names: list[str], warnings: list[str]
 ) -> Iterator[Demand]:
     for name in names:
-        asked: tuple[Fraction | None, Fraction | None]
+        asked: tuple[Amount | None, Amount | None]
         try:
-            asked = (Fraction(1), Fraction(1)) if name == "pods" else requests.of_pod(name)
+            asked = (1, 1) if name == "pods" else requests.of_pod(name)
         except ValueError as error:
             warnings.append(f"pod {pod.full_name}: {error}")
             asked = None, None

@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 
 from gpucollect._ledger.holdings import sum_if_known
 from gpucollect._sources.kubernetes import containers
@@ -32,7 +31,7 @@ def add_dra(market: Market, contents: Contents) -> set[str]:
             offered[place := (_name(key, dra), offer.node or key[1])] += 1
             if offer.device.consumes_counters:  # Every possible partition is listed.
                 overlapping.add(place)
-    market.offers |= {p: None if p in overlapping else Fraction(n) for p, n in offered.items()}
+    market.offers |= {p: None if p in overlapping else n for p, n in offered.items()}
     demands = [*_demands(contents, dra), *_unknown_demands(market, contents, dra, offered)]
     market.demands += demands
     names = {name for name, _ in offered} | {demand.resource for demand in demands}
@@ -70,8 +69,7 @@ def _demands(contents: Contents, dra: Dra) -> Iterator[Demand]:
             counts |= {(resource, None): count for resource, count in wishes.items()}
         holder = pod.metadata.name if pod else f"claim {claim.metadata.name}"
         for (resource, node), count in counts.items():
-            amount = None if count is None else Fraction(count)
-            yield Demand(resource, node, name.partition("/")[0], holder, amount, amount)
+            yield Demand(resource, node, name.partition("/")[0], holder, count, count)
 
 
 def _unknown_demands(

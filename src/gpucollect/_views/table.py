@@ -7,12 +7,13 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from gpucollect._text import unknown_name
+from gpucollect._text import printable, unknown_name
 
 Row = Mapping[str, Any]
 Item = TypeVar("Item")
 
 UNKNOWN = "n/a"
+_TREE_MARKS = "├└─│ "
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -34,14 +35,8 @@ class Order(NamedTuple):
     descending: bool
 
 
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def width_of(text: str) -> int:
-    if text.isascii():
+    if text.isascii() or text.lstrip(_TREE_MARKS).isascii():
         return len(text)
     visible = (char for char in text if not unicodedata.combining(char))
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)

@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from gpucollect._text import printable
 from gpucollect._views.overview import Card, Consumer, Overview, Sum, Totals
-from gpucollect._views.table import UNKNOWN, Row, printable, width_of
+from gpucollect._views.table import UNKNOWN, Row, width_of
 from gpucollect._views.words import figure
 
 KEYS = (

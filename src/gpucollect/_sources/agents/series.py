@@ -101,6 +101,7 @@ class _Target:
     def __init__(self, points: Sequence[Point]) -> None:
         self._added = next((p.labels for p in points if p.name == EXPORTER_INFO), {})
         self.cards: dict[_Key, _Card] = {}
+        self._slots: dict[int, Figures] = {}
         self.pods: list[Pod] = []
         self.failing: list[tuple[str, str]] = []
         for point in points:
@@ -137,7 +138,10 @@ class _Target:
         elif subject == "partition":
             figures = card.partitions[self._partition(labels) or "unknown"]
         else:
-            figures = card.slots[self._tenant(labels), self._partition(labels)]
+            # A tenant's series mostly share one mapping, which lives as long as the points do.
+            if id(labels) not in self._slots:
+                self._slots[id(labels)] = card.slots[self._tenant(labels), self._partition(labels)]
+            figures = self._slots[id(labels)]
         figures[field] = labels if field == "info" else number(point.value)
 
     def _extra(self, labels: Labels) -> Labels:

@@ -3,7 +3,7 @@
 from gpucollect._model import Allocation, Tenant
 from gpucollect._sources.device_ids import Held
 from gpucollect._sources.kubernetes.objects import Container, ContainerState, Pod
-from gpucollect._sources.kubernetes.quantity import parse_quantity
+from gpucollect._sources.kubernetes.quantity import amount_of
 
 
 def is_finished(pod: Pod) -> bool:
@@ -48,7 +48,7 @@ def resources_of(container: Container) -> list[str]:
 
 def _is_zero(amount: str | int | float) -> bool:
     try:
-        return parse_quantity(amount) == 0
+        return amount_of(amount) == 0
     except ValueError:
         return False
 

@@ -61,7 +61,7 @@ class Dra:
 
     def claims_of(self, pod: Pod) -> list[ResourceClaim | None]:
         """`None` for a claim that is not known, or not made yet."""
-        names = dict.fromkeys(name for _, name, _ in _uses(pod))
+        names = dict.fromkeys(name for _, name, _ in _uses(pod)) if uses_claims(pod) else {}
         return [self._claims.get(f"{pod.namespace}/{name}") for name in names]
 
     def uses(

@@ -2,6 +2,9 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
+
+Amount = int | Fraction
 
 _SUFFIXES = {
     **{f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)},
@@ -16,10 +19,15 @@ _QUANTITY = re.compile(
 
 def parse_quantity(value: str | int | float) -> Fraction:
     """The exact number that a quantity stands for, or `ValueError`."""
-    if isinstance(value, str) and len(value) < 20 and value.isascii() and value.isdecimal():
-        return Fraction(int(value))
     match = _QUANTITY.fullmatch(str(value))
     if match is None:
         raise ValueError(f"{value!r} is not a Kubernetes quantity")
     number, suffix, exponent = match.groups()
     return Fraction(number) * (_SUFFIXES[suffix] if suffix else Fraction(10) ** int(exponent or 0))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def amount_of(value: str | int | float) -> Amount:
+    """The same, as an `int` where it is whole. Sums of those are many times quicker."""
+    number = parse_quantity(value)
+    return int(number) if number.denominator == 1 else number

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from fractions import Fraction
 from typing import NamedTuple
 
 from gpucollect._sources.kubernetes import containers
@@ -11,21 +10,21 @@ from gpucollect._sources.kubernetes.dra import uses_claims
 from gpucollect._sources.kubernetes.hami import pods as hami
 from gpucollect._sources.kubernetes.hami.vendors import Kind
 from gpucollect._sources.kubernetes.objects import Container, Pod, Quantities, Resources
+from gpucollect._sources.kubernetes.quantity import Amount
 from gpucollect._sources.kubernetes.resources import Catalogue, Resource, granted_as, ordinary
-
-_NOTHING = Fraction(0)
 
 
 class Asked(NamedTuple):
-    request: Fraction
-    limit: Fraction
+    request: Amount
+    limit: Amount
 
 
 def names_in(pod: Pod) -> set[str]:
-    parts = [c.resources for c in containers.all_containers(pod)]
-    parts += filter(None, [pod.spec.resources])
-    names = {name for part in parts for name in (*part.requests, *part.limits)}
-    return names.union(pod.spec.overhead or ())
+    names = set(pod.spec.overhead or ())
+    for part in (pod.spec.resources, *[c.resources for c in containers.all_containers(pod)]):
+        if part:
+            names.update(part.requests, part.limits)
+    return names
 
 
 def concerns(pod: Pod, is_of_interest: Callable[[str], object]) -> bool:
@@ -42,7 +41,8 @@ class Requests:
         self._pod, self._catalogue = pod, catalogue
         self._granted: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         with suppress(ValueError):  # Then the manifest's amounts are the best there is.
-            self._add_grants(list(registered))
+            if pod.metadata.annotations:
+                self._add_grants(list(registered))
         self.names = names_in(pod) | self._granted.keys()
 
     def _add_grants(self, registered: list[Kind]) -> None:
@@ -73,7 +73,7 @@ class Requests:
 
     def of_container(self, container: Container, name: str) -> Asked:
         if name in self._granted:
-            return Asked(*[Fraction(self._granted[name].get(container.name, 0))] * 2)
+            return Asked(*[self._granted[name].get(container.name, 0)] * 2)
         kind = self._kind(name)
         request, limit = self._resized(container, name, kind)
         times = (kind.per_device and self._devices_beside(container, name)) or 1
@@ -87,25 +87,26 @@ class Requests:
         if own is None or own.resources is None or name not in ("cpu", "memory"):
             return wanted
         if any(condition.reason == "Infeasible" for condition in status.conditions):
-            wanted = Asked(_NOTHING, _NOTHING)
+            wanted = Asked(0, 0)
         enacted = _asked(own.resources, name, kind)
         allocated = _amount(own.allocated_resources, name, kind)
         return Asked(
             max(wanted.request, enacted.request, allocated), max(wanted.limit, enacted.limit)
         )
 
-    def _devices_beside(self, container: Container, name: str) -> Fraction:
+    def _devices_beside(self, container: Container, name: str) -> Amount:
         domain = name.partition("/")[0] + "/"
         counts = (
             self.of_container(container, other).request
             for other in containers.resources_of(container)
             if other.startswith(domain) and self._kind(other).unit == "devices"
         )
-        return sum(counts, _NOTHING)
+        return sum(counts, 0)
 
-    def _peak(self, amount: Callable[[Container], Fraction]) -> Fraction:
+    def _peak(self, amount: Callable[[Container], Amount]) -> Amount:
         """An init container runs beside only the sidecars that are listed before it."""
-        sidecars = peak = _NOTHING
+        sidecars: Amount = 0
+        peak: Amount = 0
         for container in self._pod.spec.init_containers:
             if container.restart_policy == "Always":
                 sidecars += amount(container)
@@ -123,9 +124,7 @@ def _asked(resources: Resources, name: str, kind: Resource) -> Asked:
     return Asked(_amount(resources.requests, name, kind, limit), limit)
 
 
-def _amount(
-    amounts: Quantities | None, name: str, kind: Resource, default: Fraction = _NOTHING
-) -> Fraction:
+def _amount(amounts: Quantities | None, name: str, kind: Resource, default: Amount = 0) -> Amount:
     if not amounts or name not in amounts:
         return default
     if (amount := kind.amount(amounts[name])) < 0:

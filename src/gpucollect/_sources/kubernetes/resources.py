@@ -1,11 +1,10 @@
 """Which resource names stand for accelerators, and what their amounts mean."""
 
 import re
-from fractions import Fraction
 from typing import Literal, NamedTuple
 
 from gpucollect._sources.kubernetes.hami.vendors import VOLCANO, Kind, Taught, vendor_of_resource
-from gpucollect._sources.kubernetes.quantity import parse_quantity
+from gpucollect._sources.kubernetes.quantity import Amount, amount_of
 
 Unit = Literal["devices", "bytes", "percent", "units"]
 
@@ -20,9 +19,9 @@ class Resource(NamedTuple):
     per_device: bool = False
     """A container gets this much of each device that it asks for."""
 
-    def amount(self, quantity: str | int | float) -> Fraction:
-        number = parse_quantity(quantity)
-        if abs(number) > _LARGEST:
+    def amount(self, quantity: str | int | float) -> Amount:
+        number = amount_of(quantity)
+        if not -_LARGEST <= number <= _LARGEST:
             raise ValueError(f"{quantity!r} is more than Kubernetes can count")
         if self.scale == _GIB and number >= 1024:  # MetaX also takes bytes, and Enflame MiB.
             return number if number >= _MIB else number * _MIB

@@ -1,4 +1,4 @@
-"""A benchmark: scrape the real exporter while pods and processes come and go. `make soak`."""
+"""Scrape the real exporter while pods and processes come and go. `make soak`."""
 
 import argparse
 import http.client
@@ -16,7 +16,7 @@ from support.series import Series
 PODS, CHURN_EVERY = 4, 25
 
 
-def footprint(pid):
+def footprint(pid: int) -> str:
     status = dict(
         line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
     )
@@ -25,7 +25,7 @@ def footprint(pid):
     return f"{mib:.1f} MiB, {int(status['Threads'])} threads, {descriptors} descriptors"
 
 
-def churn(generation, folder, driver, procfs):
+def churn(generation: int, folder: Path, driver: nvml.Driver, procfs: Procfs) -> Path:
     """The oldest pod and its process give way to new ones."""
     numbers = range(generation, generation + PODS)
     for number in numbers:
@@ -38,10 +38,10 @@ def churn(generation, folder, driver, procfs):
     driver.set(busy, {"0.gpm.1": 40, "log": None})
     pods = (cluster.gpu_pod(f"p{n}", nvml.uuid(0), 4096) for n in numbers)
     draft = cluster.save(folder, cluster.gpu_node(nvml.uuid(0)), *pods, name="draft")
-    return draft.replace(folder / "cluster.json")
+    return Path(draft).replace(folder / "cluster.json")
 
 
-def main(cycles, folder):
+def main(cycles: int, folder: Path) -> None:
     driver, procfs = nvml.Driver(folder / "scenario"), Procfs(folder / "proc")
     os.environ.update(LD_LIBRARY_PATH=str(nvml.build(folder)), NVML_SCENARIO=str(driver.path))
     objects = churn(0, folder, driver, procfs)
