@@ -1,6 +1,7 @@
 """One node's exporter against nvitop-exporter, and against the bare NVML calls."""
 
 import http.client
+import json
 import re
 import sys
 import time
@@ -121,6 +122,7 @@ class Contest:
         """With a real API server's watches and the kubelet's socket."""
         with ApiServer(self._folder) as server, Kubelet() as kubelet:
             server.create(*self.node.objects)
+            self.node.adopt_uids(json.loads(server.call("GET", "/api/v1/pods"))["items"])
             access = f"--kubeconfig={server.kubeconfig(self._folder)}"
             with self.ours(
                 "--cache-seconds=0", access, f"--kubelet.socket={kubelet.socket}"

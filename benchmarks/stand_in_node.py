@@ -5,9 +5,10 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from support import GIB, cluster, nvml
-from support.procfs import Procfs, in_pod
+from support.procfs import Procfs, in_pod, uid
 
 CARDS, PER_CARD = 8, 4
 SENSORS = {
@@ -33,6 +34,7 @@ class Node:
         self.set()
         # The peer looks the real processes up in /proc. We need them to be in pods.
         procfs, pods = Procfs(folder / "proc"), []
+        self._proc = procfs.root
         for number, own in enumerate(self._on_card):
             for pid in own:
                 procfs.add(pid, in_pod(f"pod-{pid}"))
@@ -43,6 +45,12 @@ class Node:
         self.objects = [cluster.gpu_node(*map(nvml.uuid, range(CARDS))), *pods]
         self.flags = ("--node-name=n1", f"--path.procfs={procfs.root}")
         self.with_pods = ("-f", str(cluster.save(folder, *self.objects)))
+
+    def adopt_uids(self, pods: list[dict[str, Any]]) -> None:
+        """An API server gives pods UIDs of its own, which their control groups must carry."""
+        for name, new in ((pod["metadata"]["name"], pod["metadata"]["uid"]) for pod in pods):
+            text = in_pod(name).replace(uid(name).replace("-", "_"), new.replace("-", "_"))
+            (self._proc / name.removeprefix("pod-") / "cgroup").write_text(text)
 
     def set(self, more: Mapping[str, object] | None = None) -> None:
         """For the processes that start after this."""

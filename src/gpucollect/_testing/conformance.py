@@ -1,9 +1,9 @@
 """Hold a source to the plugin contract."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import TypeVar
 
 from gpucollect._ledger.attribute import Attribution
@@ -13,6 +13,7 @@ from gpucollect._plugins.checks import check_opened, check_sources
 from gpucollect._plugins.settings import build_settings, context_for
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._runtime.collector import DEFAULT_TIMEOUT
+from gpucollect._runtime.errands import Errands
 from gpucollect._runtime.readings import to_report
 from gpucollect._testing.builders import NODE, allocation
 from gpucollect._testing.units import unit_mistakes
@@ -98,21 +99,13 @@ class _Trial:
     def attempt(
         self, what: str, function: Callable[..., Result], *arguments: object
     ) -> Future[Result]:
-        outcome: Future[Result] = Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(function(*arguments))
-            except BaseException as error:
-                outcome.set_exception(error)
-
-        thread = threading.Thread(target=run, name="gpucollect-check", daemon=True)
-        thread.start()
+        errands = Errands("gpucollect-check")
+        outcome = errands.submit(partial(function, *arguments))
         if not wait([outcome], _PATIENCE_SECONDS).done:
             self.is_stuck = True
             advice = _HONOUR_DEADLINE if what == "read()" else "it must not block"
             raise _CannotGoOn(f"{what} has not returned after {_PATIENCE_SECONDS:g} s; {advice}")
-        thread.join()
+        errands.dismiss(_PATIENCE_SECONDS)
         return outcome
 
 

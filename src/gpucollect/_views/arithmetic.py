@@ -1,7 +1,6 @@
 """How one of a tenant's figures was reached, or why there is none."""
 
 import math
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from gpucollect._model import Allocation, Device, Method, Partition, Process, Usage
@@ -14,8 +13,8 @@ class Card(NamedTuple):
     """One device's part of a snapshot."""
 
     device: Device
-    allocations: Sequence[Allocation]
-    usage: Sequence[Usage]
+    allocations: list[Allocation]
+    usage: list[Usage]
     pids_hidden: bool
 
     def holding(self, row: Usage) -> Allocation | None:

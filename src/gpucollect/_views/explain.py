@@ -20,12 +20,13 @@ class NotFound(LookupError):
 
 
 def node_page(snapshot: Snapshot, found: Sequence[Finding]) -> Iterator[Line]:
-    yield 0, "", f"Node {snapshot.node}"
+    is_cluster = snapshot.mode == "cluster"
+    yield 0, "", "Cluster" if is_cluster else f"Node {snapshot.node}"
     states = (f"{s.name} {s.state}" for s in snapshot.sources if s.state != "inactive")
     yield 1, "sources", ", ".join(states) or "none is active"
     for card in _cards(snapshot, found):
         yield BLANK
-        yield 0, "", device_name(card.device)
+        yield 0, "", device_name(card.device) + f" on node {card.device.node}" * is_cluster
         yield 1, "memory", _balance(card)
         for row in card.usage:
             yield 1, "tenant", _summary(row)
@@ -69,15 +70,14 @@ def problems(found: Sequence[Finding]) -> Iterator[Line]:
 
 
 def _cards(snapshot: Snapshot, found: Sequence[Finding]) -> list[Card]:
-    return [
-        Card(
-            device,
-            [h for h in snapshot.allocations if (h.node, h.device_id) == (device.node, device.id)],
-            [u for u in snapshot.usage if (u.node, u.device_id) == (device.node, device.id)],
-            pids_hidden=any("host PIDs" in finding.problem for finding in found),
-        )
-        for device in snapshot.devices
-    ]
+    hidden = any("host PIDs" in finding.problem for finding in found)
+    cards = {(d.node, d.id): Card(d, [], [], pids_hidden=hidden) for d in snapshot.devices}
+    for held in snapshot.allocations:
+        if held.device_id:
+            cards[held.node, held.device_id].allocations.append(held)
+    for row in snapshot.usage:
+        cards[row.node, row.device_id].usage.append(row)
+    return list(cards.values())
 
 
 def _names_of(tenant: Tenant) -> set[str]:
@@ -106,8 +106,9 @@ def _find_card(cards: Sequence[Card], target: str, snapshot: Snapshot) -> Card:
     hint = "".join(
         f"; did you mean {name!r}?" for name in get_close_matches(target, known, 1, 0.88)
     )
+    place = "the cluster" if snapshot.mode == "cluster" else f"node {snapshot.node}"
     raise NotFound(
-        f"{target!r} is no device of node {snapshot.node} and holds or uses none; "
+        f"{target!r} is no device of {place} and holds or uses none; "
         f"a pod may have finished, or be on another node{hint}"
     )
 
