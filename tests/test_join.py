@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import pytest
 
+import gpucollect
 from gpucollect import Device, Metric, Partition, Reading, Sample, Usage
 from support.sources import card, holds, snapshot_of, spec, tenant
 
@@ -178,3 +179,13 @@ def test_only_a_unique_name_of_the_same_vendor_places_a_card(vendor, listed, pla
     here = Reading(devices=[Device(id=listed, vendor=vendor, up=None)])
     (device,) = snapshot_of(spec(anywhere), spec(here, "hami")).devices
     assert (device.memory_used_bytes is not None) == placed
+
+
+def test_a_node_agent_takes_no_guess_at_a_node_and_keeps_the_usage_of_what_it_places():
+    listed = gpucollect.Reading(devices=(gpucollect.Device(id="a", vendor="acme", up=None),))
+    cards = [gpucollect.Device(id=i, vendor="acme", node="n2", utilization_ratio=1) for i in "ab"]
+    row = gpucollect.Usage(device_id="a", tenant=gpucollect.Tenant(pod="p"), memory_bytes=3)
+    anywhere = gpucollect.Reading(devices=tuple(cards), usage=(row,), unplaced=True)
+    snapshot = gpucollect.build_snapshot([listed, anywhere], node="n1")
+    assert [(device.node, device.id) for device in snapshot.devices] == [("n1", "a")]
+    assert [row.memory_bytes for row in snapshot.usage] == [3]

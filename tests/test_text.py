@@ -1,7 +1,10 @@
 """Our renderer and parser, held equal to prometheus-client's, and what a scraper can negotiate."""
 
+import enum
 import gzip
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
@@ -12,7 +15,7 @@ from prometheus_client import Metric as Family
 from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpucollect import Metric, Sample, Snapshot
+from gpucollect import Metric, Sample, Schema, Snapshot
 from gpucollect._sinks.exposition import Exposition
 from gpucollect._sinks.text import Renderer
 from gpucollect._web.routes import Wishes, routes
@@ -121,3 +124,17 @@ def test_dropped_metrics_are_left_out_and_the_rest_stay(driver):
     kept = {sample.name for sample in Series(result.stdout).samples}
     assert kept == {name for name in everything if "nvidia" not in name} < everything
     assert "'nvidia' matches no metric" in result.stderr
+
+
+class Word(str, enum.Enum):  # noqa: UP042
+    ZONE = "zone"
+
+
+def test_overlapping_scrapes_of_a_plugins_schema_all_get_it_and_leave_no_thread():
+    sample = Sample(name="x", value=1, labels={Word.ZONE: Word.ZONE})
+    schema = Schema(name="x", metrics=[Metric(name="x", help="")], samples=lambda _: [sample])
+    exposition, snapshot = Exposition([schema]), Snapshot(node="n1", time=0)
+    with ThreadPoolExecutor(4) as pool:
+        texts = set(pool.map(exposition.text, [snapshot] * 1000))
+    assert [text.splitlines()[-1] for text in texts] == [b'x{zone="zone"} 1.0']
+    assert "gpucollect-guarded" not in [thread.name for thread in threading.enumerate()]

@@ -1,8 +1,7 @@
 """The records that sources return and snapshots hold.
 
 Figures are in base units, and `None` always means unknown. The bounds in the annotations are
-what the ledger holds every reading to. Records form no cycles, and a cluster has a million of
-them, so the garbage collector is told to pass them by.
+what the ledger holds every reading to.
 """
 
 from collections.abc import Mapping
@@ -33,7 +32,7 @@ SHORT_ID = 12
 _SNAPSHOT_VERSION = 1
 
 
-class Tenant(Struct, frozen=True, kw_only=True, order=True, gc=False):
+class Tenant(Struct, frozen=True, kw_only=True, order=True):
     """A container or a batch job. Parts that do not apply are empty."""
 
     namespace: str = ""
@@ -51,7 +50,7 @@ class Metric(Struct, frozen=True, kw_only=True):
     unit: str = ""
 
 
-class Sample(Struct, frozen=True, kw_only=True, gc=False):
+class Sample(Struct, frozen=True, kw_only=True):
     """One value of a declared `Metric`."""
 
     name: Name
@@ -59,7 +58,7 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
     labels: Mapping[str, str] = {}
 
 
-class Process(Struct, frozen=True, kw_only=True, gc=False):
+class Process(Struct, frozen=True, kw_only=True):
     """A process on a device. Its utilization is a fraction of the whole device."""
 
     pid: Count
@@ -71,7 +70,7 @@ class Process(Struct, frozen=True, kw_only=True, gc=False):
     """Its control group, if the collector found it. With no tenant, it runs on the host."""
 
 
-class Partition(Struct, frozen=True, kw_only=True, gc=False):
+class Partition(Struct, frozen=True, kw_only=True):
     """A hardware slice of a device, such as a MIG instance."""
 
     id: Name
@@ -86,7 +85,7 @@ class Partition(Struct, frozen=True, kw_only=True, gc=False):
     """A fraction of the slice, not of the device."""
 
 
-class Registration(Struct, frozen=True, kw_only=True, gc=False):
+class Registration(Struct, frozen=True, kw_only=True):
     """A device as HAMi's scheduler knows it, in that scheduler's own words and units."""
 
     id: Name
@@ -98,7 +97,7 @@ class Registration(Struct, frozen=True, kw_only=True, gc=False):
     """What stands for all of its compute: 100 percent, or a count of AI Cores or compute units."""
 
 
-class Device(Struct, frozen=True, kw_only=True, gc=False):
+class Device(Struct, frozen=True, kw_only=True):
     """One card or chip. Its key is (`node`, `id`)."""
 
     id: Name
@@ -149,7 +148,7 @@ class Device(Struct, frozen=True, kw_only=True, gc=False):
     shares: Count | None = None
 
 
-class Allocation(Struct, frozen=True, kw_only=True, gc=False):
+class Allocation(Struct, frozen=True, kw_only=True):
     """What one tenant holds of one device."""
 
     device_id: Name | None
@@ -182,7 +181,7 @@ class Allocation(Struct, frozen=True, kw_only=True, gc=False):
     """The source that reported it. The ledger fills this in."""
 
 
-class Usage(Struct, frozen=True, kw_only=True, gc=False):
+class Usage(Struct, frozen=True, kw_only=True):
     """What one tenant uses of one device. Utilization is a fraction of the whole device."""
 
     device_id: Name
@@ -203,7 +202,7 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
     """The source that reported figures for this very tenant. The ledger fills this in."""
 
 
-class Pod(Struct, frozen=True, kw_only=True, gc=False):
+class Pod(Struct, frozen=True, kw_only=True):
     """Gives a name to any `Tenant` that has no namespace and one of `uids` as its pod."""
 
     namespace: Name

@@ -27,24 +27,39 @@ class Round:
 
     def run(self, deadline: float) -> dict[Card, Outcome]:
         """The outcomes that are there by the deadline."""
-        one_by_one = self._quarantine.goes_one_by_one
-        patience = max(deadline - time.monotonic(), 0) / max(len(self.cards), 2)
-        for _ in self.cards:
-            if not self._waiting:
-                break
-            # A daemon thread, since an executor would wait for a hung call when Python exits.
-            threading.Thread(target=self._work, name="gpucollect-nvidia-card", daemon=True).start()
-            self._is_over.wait(patience if one_by_one else min(patience, _PATIENCE_SECONDS))
-            patience *= one_by_one
+        share = max(deadline - time.monotonic(), 0) / max(len(self.cards), 2)
+        if self._quarantine.goes_one_by_one:
+            self._read_in_turn(share)
+        else:
+            self._read_at_once(min(share, _PATIENCE_SECONDS))
         if self.cards:
             self._is_over.wait(max(deadline - time.monotonic(), 0))
         return dict(self.outcomes)
 
-    def _work(self) -> None:
+    def _read_at_once(self, patience: float) -> None:
+        if self._waiting:
+            self._start(self._waiting)
+            self._is_over.wait(patience)
+        for _ in range(len(self._waiting)):
+            self._start(self._waiting)
+
+    def _read_in_turn(self, patience: float) -> None:
+        """A second card is in the driver only while the first is overdue."""
+        for card in self.cards:
+            self._start(deque([card])).join(patience)
+
+    def _start(self, waiting: deque[Card]) -> threading.Thread:
+        """A daemon thread, since an executor would wait for a hung call when Python exits."""
+        name = "gpucollect-nvidia-card"
+        thread = threading.Thread(target=self._work, args=(waiting,), name=name, daemon=True)
+        thread.start()
+        return thread
+
+    def _work(self, waiting: deque[Card]) -> None:
         # The deque is empty, or the exporter that keeps our notes has gone.
         with suppress(IndexError, OSError):
             while True:
-                card = self._waiting.popleft()
+                card = waiting.popleft()
                 self._quarantine.begin(card.index)
                 outcome = _outcome_of(card)
                 self._quarantine.end(card.index)

@@ -14,8 +14,8 @@ from gpucollect_nvidia import _metrics as metrics
 from gpucollect_nvidia._metrics import sample
 
 # A wait cannot be interrupted, so this is also how long closing can take.
-_WAIT_MILLISECONDS = 400
-_STOP_SECONDS = 0.8
+_WAIT_MILLISECONDS = 300
+_STOP_SECONDS = 0.7
 _PAUSE_SECONDS = 0.05
 _PAUSE_AFTER_ERROR_SECONDS = 1.0
 

@@ -16,6 +16,7 @@ from gpucollect._cli.plugins import plugins
 from gpucollect._cli.pods import pods
 from gpucollect._cli.serve import serve
 from gpucollect._cli.top import top
+from gpucollect._garbage import search_rarely
 from gpucollect._text import describe, one_line
 from gpucollect._version import __version__
 
@@ -32,6 +33,7 @@ def _gpucollect() -> None:
 
 
 def main() -> NoReturn:
+    search_rarely()
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%FT%T%z"))
     log = logging.getLogger("gpucollect")

@@ -1,6 +1,5 @@
 """`gpucollect serve`: the exporter."""
 
-import gc
 import os
 import signal
 import threading
@@ -118,7 +117,6 @@ def _first_collection(take: Callable[[], Snapshot]) -> None:
         sources = take().sources
     except CollectorClosed:  # We were told to stop first.
         return
-    gc.freeze()  # What has been imported by now need never be searched for garbage again.
     if not explain_if_idle(sources):
         log.info("sources: %s", ", ".join(f"{source.name} {source.state}" for source in sources))
 

@@ -141,7 +141,8 @@ class Setup:
     def _check_mode(self, settings: Mapping[str, Mapping[str, object]]) -> None:
         typed = {setting.flag for setting, _ in self.given}
         if not self.is_cluster:
-            if typed & {"--agents.url", "--agents.prometheus-url"}:
+            is_ours = any(p.is_built_in and p.name == "agents" and p.sources for p in self.plugins)
+            if is_ours and typed & {"--agents.url", "--agents.prometheus-url"}:
                 raise click.UsageError(
                     "--prometheus and --exporter read node agents: add --cluster"
                 )

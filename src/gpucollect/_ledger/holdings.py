@@ -96,8 +96,9 @@ def _capacity(device: Device, partition: str | None) -> int | None:
 def with_totals(device: Device, holdings: Sequence[Allocation]) -> Device:
     """The device with the sums of what is held of it."""
     pods: dict[tuple[str, str], list[Allocation]] = defaultdict(list)
-    for holding in holdings if any(holding.init for holding in holdings) else ():
-        pods[holding.tenant.namespace, holding.tenant.pod].append(holding)
+    if any(holding.init for holding in holdings):  # Else a plain sum does.
+        for holding in holdings:
+            pods[holding.tenant.namespace, holding.tenant.pod].append(holding)
 
     def total(amount: Callable[[Allocation], float]) -> float:
         return (
@@ -121,4 +122,4 @@ def _peak(pod: Iterable[Allocation], amount: Callable[[Allocation], float]) -> f
     stages: dict[Tenant | None, float] = defaultdict(int)
     for holding in pod:
         stages[holding.tenant if holding.init else None] += amount(holding)
-    return max(stages.values(), default=0)
+    return max(stages.values())

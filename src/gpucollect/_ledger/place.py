@@ -1,6 +1,6 @@
 """Find the node of devices whose source cannot tell."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ Homes = dict[tuple[str | None, str | None], set[str]]
 _ADVICE = "set the source's node label"
 
 
-def place(reports: Sequence[Report], node: str) -> list[Report]:
+def place(reports: Sequence[Report], node: str, *, cluster: bool) -> list[Report]:
     """Cut each unplaced reading down to the devices that can be put on a node."""
     if not any(report.reading.unplaced for report in reports):
         return list(reports)
@@ -28,16 +28,16 @@ def place(reports: Sequence[Report], node: str) -> list[Report]:
             homes[allocation.vendor, allocation.device_id].add(allocation.node or node)
     nodes.update(*homes.values())
     return [
-        replace(report, reading=_placed(report.reading, homes, nodes))
+        replace(report, reading=_placed(report.reading, homes, nodes if cluster else None))
         if report.reading.unplaced
         else report
         for report in reports
     ]
 
 
-def _home(device: Device, homes: Homes, nodes: Set[str]) -> str | None:
-    """The source's guess if that is a node, else the one node that claims the ID."""
-    if device.node and (device.node in nodes or not nodes):
+def _home(device: Device, homes: Homes, nodes: Set[str] | None) -> str | None:
+    """In a cluster, the source's guess if that is a node; else the one node that claims the ID."""
+    if device.node and nodes is not None and (device.node in nodes or not nodes):
         return device.node
     # Most aliases repeat from node to node. One that contains the ID is as unique as the ID.
     names = (device.id, *(alias for alias in device.aliases if device.id in alias))
@@ -46,7 +46,7 @@ def _home(device: Device, homes: Homes, nodes: Set[str]) -> str | None:
     return claimants.pop() if len(claimants) == 1 else None
 
 
-def _placed(reading: Reading, homes: Homes, nodes: Set[str]) -> Reading:
+def _placed(reading: Reading, homes: Homes, nodes: Set[str] | None) -> Reading:
     arrivals: dict[tuple[str, str], list[Device]] = defaultdict(list)
     for device in reading.devices:
         if node := _home(device, homes, nodes):
@@ -56,10 +56,12 @@ def _placed(reading: Reading, homes: Homes, nodes: Set[str]) -> Reading:
     }
     home = {(device.node, device.id): node for (node, _), device in kept.items()}
     devices = tuple(replace(device, node=node) for (node, _), device in kept.items())
+    repeats = Counter(device.id for device in reading.devices)
+    by_id = {name: node for (_, name), node in home.items() if repeats[name] == 1}
     usage = tuple(
-        replace(row, node=home[row.node, row.device_id])
+        replace(row, node=node)
         for row in reading.usage
-        if (row.node, row.device_id) in home
+        if (node := by_id.get(row.device_id) or home.get((row.node, row.device_id)))
     )
     error, warnings = reading.error, reading.warnings
     if error is None and not devices:
@@ -69,7 +71,7 @@ def _placed(reading: Reading, homes: Homes, nodes: Set[str]) -> Reading:
         )
     elif error is None and not any(_has_figures(device) for device in devices):
         error = f"no device of this node can be read: {devices[0].error}"
-    elif len(nodes) > 1 and len(devices) < len(reading.devices):
+    elif nodes and len(devices) < len(reading.devices):
         warnings += ("some of its devices are left out, as their node is not known; " + _ADVICE,)
     return replace(reading, devices=devices, usage=usage, error=error, warnings=warnings)
 

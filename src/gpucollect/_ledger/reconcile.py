@@ -45,8 +45,8 @@ class _Directory:
         }
         self._claims: dict[tuple[str, str, str], set[_Claim]] = defaultdict(set)
         schedulers = [report for report in reports if report.reading.allocations]
-        for report in schedulers if len(schedulers) > 1 else ():
-            for held in report.reading.allocations or ():
+        if len(schedulers) > 1:  # One alone has no rival.
+            for report, held in ((r, h) for r in schedulers for h in r.reading.allocations or ()):
                 self._claims[self._pod_of(held)].add((report.name, _firmness(held), held.vendor))
         # A source that is down with nothing to say may be the one that knows better.
         self._is_in_outage = any(

@@ -19,7 +19,7 @@ from gpucollect._text import one_line
 def snapshot_from_reports(
     reports: Sequence[Report], *, node: str, time: float, cluster: bool = False
 ) -> Snapshot:
-    reports = reconcile(place(reports, node), node)
+    reports = reconcile(place(reports, node, cluster=cluster), node)
     pods = {(p.node or node, p.namespace, p.name): p for r in reports for p in r.reading.pods}
     schedulers = [r.reading for r in reports if r.reading.allocations is not None]
     know_every_node = any(reading.nodes is None for reading in schedulers)

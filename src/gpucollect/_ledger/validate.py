@@ -34,7 +34,7 @@ _MEMBERS: dict[str, type[Struct]] = {
     "pods": Pod,
     "samples": Sample,
 }
-UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)
+_UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)
 
 
 def require_reading(answer: object) -> Reading:
@@ -63,7 +63,7 @@ def conform(record: object, kind: type[Record], rejected: list[str]) -> Record |
     """Hold a record to its annotations. A bad field is reset, or costs the record if required."""
     try:
         whole: Record = _as_type(record, kind)
-    except UNFIT:
+    except _UNFIT:
         if isinstance(record, kind):
             return _salvage(record, rejected)
         rejected.append(f"expected a {kind.__name__}, got {type(record).__name__}")
@@ -88,7 +88,7 @@ def _salvage(record: Record, rejected: list[str]) -> Record | None:
             continue
         try:
             kept[field.name] = _as_type(value, field.type)
-        except UNFIT as error:
+        except _UNFIT as error:
             rejected.append(f"{subject} has an impossible {field.name} ({error})")
             if field.required:
                 return None

@@ -23,7 +23,7 @@ class Plugin(Struct, frozen=True, kw_only=True):
     name: str
     package: str
     target: str = ""
-    """The entry point's `module` or `module:object`."""
+    """The entry point's `module:object`, where the object may be empty."""
     settings: type[Struct] | None = None
     """Its own settings, which decide what sources it offers."""
     sources: tuple[SourceSpec, ...] = ()

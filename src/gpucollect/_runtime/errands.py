@@ -12,7 +12,10 @@ _Queue = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
 
 class Errands:
-    """They run one after another. An executor would wait for a hung one when Python exits."""
+    """They run one after another. Its owner must not use it from two threads at once.
+
+    An executor would wait for a hung call when Python exits.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name

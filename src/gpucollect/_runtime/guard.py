@@ -39,7 +39,7 @@ class Guarded(Generic[Arguments, Item]):
             started = time.monotonic()
             call = self._errands.submit(lambda: list(self._function(*arguments, **named)))
             if wait([call], self._left).done:
-                self._left += _FREE_SECONDS - (time.monotonic() - started)
+                self._left -= max(time.monotonic() - started - _FREE_SECONDS, 0)
                 return call.result()
             self._stuck, self._left = call, 0
         raise RuntimeError("it has not returned in time")

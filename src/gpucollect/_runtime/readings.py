@@ -53,15 +53,16 @@ def to_report(
     name: str, answer: object, spec: SourceSpec | None, relayed: Iterable[str] = ()
 ) -> Report:
     """What the ledger may trust of a source's answer."""
-    reading = answer.reading if isinstance(answer, Conformed) else require_reading(answer)
+    reading, rejected = answer if isinstance(answer, Conformed) else (require_reading(answer), None)
     most = _limits.SERIES_PER_SOURCE * _limits.scale(cluster=bool(spec and spec.cluster))
     if _size(reading) > most:
         raise ValueError(f"its reading has over {most:,} records")
-    rejected = list(answer.rejected) if isinstance(answer, Conformed) else []
-    reading = reading if isinstance(answer, Conformed) else conformed(reading, rejected)
+    problems = list(rejected or ())
+    if rejected is None:
+        reading = conformed(reading, problems)
     metrics = tuple(spec.metrics) if spec else ()
-    kept = consistent(reading, {*relayed, *(metric.name for metric in metrics)}, rejected)
-    report = Report(name=name, reading=kept, rejected=tuple(rejected), metrics=metrics)
+    kept = consistent(reading, {*relayed, *(metric.name for metric in metrics)}, problems)
+    report = Report(name=name, reading=kept, rejected=tuple(problems), metrics=metrics)
     if spec is None:
         return report
     return replace(

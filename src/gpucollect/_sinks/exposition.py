@@ -1,5 +1,6 @@
 """Apply schemas to a snapshot. A plugin's faulty schema costs only its own series."""
 
+import threading
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -28,7 +29,8 @@ class Exposition:
         self._drop = drop
         self.metrics = self._kept(metric for schema in schemas for metric in schema.metrics)
         self._schemas = tuple(schemas)
-        self._guarded = {schema.name: Guarded(schema.samples) for schema in schemas}
+        self._guarded = {s.name: Guarded(s.samples) for s in schemas if s is not NATIVE}
+        self._calling = threading.Lock()
         self._renderer = Renderer()
         self._warned: set[str] = set()
 
@@ -40,7 +42,7 @@ class Exposition:
         ]
 
     def samples(self, snapshot: Snapshot) -> Iterator[Sample]:
-        schemas = (*self._schemas, *[IDENTITY] * self._adds_identity(snapshot))
+        schemas = (*self._schemas, IDENTITY) if self._adds_identity(snapshot) else self._schemas
         return chain.from_iterable(
             s.samples(snapshot) if s is NATIVE or s is IDENTITY else self._vetted(s, snapshot)
             for s in schemas
@@ -62,18 +64,23 @@ class Exposition:
         """By this series a cluster exporter knows its own output, whatever names that has."""
         return snapshot.mode == "cluster" and NATIVE not in self._schemas
 
+    def _call(self, schema: Schema, snapshot: Snapshot) -> list[Sample]:
+        guarded = self._guarded[schema.name]
+        with self._calling:
+            guarded.renew(_SCHEMA_SECONDS + _SECONDS_PER_DEVICE * len(snapshot.devices))
+            try:
+                return guarded(snapshot)
+            finally:
+                guarded.rest()
+
     def _vetted(self, schema: Schema, snapshot: Snapshot) -> Iterable[Sample]:
         problems: list[str] = []
-        guarded = self._guarded[schema.name]
-        guarded.renew(_SCHEMA_SECONDS + _SECONDS_PER_DEVICE * len(snapshot.devices))
         try:
-            given = guarded(snapshot)
+            given = self._call(schema, snapshot)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             given, problems = [], [describe(error)]
-        finally:
-            guarded.rest()
         taken = set(map(family_of, snapshot.metrics)) if NATIVE in self._schemas else set()
         declared = {metric.name for metric in schema.metrics if family_of(metric) not in taken}
         kept = _sound(given, declared, problems)
@@ -96,7 +103,7 @@ def _sound(given: Sequence[Sample], declared: Collection[str], problems: list[st
                 continue
             if all(map(LABEL_NAME.fullmatch, checked.labels)):  # To Prometheus, empty is absent.
                 key = frozenset(pair for pair in checked.labels.items() if pair[1])
-            if _is_plain(sample) and checked.labels == sample.labels:
+            if _is_plain(sample) and {*map(type, chain(*sample.labels.items()))} <= {str}:
                 keys[id(sample.labels)] = key
             else:
                 sample = checked

@@ -29,11 +29,12 @@ class Reply(NamedTuple):
         )
 
 
-class Point(Struct, frozen=True, kw_only=True, gc=False):
+class Point(Struct, frozen=True, kw_only=True):
     """The newest sample of one series. Empty labels are left out, as Prometheus leaves them."""
 
     name: str
     labels: Mapping[str, str]
+    """Other points may have the same mapping, so copy it to change it."""
     value: float
     time: float | None = None
     """When it was measured, in seconds since the Unix epoch, if the upstream says."""

@@ -73,19 +73,21 @@ class Settings(Access, frozen=True, kw_only=True):
         read: Callable[[Scrape, str | None], Reading],
         hosts: Sequence[str] = (),
     ) -> Reading:
-        """One reading of a whole cluster's scrape.
+        """The devices and usage in a whole cluster's scrape.
 
         `read` gets each node's samples with its name, and then with `None` those that name no
         node. Without `node_label`, the name is a guess from `hosts` or a label such as `node`.
         """
-        guesses = (*_NODE_LABELS, *hosts)
+        guesses = (*_NODE_LABELS, *hosts, *(f"exported_{name}" for name in hosts))
         names = (self.node_label,) if self.node_label else guesses
         groups: dict[str | None, list[Point]] = defaultdict(list)
         for point in scrape.points:
             groups[next(filter(None, map(point.labels.get, names)), None)].append(point)
         parts = {n: read(Scrape(points=tuple(own)), n) for n, own in (groups or {None: []}).items()}
         errors = [part.error for part in parts.values()]
-        warnings = (text for part in parts.values() for text in part.warnings)
+        warnings = [text for part in parts.values() for text in part.warnings]
+        if not all(errors):  # A part that has devices shows its error on them.
+            warnings += (part.error for part in parts.values() if part.error and not part.devices)
         return Reading(
             devices=tuple(replace(d, node=n) for n, part in parts.items() for d in part.devices),
             usage=tuple(replace(row, node=n) for n, part in parts.items() for row in part.usage),

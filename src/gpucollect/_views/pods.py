@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from gpucollect._ledger.holdings import sum_if_known, tidy
+from gpucollect._ledger.measure import METHOD_FIELD, Quantity
 from gpucollect._model import Allocation, Method, Snapshot, Usage
 from gpucollect._sources.kubernetes import containers
 from gpucollect._sources.kubernetes.contents import Contents
@@ -206,8 +207,8 @@ def _by_pod(records: Iterable[Record]) -> dict[tuple[str, str], list[Record]]:
 
 
 def _figures(parts: Sequence[_Part], request: float | None, limit: float | None) -> dict[str, Any]:
-    busy, busy_method = _use(parts, "utilization_ratio", "utilization_method")
-    memory, memory_method = _use(parts, "memory_bytes", "memory_method")
+    busy, busy_method = _use(parts, "utilization_ratio")
+    memory, memory_method = _use(parts, "memory_bytes")
     cards, allocated = _entitled(parts, "cards"), _entitled(parts, "memory_bytes")
     ceiling = cards * (limit or 0) / request if cards and request else cards
     reading = None if busy_method == "fallback" else busy
@@ -231,7 +232,7 @@ def _figures(parts: Sequence[_Part], request: float | None, limit: float | None)
     }
 
 
-def _use(parts: Sequence[_Part], field: str, method_field: str) -> tuple[float | None, Method]:
+def _use(parts: Sequence[_Part], field: Quantity) -> tuple[float | None, Method]:
     """The sum, with the least firm of its methods. A container that does not run uses nothing."""
     rows = [r for p in parts for r in p.used if p.is_running or getattr(r, field) is not None]
     is_covered = any(not part.name and part.used for part in parts)
@@ -239,7 +240,9 @@ def _use(parts: Sequence[_Part], field: str, method_field: str) -> tuple[float |
     total = sum_if_known(getattr(row, field) for row in rows)
     if total is None or not rows or (is_missing and not is_covered):
         return None, "unknown"
-    return tidy(total), max((getattr(r, method_field) for r in rows), key=_FIRMEST_FIRST.index)
+    return tidy(total), max(
+        (getattr(r, METHOD_FIELD[field]) for r in rows), key=_FIRMEST_FIRST.index
+    )
 
 
 def _entitled(parts: Sequence[_Part], field: str) -> float | None:

@@ -12,18 +12,20 @@ from typing import Any, BinaryIO, NoReturn
 
 from msgspec.structs import replace
 
-from gpucollect._ledger.validate import UNFIT, conformed, require_reading
+from gpucollect._garbage import search_rarely
+from gpucollect._ledger.validate import conformed, require_reading
 from gpucollect._model import Reading
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.loading import load_one
 from gpucollect._plugins.settings import build_settings
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._text import describe, one_line
-from gpucollect._worker.wire import Answer, Note, Read, Start, packed, receive
+from gpucollect._worker.wire import Answer, Mend, Note, Read, Start, packed, receive
 
 
 def main(channel_number: int, lifeline: int, mailbox: int) -> NoReturn:
     _die_with_parent(lifeline)
+    search_rarely()
     os.set_inheritable(channel_number, False)  # Or a plugin's own child would hide our death.
     os.set_inheritable(mailbox, False)
     worker = _Worker(socket.socket(fileno=channel_number), os.fdopen(mailbox, "wb"))
@@ -55,13 +57,10 @@ class _Worker:
     def serve(self) -> None:
         start, answer = receive(self._channel, Start), Answer(Reading())
         while True:
-            deadline = receive(self._channel, Read).deadline
-            answer = _mended(answer) if deadline is None else self._answer(start, deadline)
-            try:
-                data = packed(answer)
-            except UNFIT:
-                data = packed(_mended(answer))
-            self._channel.sendall(data)
+            request = receive(self._channel, Read | Mend)
+            if isinstance(request, Read):
+                answer = self._answer(start, request.deadline)
+            self._channel.sendall(_packed(answer, mend=isinstance(request, Mend)))
 
     def close(self) -> None:
         if self._source is not None:
@@ -87,10 +86,16 @@ class _Worker:
         return self._source
 
 
-def _mended(answer: Answer) -> Answer:
+def _packed(answer: Answer, *, mend: bool) -> bytes:
+    if not mend:
+        with suppress(Exception):
+            return packed(answer)
     rejected: list[str] = []
-    reading = conformed(answer.reading, rejected)
-    return Answer(reading, tuple(map(one_line, rejected)))
+    try:
+        reading = conformed(answer.reading, rejected)
+    except Exception as error:
+        reading = Reading(error=describe(error))
+    return packed(Answer(reading, tuple(map(one_line, rejected))))
 
 
 class _Notes(UserDict[str, Any]):

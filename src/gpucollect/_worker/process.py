@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import msgspec
 
-from gpucollect._worker.wire import Answer, Read, Start, packed, receive, take_notes
+from gpucollect._worker.wire import Answer, Mend, Read, Start, packed, receive, take_notes
 
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[5:]; "
@@ -67,7 +67,7 @@ class WorkerProcess:
         try:
             return self._exchange(Read(deadline), give_up_at)
         except msgspec.ValidationError:  # Decoding is also the check of the reading's values.
-            return self._exchange(Read(None), give_up_at)
+            return self._exchange(Mend(), give_up_at)
 
     def stop(self, *, gently: bool) -> str:
         """End it, and say how it ended. One that is stuck inside the kernel stays alive."""
@@ -89,9 +89,9 @@ class WorkerProcess:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_KILL_SECONDS)
 
-    def _exchange(self, request: Read, give_up_at: float) -> Answer:
+    def _exchange(self, request: Read | Mend, give_up_at: float) -> Answer:
         self._channel.sendall(packed(request))
-        while not self._answers.poll(_NOTES_MILLISECONDS):
+        while not self._answers.poll(1 if self._mail else _NOTES_MILLISECONDS):  # Half a note.
             self._take_notes()  # Or the pipe could fill, and block the worker.
             if time.monotonic() > give_up_at:
                 raise TimeoutError
@@ -100,8 +100,10 @@ class WorkerProcess:
         return answer
 
     def _take_notes(self) -> None:
-        with suppress(OSError, msgspec.DecodeError):
-            self._mail += os.read(self._mailbox, _PIPE_BYTES)
+        with suppress(OSError):
+            while chunk := os.read(self._mailbox, _PIPE_BYTES):
+                self._mail += chunk
+        with suppress(msgspec.DecodeError):
             for note in take_notes(self._mail):
                 if note.value is None:
                     self._notes.pop(note.key, None)

@@ -24,9 +24,13 @@ class Start(Struct):
     notes: dict[str, Any]
 
 
-class Read(Struct):
-    deadline: float | None
-    """On the monotonic clock, which both share. `None`: mend the last answer and send it again."""
+class Read(Struct, tag=True):
+    deadline: float
+    """On the monotonic clock, which both processes share."""
+
+
+class Mend(Struct, tag=True):
+    """Send the last answer again, without the values that a `Reading` cannot have."""
 
 
 class Note(Struct):
