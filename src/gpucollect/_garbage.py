@@ -2,9 +2,10 @@
 
 import gc
 
-# A collection makes thousands of records, none in a cycle, and the default is a search each 700.
-_NEW_OBJECTS = 20_000
+# A collection makes this many objects, none in a cycle, and by default Python searches each 700.
+_NEW_OBJECTS_OF_A_NODE = 20_000
+_NEW_OBJECTS_OF_A_CLUSTER = 5_000_000
 
 
-def search_rarely() -> None:
-    gc.set_threshold(_NEW_OBJECTS, 20, 20)
+def search_rarely(*, cluster: bool = False) -> None:
+    gc.set_threshold(_NEW_OBJECTS_OF_A_CLUSTER if cluster else _NEW_OBJECTS_OF_A_NODE)

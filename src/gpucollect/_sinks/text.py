@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from gpucollect._model import Metric, Sample
 
 _PLAIN_BELOW = 1e6
+_EXACT_BELOW = 2**53
+_EXPONENTS = [f"e+{power:02}" for power in range(17)]
 
 
 class _LabelTexts(dict[tuple[str, ...], str]):
@@ -26,10 +28,14 @@ class _LabelTexts(dict[tuple[str, ...], str]):
 class _Numbers(dict[float, str]):
     def __missing__(self, value: float) -> str:
         """As Go writes them: with an exponent from a million up."""
-        text = repr(float(value))
-        if value >= _PLAIN_BELOW and (point := text.find(".")) > 1:
-            digits = f"{text[0]}.{text[1:point]}{text[point + 1 :]}".rstrip("0.")
-            text = f"{digits}e+{point - 1:02}"
+        if _PLAIN_BELOW <= value < _EXACT_BELOW and value % 1 == 0:
+            whole, fraction = str(int(value)), ""  # Several times quicker than a float's digits.
+        else:
+            whole, _, fraction = repr(float(value)).partition(".")
+        if value >= _PLAIN_BELOW and "e" not in whole + fraction:
+            text = f"{whole[0]}.{whole[1:]}{fraction}".rstrip("0.") + _EXPONENTS[len(whole) - 1]
+        else:
+            text = f"{whole}.{fraction}" if fraction else whole
         self[value] = text
         return text
 
@@ -45,18 +51,19 @@ class Renderer:
     ) -> bytes:
         """Samples of other metrics are left out, and so are metrics without samples."""
         listed = list(samples)  # While they live, a mapping's id stands for its labels.
-        mappings = [sample.labels for sample in listed]
-        ids, known = list(map(id, mappings)), self._label_texts
-        distinct = dict(zip(ids, mappings, strict=True))
-        texts = {key: known[(*labels, *labels.values())] for key, labels in distinct.items()}
+        known, numbers = self._label_texts, _Numbers()
+        texts: dict[int, str] = {}
+        lines: dict[str, list[str]] = defaultdict(list)
+        for sample in listed:
+            labels = sample.labels
+            text = texts.get(id(labels))
+            if text is None:
+                texts[id(labels)] = text = known[(*labels, *labels.values())]
+            lines[sample.name].append(text + numbers[sample.value])
         if len(known) > 2 * len(texts):  # Most of them are of tenants that have gone.
             self._label_texts = _LabelTexts()
-        lines: dict[str, list[str]] = defaultdict(list)
-        numbers = _Numbers()
-        for sample, key in zip(listed, ids, strict=True):
-            lines[sample.name].append(texts[key] + numbers[sample.value])
         found = {metric.name: metric for metric in metrics if metric.name in lines}
-        parts = [_family(metric, lines[name], openmetrics) for name, metric in found.items()]
+        parts = [_family(metric, lines.pop(name), openmetrics) for name, metric in found.items()]
         return b"".join([*parts, b"# EOF\n" * openmetrics])
 
 

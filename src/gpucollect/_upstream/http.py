@@ -27,14 +27,14 @@ def cause(error: BaseException) -> str:
     return "timed out" if isinstance(error, TimeoutError | ReadTimeoutError) else describe(error)
 
 
-def read_body(response: urllib3.BaseHTTPResponse, limit: int) -> bytes:
+def read_body(response: urllib3.BaseHTTPResponse, limit: int) -> bytearray:
     """The limit is on what it decompresses to."""
     body = bytearray()
     while chunk := response.read1(_CHUNK, decode_content=True):
         body += chunk
         if len(body) > limit:
             raise ValueError(f"the reply is over {limit >> 20} MiB")
-    return bytes(body)
+    return body
 
 
 class Endpoint:

@@ -18,7 +18,7 @@ class ConnectionDropped(UpstreamError):
 
 class Reply(NamedTuple):
     status: int
-    body: bytes
+    body: bytearray
 
     @property
     def problem(self) -> str:

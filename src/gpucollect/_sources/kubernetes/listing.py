@@ -14,6 +14,7 @@ from gpucollect._upstream.cutoff import cutoff
 from gpucollect._upstream.http import read_body
 
 Object = TypeVar("Object", Node, Pod, ResourceClaim, ResourceSlice)
+Decoded = TypeVar("Decoded")
 
 CORE = ("/api/v1",)
 DRA = tuple(f"/apis/resource.k8s.io/{version}" for version in ("v1", "v1beta2", "v1beta1"))
@@ -32,8 +33,8 @@ class Versioned(Struct):
     metadata: _Version
 
 
-class _Body(Versioned):
-    items: list[Raw] | None = None
+class _Body(Versioned, Generic[Decoded]):
+    items: list[Decoded] | None = None
 
 
 class Page(NamedTuple, Generic[Object]):
@@ -52,20 +53,20 @@ def pages(
     while True:
         try:
             with cutoff(_LIST_SECONDS), client.get(path, query, _LIST_SECONDS) as reply:
-                body = msgspec.json.decode(read_body(reply, _limits.API_PAGE_BYTES), type=_Body)
+                body = decode(read_body(reply, _limits.API_PAGE_BYTES), _Body[kind])  # type: ignore[valid-type]
         except ApiError as error:
             if error.code != NOT_FOUND or not older:
                 raise
             path = older.pop(0)
             continue
-        items = [decode(raw, kind) for raw in body.items or ()]
+        items = body.items or []
         query["continue"] = body.metadata.next_page
         yield Page(path, items, body.metadata.resource_version, not body.metadata.next_page)
         if not query["continue"]:
             return
 
 
-def decode(raw: Raw, kind: type[Object]) -> Object:
+def decode(raw: Raw | bytearray, kind: type[Decoded]) -> Decoded:
     try:
         return msgspec.json.decode(raw, type=kind)
     except msgspec.ValidationError:  # A proxy that encodes objects again may add nulls.
