@@ -29,17 +29,16 @@ class Running:
         self._connection = http.client.HTTPConnection("127.0.0.1", port)
         while True:
             try:
-                self.page = self.scrape()
+                page = self.scrape()
             except ConnectionError:
                 self._connection.close()
             else:
-                if self.page.count(last_series.encode()) == CARDS * PER_CARD:
+                if page.count(last_series.encode()) == CARDS * PER_CARD:
                     break
             if time.monotonic() > started + 60:
                 raise TimeoutError("it has not served every process")
             time.sleep(0.005)
         self.start_seconds = time.monotonic() - started
-        self.series = len(re.findall(rb"(?m)^[^#]", self.page))
 
     @property
     def pids(self) -> list[int]:
@@ -48,6 +47,9 @@ class Running:
     def scrape(self) -> bytes:
         self._connection.request("GET", "/metrics")
         return self._connection.getresponse().read()
+
+    def series(self) -> int:
+        return len(re.findall(rb"(?m)^[^#]", self.scrape()))
 
     def paced(self, pace: float, rounds: int) -> float:
         """CPU seconds from one scrape to the next, with whatever it does in between."""
@@ -94,16 +96,20 @@ class Contest:
 
     def cpu_and_memory(self) -> None:
         with self.theirs() as theirs:
-            peer, peers_mib = theirs.paced(1, ROUNDS), mib(theirs.pids)
+            peer, peers_mib, peers_series = (
+                theirs.paced(1, ROUNDS),
+                mib(theirs.pids),
+                theirs.series(),
+            )
         with self.ours("--cache-seconds=0") as ours:
             paced, sizes = ours.paced(1, ROUNDS), (mib(ours.pids[:1]), mib(ours.pids))
-            hot = ours.paced(0, 1000)
+            series, hot = ours.series(), ours.paced(0, 1000)
             before = cpu_seconds(ours.pids)
             time.sleep(30)
             idle = (cpu_seconds(ours.pids) - before) / 30
         with self.ours("--cache-seconds=0", *self.node.with_pods) as joined:
             with_pods = joined.paced(1, ROUNDS)
-        report("series", ours.series, theirs.series, "")
+        report("series", series, peers_series, "")
         report("CPU per fresh scrape", 1e3 * paced, 1e3 * peer, "ms", at_most=1 / 10)
         report("the same, and we join 32 HAMi pods", 1e3 * with_pods, 1e3 * peer, "ms")
         for title, cost, pace, rounds in (

@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from gpucollect._cli.config import Config
-from gpucollect._garbage import search_rarely
+from gpucollect._garbage import search_on_a_timer
 from gpucollect._limits import OBJECTS_FILE_BYTES, read_at_most
 from gpucollect._model import SourceStatus
 from gpucollect._plugins.discovery import select_sources
@@ -106,7 +106,8 @@ class Setup:
         node = self.flags["node_name"] or os.environ.get("NODE_NAME") or self.config.node_name
         settings = self.settings()
         self._check_mode(settings)
-        search_rarely(cluster=self.is_cluster)
+        if self.is_cluster:
+            search_on_a_timer()
         with usage_errors():
             specs = select_sources(self.plugins, self._only(settings), self._names("disable"))
             collector = IsolatingCollector(
