@@ -141,3 +141,8 @@ def test_a_host_program_can_collect_a_cluster():
 def test_a_mistake_gets_one_line(flags, cause):
     (line,) = run("collect", *flags, status=2).stderr.splitlines()
     assert cause in line
+
+
+def test_every_chip_of_a_large_cluster_is_split():
+    usage = collect_json("--demo", "--cluster", "--demo.nodes=2000", "--timeout=120")["usage"]
+    assert sum(row["memory_method"] == "proportional" for row in usage) == 2000

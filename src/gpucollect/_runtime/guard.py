@@ -35,11 +35,20 @@ class Guarded(Generic[Arguments, Item]):
         return self._stuck is not None and not self._stuck.done()
 
     def __call__(self, *arguments: Arguments.args, **named: Arguments.kwargs) -> list[Item]:
-        if self._left > 0 and not self._is_stuck():
+        spent: list[float] = []
+
+        def timed() -> list[Item]:
+            """Only its own time counts, not the wait for the interpreter while others are busy."""
             started = time.monotonic()
-            call = self._errands.submit(lambda: list(self._function(*arguments, **named)))
+            try:
+                return list(self._function(*arguments, **named))
+            finally:
+                spent.append(time.monotonic() - started)
+
+        if self._left > 0 and not self._is_stuck():
+            call = self._errands.submit(timed)
             if wait([call], self._left).done:
-                self._left -= max(time.monotonic() - started - _FREE_SECONDS, 0)
+                self._left -= max(spent[0] - _FREE_SECONDS, 0)
                 return call.result()
             self._stuck, self._left = call, 0
         raise RuntimeError("it has not returned in time")
