@@ -19,7 +19,7 @@ from support.kubelet import Kubelet
 from support.programs import ROOT, check, end, free_ports, require, spawn
 
 PEER = "nvitop-exporter==1.7.2"
-PEER_HOME = ROOT / ".tools/peer"
+PEER_HOME = ROOT / ".venv/peer"
 ROUNDS = 15
 
 
