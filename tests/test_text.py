@@ -53,6 +53,20 @@ def test_the_text_parses_as_prometheus_clients_does(series, help_text):
     assert ours == theirs
 
 
+SAMPLES = st.builds(Sample, name=st.sampled_from([*METRICS]), labels=LABELS, value=VALUES)
+
+
+@given(st.lists(st.tuples(LABELS, st.lists(SAMPLES, max_size=4)), max_size=4))
+def test_a_group_is_rendered_as_samples_that_each_have_its_labels(groups):
+    metrics = [Metric(name=name, type=kind, help="") for name, kind in METRICS.items()]
+    flat = [
+        Sample(name=one.name, labels=shared | one.labels, value=one.value)
+        for shared, samples in groups
+        for one in samples
+    ]
+    assert RENDERER.render(metrics, [], groups) == Renderer().render(metrics, flat)
+
+
 PIECES = st.sampled_from(
     [*'{},="\\ \t#', "a", "b=", '"x"', "1", "-2.5", "e+3", "NaN", "__name__", "\r"]
 )

@@ -142,7 +142,7 @@ class Card:
         device = self._basics(calls)
         instances = read_instances(handle, self._identity, calls) if self._has_mig else None
         profiles = self._profiler.read(handle, instances, calls)
-        fields = read_fields(handle, device.driver_version, calls)
+        fields = read_fields(handle, device.driver_version, calls, with_pcie=not profiles.has_pcie)
         sensors = self._sensors.read(calls)
         rates = () if profiles.has_pcie else self.pcie.read(handle, fields, calls)
         samples = (*device.samples, *sensors, *fields.samples, *profiles.samples, *rates)

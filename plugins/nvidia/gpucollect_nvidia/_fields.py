@@ -37,9 +37,13 @@ class Fields(NamedTuple):
     has_pcie_counters: bool
 
 
-def read_fields(handle: Any, driver_version: str | None, calls: Calls) -> Fields:
+def read_fields(
+    handle: Any, driver_version: str | None, calls: Calls, *, with_pcie: bool
+) -> Fields:
     refused = calls.refusals.unsupported
-    asked = [request for request in _requests(driver_version) if request[0] not in refused]
+    asked = [
+        request for request in _requests(driver_version, with_pcie) if request[0] not in refused
+    ]
     read = partial(pynvml.nvmlDeviceGetFieldValues, handle, asked)
     values = field_values((calls.get("fields", read) if asked else None) or b"", refused)
     samples = [*_state(values), *_nvlink(values), *_throttle_times(handle, values, calls)]
@@ -47,9 +51,9 @@ def read_fields(handle: Any, driver_version: str | None, calls: Calls) -> Fields
 
 
 @lru_cache(maxsize=4)
-def _requests(driver_version: str | None) -> list[tuple[int, int]]:
+def _requests(driver_version: str | None, with_pcie: bool) -> list[tuple[int, int]]:
     wanted = [_MEMORY_TEMPERATURE, _RECOVERY_ACTION, _POWER_CAP_TIME, *sorted(_SUMMED)]
-    wanted += PCIE_BYTES.values()
+    wanted += PCIE_BYTES.values() if with_pcie else ()
     if tuple(map(int, re.findall(r"\d+", driver_version or ""))) >= _THROTTLE_TIMES_SINCE:
         wanted += _THROTTLE_TIMES.values()
     return [(number, _ALL_LINKS if number in _SUMMED else 0) for number in wanted]

@@ -9,7 +9,7 @@ import struct
 import time
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import pynvml
@@ -108,7 +108,7 @@ class Profiler:
         # A card's instances move together, so that their figures cover the same time.
         works, is_due = False, all(window.is_due() for window in self._windows.values())
         for key, number in targets.items():
-            window = self._windows.get(key) or self._windows.setdefault(key, _Window())
+            window = self._windows.setdefault(key, _Window())
             advance = partial(
                 window.advance, partial(_take, handle, number), self._prepared(), is_due
             )
@@ -145,14 +145,20 @@ def _take(handle: Any, instance: int | None, buffer: Any) -> None:
 
 
 def _add(profiles: Profiles, values: dict[int, float], instance: int | None) -> None:
-    where = {} if instance is None else {"partition": str(instance)}
-    for number, value in values.items():
+    for number, labels in _labels_of_units(instance).items():
         # A busy unit can read a hair over 100.
-        if number in _UNITS and value <= 101:
+        if (value := values.get(number, math.inf)) <= 101:
             ratio = round(value * 1e4) / 1e6 if value < 100 else 1.0
-            profiles.samples.append(sample(metrics.ACTIVITY, ratio, unit=_UNITS[number], **where))
+            profiles.samples.append(Sample(name=metrics.ACTIVITY.name, value=ratio, labels=labels))
             if instance is not None and number == _ANY_ENGINE:
                 profiles.busy[instance] = ratio
-        elif number in _PCIE_MIB and instance is None:
-            rate = round(value * 2**20)
-            profiles.samples.append(sample(metrics.PCIE_RATE, rate, direction=_PCIE_MIB[number]))
+    for number, direction in _PCIE_MIB.items():
+        if number in values and instance is None:
+            rate = round(values[number] * 2**20)
+            profiles.samples.append(sample(metrics.PCIE_RATE, rate, direction=direction))
+
+
+@lru_cache(maxsize=32)
+def _labels_of_units(instance: int | None) -> dict[int, dict[str, str]]:
+    where = {} if instance is None else {"partition": str(instance)}
+    return {number: {"unit": unit} | where for number, unit in _UNITS.items()}

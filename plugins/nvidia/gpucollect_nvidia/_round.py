@@ -9,20 +9,21 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from gpucollect_nvidia._card import Card, Outcome
 from gpucollect_nvidia._quarantine import Quarantine
+from gpucollect_nvidia._readers import KeptThread, on_new_thread
 
 _PATIENCE_SECONDS = 0.05
 
 
 class Round:
-    def __init__(self, cards: Sequence[Card], quarantine: Quarantine) -> None:
+    def __init__(self, cards: Sequence[Card], quarantine: Quarantine, reader: KeptThread) -> None:
         self.cards = cards
         self.outcomes: dict[Card, Outcome] = {}
         """A card that misses the deadline appears here when its call returns."""
-        self._waiting = deque(cards)
-        self._quarantine = quarantine
+        self._quarantine, self._reader = quarantine, reader
         self._is_over = threading.Event()
 
     def run(self, deadline: float) -> dict[Card, Outcome]:
@@ -37,23 +38,17 @@ class Round:
         return dict(self.outcomes)
 
     def _read_at_once(self, patience: float) -> None:
-        if self._waiting:
-            self._start(self._waiting)
+        waiting = deque(self.cards)
+        if waiting:
+            self._reader.start(partial(self._work, waiting))
             self._is_over.wait(patience)
-        for _ in range(len(self._waiting)):
-            self._start(self._waiting)
+        for _ in range(len(waiting)):
+            on_new_thread(partial(self._work, waiting))
 
     def _read_in_turn(self, patience: float) -> None:
         """A second card is in the driver only while the first is overdue."""
         for card in self.cards:
-            self._start(deque([card])).join(patience)
-
-    def _start(self, waiting: deque[Card]) -> threading.Thread:
-        """A daemon thread, since an executor would wait for a hung call when Python exits."""
-        name = "gpucollect-nvidia-card"
-        thread = threading.Thread(target=self._work, args=(waiting,), name=name, daemon=True)
-        thread.start()
-        return thread
+            on_new_thread(partial(self._work, deque([card]))).join(patience)
 
     def _work(self, waiting: deque[Card]) -> None:
         # The deque is empty, or the exporter that keeps our notes has gone.

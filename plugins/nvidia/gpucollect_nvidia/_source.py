@@ -11,6 +11,7 @@ from gpucollect import Device, Reading, Unavailable
 from gpucollect_nvidia._calls import NO_LIBRARY, explain
 from gpucollect_nvidia._card import Card, Outcome
 from gpucollect_nvidia._quarantine import Quarantine
+from gpucollect_nvidia._readers import KeptThread
 from gpucollect_nvidia._round import Round
 from gpucollect_nvidia._xid import XidWatcher
 
@@ -27,6 +28,7 @@ class Nvidia:
         self._quarantine = Quarantine(notes)
         self._cards: list[Card] = []
         self._unanswered: dict[Card, Round] = {}
+        self._reader = KeptThread()
         self._xids = XidWatcher(notes)
         self._initialized = False
         self._init_after: float | None = None
@@ -68,6 +70,7 @@ class Nvidia:
         if self._is_quiet():
             self._shut_down()
         self._xids.close()
+        self._reader.close()
 
     def _needs_restart(self, *, is_init_due: bool) -> bool:
         """NVML cannot be started again under a stuck call, but it can in a new process."""
@@ -79,7 +82,8 @@ class Nvidia:
 
     def _read_cards(self, deadline: float) -> dict[Card, Outcome]:
         free = (card for card in self._cards if card not in self._unanswered)
-        cycle = Round([c for c in free if not self._quarantine.holds(c.index)], self._quarantine)
+        due = [card for card in free if not self._quarantine.holds(card.index)]
+        cycle = Round(due, self._quarantine, self._reader)
         outcomes = cycle.run(deadline)
         self._unanswered |= {card: cycle for card in cycle.cards if card not in outcomes}
         return outcomes

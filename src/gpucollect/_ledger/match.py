@@ -21,7 +21,7 @@ class Matched(NamedTuple):
 def match_use_to_holders(account: Account, known_pods: Collection[tuple[str, str, str]]) -> Matched:
     device, held = account.device, account.allocations
     ambiguous: set[Tenant] = set()
-    if device.processes:
+    if device.processes and held:
         # The kubelet gives no UIDs, so without the API server a holder cannot be recognized.
         unrecognizable = [
             holder

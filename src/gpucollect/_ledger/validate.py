@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -34,6 +35,7 @@ _MEMBERS: dict[str, type[Struct]] = {
     "pods": Pod,
     "samples": Sample,
 }
+_SERIES = attrgetter("name", "labels")
 _UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)
 
 
@@ -110,11 +112,10 @@ class _SampleCheck:
         self._sound: list[tuple[str, Mapping[str, str]]] = []
 
     def __call__(self, samples: tuple[Sample, ...]) -> tuple[Sample, ...]:
-        series = [(sample.name, sample.labels) for sample in samples]
-        if series != self._sound:
+        if list(map(_SERIES, samples)) != self._sound:
             legal = [s for s in samples if _is_legal(s, self._names, self._rejected)]
             samples = _unique(legal, series_key, "sample", self._rejected)
-            self._sound = [(sample.name, sample.labels) for sample in samples]
+            self._sound = list(map(_SERIES, samples))
         return samples
 
 

@@ -28,13 +28,13 @@ _ACCELERATOR_FILES = ("/dev/nvidia", "/dev/dri/", "/dev/kfd", "/dev/accel/", "/d
 
 class Procfs:
     def __init__(self, root: str | os.PathLike[str]) -> None:
-        self._root = Path(root)
+        self._root = str(Path(root))
         self._known: dict[int, tuple[str, Membership]] = {}
 
     def in_host_namespace(self) -> bool | None:
         """Whether this process has the host's PIDs. `None`: this procfs does not say."""
         try:
-            return str((self._root / "self/ns/pid").readlink()) == _HOST_NAMESPACE
+            return str(Path(self._root, "self/ns/pid").readlink()) == _HOST_NAMESPACE
         except OSError:
             return self._is_the_hosts() or None
 
@@ -61,7 +61,7 @@ class Procfs:
         """Only the host has kernel threads."""
         return "kthreadd" in self._text("2/comm") + self._text("2/stat") or (
             self._text("1/cgroup").rstrip().endswith("/init.scope")
-            and not (self._root / "self").exists()
+            and not Path(self._root, "self").exists()
         )
 
     def _uptime_at(self, moment: float) -> float | None:
@@ -87,7 +87,7 @@ class Procfs:
     def _look_up(self, pid: int, listed_at: float | None, *, verify: bool) -> Membership | None:
         try:
             # The open folder stays with its process: after an exit, reads fail, reused PID or not.
-            folder = os.open(self._root / str(pid), os.O_RDONLY | os.O_DIRECTORY)
+            folder = os.open(Path(self._root, str(pid)), os.O_RDONLY | os.O_DIRECTORY)
         except OSError:
             return None
         try:
@@ -103,7 +103,7 @@ class Procfs:
             os.close(folder)
 
     def _uses_accelerator(self, pid: int) -> bool:
-        for descriptor in (self._root / f"{pid}/fd").iterdir():
+        for descriptor in Path(self._root, f"{pid}/fd").iterdir():
             with suppress(OSError):
                 if str(descriptor.readlink()).startswith(_ACCELERATOR_FILES):
                     return True

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -86,10 +86,13 @@ class Runner:
             assert self._inactive is not None
             return self._inactive
         # A call that missed an earlier deadline must not slow down every later scrape.
-        self._overdue = self._overdue or not wait([self._call], deadline - time.monotonic()).done
-        if self._overdue:
+        report = None
+        if not self._overdue:
+            with suppress(TimeoutError):
+                report = self._call.result(deadline - time.monotonic())
+        if report is None:
+            self._overdue = True
             return self._remembering(self._without_answer())
-        report = self._call.result()
         self._call = self._late = None
         self._inactive = None if report.active else report
         if self._inactive:

@@ -208,10 +208,11 @@ def _samples(table: Sequence[Row], snapshot: Snapshot) -> Iterator[Sample]:
                 yield Sample(name=name, value=1, labels=labels | _info_labels(subject, info))
             elif (value := getattr(subject, field)) is not None:
                 yield Sample(name=name, value=value, labels=labels)
-    for labels, device in subjects.get(_devices, ()):
-        for sample in device.samples:
-            own = labels | sample.labels if sample.labels else labels
-            yield Sample(name=sample.name, value=sample.value, labels=own)
+
+
+def vendor_samples(snapshot: Snapshot) -> list[tuple[Labels, Sequence[Sample]]]:
+    """What is served beside the table: each device's labels, and the samples that get them."""
+    return [(_device_labels(d), d.samples) for d in snapshot.devices if d.samples]
 
 
 def _info_labels(subject: object, names: Iterable[str]) -> Labels:

@@ -5,14 +5,16 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
 
+from msgspec.structs import replace
+
 from gpucollect._ledger.validate import LABEL_NAME, conform
 from gpucollect._model import Metric, Sample, Snapshot
 from gpucollect._plugins.checks import check_schema, check_schemas_together, family_of
 from gpucollect._plugins.specs import Schema
 from gpucollect._runtime.guard import Guarded
 from gpucollect._runtime.journal import log
-from gpucollect._schemas.native import IDENTITY, NATIVE
-from gpucollect._sinks.text import Renderer
+from gpucollect._schemas.native import IDENTITY, NATIVE, vendor_samples
+from gpucollect._sinks.text import Group, Renderer
 from gpucollect._text import describe, one_line
 
 _SCHEMA_SECONDS = 5.0
@@ -42,15 +44,26 @@ class Exposition:
         ]
 
     def samples(self, snapshot: Snapshot) -> Iterator[Sample]:
+        yield from self._of_schemas(snapshot)
+        for labels, samples in self._of_vendors(snapshot):
+            yield from (replace(one, labels={**labels, **one.labels}) for one in samples)
+
+    def text(self, snapshot: Snapshot, *, openmetrics: bool = False) -> bytes:
+        return self._renderer.render(
+            self.metrics_of(snapshot),
+            self._of_schemas(snapshot),
+            self._of_vendors(snapshot),
+            openmetrics=openmetrics,
+        )
+
+    def _of_vendors(self, snapshot: Snapshot) -> Sequence[Group]:
+        return vendor_samples(snapshot) if NATIVE in self._schemas else ()
+
+    def _of_schemas(self, snapshot: Snapshot) -> Iterator[Sample]:
         schemas = (*self._schemas, IDENTITY) if self._adds_identity(snapshot) else self._schemas
         return chain.from_iterable(
             s.samples(snapshot) if s is NATIVE or s is IDENTITY else self._vetted(s, snapshot)
             for s in schemas
-        )
-
-    def text(self, snapshot: Snapshot, *, openmetrics: bool = False) -> bytes:
-        return self._renderer.render(
-            self.metrics_of(snapshot), self.samples(snapshot), openmetrics=openmetrics
         )
 
     def _kept(self, metrics: Iterable[Metric]) -> list[Metric]:

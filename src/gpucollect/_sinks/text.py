@@ -5,9 +5,13 @@ change; docs/performance.md has the difference. A property test holds the two eq
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from gpucollect._model import Metric, Sample
+
+Group = tuple[Mapping[str, str], Sequence[Sample]]
+"""Labels, and samples that have them besides their own."""
+Lines = dict[str, list[str]]
 
 _PLAIN_BELOW = 1e6
 _EXACT_BELOW = 2**53
@@ -15,11 +19,14 @@ _EXPONENTS = [f"e+{power:02}" for power in range(17)]
 
 
 class _LabelTexts(dict[tuple[str, ...], str]):
-    """By the labels' names followed by their values."""
+    """By the labels' names followed by their values. Each text has the `shared` labels too."""
+
+    def __init__(self, shared: Iterable[tuple[str, str]] = ()) -> None:
+        self._shared = dict(shared)
 
     def __missing__(self, key: tuple[str, ...]) -> str:
         half = len(key) // 2
-        pairs = sorted(zip(key[:half], key[half:], strict=True))
+        pairs = sorted((self._shared | dict(zip(key[:half], key[half:], strict=True))).items())
         text = ",".join([f'{name}="{_escaped(value, quotes=True)}"' for name, value in pairs])
         self[key] = text = f"{{{text}}} " if text else " "
         return text
@@ -45,15 +52,29 @@ class Renderer:
 
     def __init__(self) -> None:
         self._label_texts = _LabelTexts()
+        self._texts_of_groups: dict[tuple[tuple[str, str], ...], _LabelTexts] = {}
 
     def render(
-        self, metrics: Iterable[Metric], samples: Iterable[Sample], *, openmetrics: bool = False
+        self,
+        metrics: Iterable[Metric],
+        samples: Iterable[Sample],
+        groups: Iterable[Group] = (),
+        *,
+        openmetrics: bool = False,
     ) -> bytes:
         """Samples of other metrics are left out, and so are metrics without samples."""
+        lines: Lines = defaultdict(list)
+        numbers = _Numbers()
+        self._add_samples(samples, numbers, lines)
+        self._add_groups(groups, numbers, lines)
+        found = {metric.name: metric for metric in metrics if metric.name in lines}
+        parts = [_family(metric, lines.pop(name), openmetrics) for name, metric in found.items()]
+        return b"".join([*parts, b"# EOF\n" * openmetrics])
+
+    def _add_samples(self, samples: Iterable[Sample], numbers: _Numbers, lines: Lines) -> None:
         listed = list(samples)  # While they live, a mapping's id stands for its labels.
-        known, numbers = self._label_texts, _Numbers()
+        known = self._label_texts
         texts: dict[int, str] = {}
-        lines: dict[str, list[str]] = defaultdict(list)
         for sample in listed:
             labels = sample.labels
             text = texts.get(id(labels))
@@ -62,9 +83,19 @@ class Renderer:
             lines[sample.name].append(text + numbers[sample.value])
         if len(known) > 2 * len(texts):  # Most of them are of tenants that have gone.
             self._label_texts = _LabelTexts()
-        found = {metric.name: metric for metric in metrics if metric.name in lines}
-        parts = [_family(metric, lines.pop(name), openmetrics) for name, metric in found.items()]
-        return b"".join([*parts, b"# EOF\n" * openmetrics])
+
+    def _add_groups(self, groups: Iterable[Group], numbers: _Numbers, lines: Lines) -> None:
+        known, kept = self._texts_of_groups, {}
+        for shared, samples in groups:
+            key = tuple(shared.items())
+            texts = known.get(key) or _LabelTexts(key)
+            for sample in samples:
+                labels = sample.labels
+                text = texts[(*labels, *labels.values()) if labels else ()]
+                lines[sample.name].append(text + numbers[sample.value])
+            if len(texts) <= 2 * len(samples):
+                kept[key] = texts
+        self._texts_of_groups = kept
 
 
 def _family(metric: Metric, lines: list[str], openmetrics: bool) -> bytes:

@@ -20,7 +20,7 @@ from gpucollect._plugins.loading import load_one
 from gpucollect._plugins.settings import build_settings
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._text import describe, one_line
-from gpucollect._worker.wire import Answer, Mend, Note, Read, Start, packed, receive
+from gpucollect._worker.wire import Answer, Mend, Note, Read, Request, Start, packed, receive
 
 
 def main(channel_number: int, lifeline: int, mailbox: int) -> NoReturn:
@@ -57,7 +57,7 @@ class _Worker:
     def serve(self) -> None:
         start, answer = receive(self._channel, Start), Answer(Reading())
         while True:
-            request = receive(self._channel, Read | Mend)
+            request = receive(self._channel, Request)
             if isinstance(request, Read):
                 answer = self._answer(start, request.deadline)
             self._channel.sendall(_packed(answer, mend=isinstance(request, Mend)))

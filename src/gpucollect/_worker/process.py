@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import msgspec
 
-from gpucollect._worker.wire import Answer, Mend, Read, Start, packed, receive, take_notes
+from gpucollect._worker.wire import Answer, Mend, Read, Request, Start, packed, receive, take_notes
 
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[5:]; "
@@ -89,7 +89,7 @@ class WorkerProcess:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_KILL_SECONDS)
 
-    def _exchange(self, request: Read | Mend, give_up_at: float) -> Answer:
+    def _exchange(self, request: Request, give_up_at: float) -> Answer:
         self._channel.sendall(packed(request))
         while not self._answers.poll(1 if self._mail else _NOTES_MILLISECONDS):  # Half a note.
             self._take_notes()  # Or the pipe could fill, and block the worker.

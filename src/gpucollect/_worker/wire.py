@@ -4,6 +4,7 @@ import socket
 import struct
 import time
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -33,6 +34,9 @@ class Mend(Struct, tag=True):
     """Send the last answer again, without the values that a `Reading` cannot have."""
 
 
+Request = Read | Mend
+
+
 class Note(Struct):
     key: str
     value: Any
@@ -55,7 +59,12 @@ def receive(channel: socket.socket, kind: Any, deadline: float | None = None) ->
     if deadline is not None:
         channel.settimeout(max(deadline - time.monotonic(), 0.001))
     (length,) = _LENGTH.unpack(_exactly(channel, _LENGTH.size))
-    return msgspec.msgpack.decode(_exactly(channel, length), type=kind, strict=False)
+    return _decoder(kind).decode(_exactly(channel, length))
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind, strict=False)
 
 
 def take_notes(buffer: bytearray) -> Iterator[Note]:
