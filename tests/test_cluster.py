@@ -5,11 +5,23 @@ import pytest
 import gpucollect
 from support import GIB, MIB
 from support.cli import collect, collect_json, http_get, run
-from support.cluster import gpu_node, gpu_pod, npu_node, npu_pod, plain_pod, save
+from support.cluster import (
+    container,
+    gpu_node,
+    gpu_pod,
+    node,
+    npu_node,
+    npu_pod,
+    plain_pod,
+    pod,
+    save,
+)
+from support.dra import claim, claiming, offer, resource_slice
 from support.exporters import dcgm
-from support.npu import NpuExporter, chip
-from support.nvml import card, mig_card, uuid
+from support.npu import NpuExporter, chip, vdie
+from support.nvml import card, mig_card, mig_uuid, uuid
 from support.pages import Agent
+from support.procfs import in_pod
 from support.programs import eventually
 from support.prometheus import EXPORTERS_POD, job, prometheus, query
 from support.series import Series
@@ -69,6 +81,45 @@ def test_node_agents_series_come_through_unchanged_and_end_with_the_agent(
             agent.stop()
             # Were it to read its own output, the figures would live on in Prometheus for ever.
             eventually(lambda: not query(url, "gpucollect_device_memory_used_bytes"))
+
+
+def agent_and_cluster_exporter(serve, objects, *flags):
+    agent = serve("--node-name=n1", "-f", objects, "--cache-seconds=600", *flags)
+    return agent.scrape(), collect("--cluster", "-f", objects, "--exporter", agent.url)
+
+
+def tenants_series(series):
+    return {key: value for key, value in series.stable().items() if "_container_" in key[0]}
+
+
+def test_a_slice_keeps_the_partition_that_only_its_agent_knows(serve, driver, procfs, tmp_path):
+    slices = ((0, 2, 0, "3g.40gb", 40960, 8200), (1, 8, 0, "2g.20gb", 20480, 0))
+    driver.set(mig_card(0, *slices, (2, 9, 0, "1g.10gb", 10240, 9), compute=f"10:{8 * GIB}@2"))
+    procfs.add(10, in_pod("hami"))
+    offers = (
+        offer(f"mig-{number}", size, type="mig", uuid=mig_uuid(number), parentUUID=uuid(0))
+        for number, size in ((1, "20Gi"), (2, "10Gi"))
+    )
+    objects = save(
+        tmp_path,
+        *(gpu_node(uuid(0)), gpu_pod("hami", f"{uuid(0)}[1-2]", 40960)),
+        resource_slice("n1", *offers),
+        *(claim("two", "n1", small="mig-2", large="mig-1"), claiming("dra", "two")),
+    )
+    flags = ("--source=nvidia", "--path.procfs", procfs.root)
+    agent, whole = agent_and_cluster_exporter(serve, objects, *flags)
+    held = whole.by("partition", "container_memory_allocated_bytes")
+    assert held == {"2": 40 * GIB, "8": 20 * GIB, "9": 10 * GIB}
+    assert tenants_series(whole) == tenants_series(agent)
+
+
+def test_a_chip_that_an_annotation_numbers_is_the_one_that_its_agent_reads(serve, npu, tmp_path):
+    npu.page = chip(0) + chip(1)
+    asks = [container(limits={"huawei.com/Ascend910": "1"})]
+    objects = save(tmp_path, node(), pod("a", {"huawei.com/AscendReal": "Ascend910-1"}, asks))
+    agent, whole = agent_and_cluster_exporter(serve, objects, "--ascend.url", npu.url)
+    assert whole.by("device_uuid", "device_tenants") == {vdie(0): 0, vdie(1): 1}
+    assert tenants_series(whole) == tenants_series(agent)
 
 
 def test_a_mapping_never_reads_back_the_schema_of_its_own_name(serve, tmp_path):

@@ -31,6 +31,16 @@ def test_a_bar_is_divided_into_used_allocated_and_free():
     assert max(map(width_of, lines)) <= 80
 
 
+def test_a_made_up_name_for_a_card_is_not_a_second_card():
+    with Agent() as agent:
+        agent.card("real", vendor="metax", memory_total_bytes=64 * GIB, memory_used_bytes=GIB)
+        made_up = {"info": 1, "tenants": 0, "memory_allocatable_bytes": 64 * GIB}
+        for ending, value in made_up.items():
+            agent.add(f"device_{ending}", value, vendor="metax", device_uuid="n1-metax-0")
+        heading = run("top", "--exporter", agent.url).stdout.splitlines()[1].split()
+    assert (heading[:3], heading[-2]) == (["n1,", "1", "card"], "64")
+
+
 def test_an_exporter_looks_the_same_from_afar(serve, driver):
     flags = ("--source=nvidia", "--node-name=n1")
     here, there = rows("top", *flags), rows("top", "--exporter", serve(*flags).url)

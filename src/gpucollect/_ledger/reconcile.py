@@ -20,6 +20,8 @@ _UNCERTAIN = (
 
 _Claim = tuple[str, int, str | None]
 """A source, how firm its allocation is, and the vendor."""
+_Holding = tuple[str, str | None, Tenant]
+"""A node, a device's ID and its holder."""
 
 
 def reconcile(reports: Sequence[Report], node: str) -> list[Report]:
@@ -45,9 +47,12 @@ class _Directory:
         }
         self._claims: dict[tuple[str, str, str], set[_Claim]] = defaultdict(set)
         schedulers = [report for report in reports if report.reading.allocations]
+        self._partitioned: dict[_Holding, list[Allocation]] = defaultdict(list)
         if len(schedulers) > 1:  # One alone has no rival.
             for report, held in ((r, h) for r in schedulers for h in r.reading.allocations or ()):
                 self._claims[self._pod_of(held)].add((report.name, _firmness(held), held.vendor))
+                if held.tentative and held.partition:
+                    self._partitioned[self._holding(held)].append(replace(held, source=report.name))
         # A source that is down with nothing to say may be the one that knows better.
         self._is_in_outage = any(
             report.active and report.reading.error and not report.vendor and not report.reading.pods
@@ -79,6 +84,9 @@ class _Directory:
     def _pod_of(self, held: Allocation) -> tuple[str, str, str]:
         return held.node or self._node, held.tenant.namespace, held.tenant.pod
 
+    def _holding(self, held: Allocation) -> _Holding:
+        return held.node or self._node, held.device_id, held.tenant
+
     def _standing(self, allocations: Iterable[Allocation], source: str) -> Iterable[Allocation]:
         for held in allocations:
             pod = self._by_name.get(self._pod_of(held)) if held.tentative else None
@@ -88,7 +96,8 @@ class _Directory:
                 held = replace(held, running=False)
             if held.uncertain and self._is_in_outage:
                 held = replace(held, device_id=None)
-            yield replace(self._resolved(held), source=source)
+            held = replace(self._resolved(held), source=source)
+            yield self._in_known_partition(held) if self._partitioned else held
 
     def _is_outranked(self, held: Allocation, source: str) -> bool:
         return bool(held.tenant.pod) and any(
@@ -105,6 +114,21 @@ class _Directory:
             return replace(held, exclusive=False)
         device, partition = target
         return replace(held, device_id=device.id, vendor=device.vendor, partition=partition)
+
+    def _in_known_partition(self, held: Allocation) -> Allocation:
+        """The API server names only the card of a slice. Its node's agent has seen which it is."""
+        parts = self._partitioned.get(self._holding(held), [])
+        others = [part for part in parts if part.source != held.source]
+        if held.partition or not others:
+            return held
+        part = next((p for p in others if p.memory_bytes == held.memory_bytes), others[0])
+        parts.remove(part)
+        return replace(
+            held,
+            partition=part.partition,
+            memory_bytes=held.memory_bytes or part.memory_bytes,
+            compute_ratio=held.compute_ratio or part.compute_ratio,
+        )
 
     def _with_named_processes(self, device: Device) -> Device:
         if not (device.processes and self._pods):

@@ -61,14 +61,14 @@ def parse_ascend_name(name: str) -> Held | None:
     if chip := _WHOLE_CHIP.fullmatch(name):
         return whole_chip(chip[2])
     if chip := _SHARED_CHIP.fullmatch(name):
-        return Held("ascend", _numbered(chip[2]))
+        return Held("ascend", chip_numbered(chip[2]))
     if vnpu := _VNPU.fullmatch(name):
         return vnpu_of(vnpu[4], vnpu[1], int(vnpu[2]), vnpu[3])
     return None
 
 
 def whole_chip(number: str) -> Held:
-    return Held("ascend", _numbered(number), exclusive=True, compute_ratio=1.0)
+    return Held("ascend", chip_numbered(number), exclusive=True, compute_ratio=1.0)
 
 
 def vnpu_of(number: str, model: str, cores: int, template: str) -> Held:
@@ -77,13 +77,13 @@ def vnpu_of(number: str, model: str, cores: int, template: str) -> Held:
     chip_cores = (24 if cores % 3 == 0 else 20) if memory else 8 if "310P" in model else 30
     return Held(
         "ascend",
-        _numbered(number),
+        chip_numbered(number),
         memory_bytes=int(memory[1]) * _GIB if memory else None,
         compute_ratio=min(cores / chip_cores, 1.0) if memory or model else None,
     )
 
 
-def _numbered(number: str) -> str:
+def chip_numbered(number: str | int) -> str:
     return f"ascend-{int(number)}"
 
 
@@ -95,3 +95,8 @@ def parse_dra_name(driver: str, device: str) -> Held | None:
     vendor = domain.partition(".")[0].replace("huawei", "ascend") or None
     card = _DRA_GPU.fullmatch(device) if driver == NVIDIA_DRA_DRIVER else None
     return Held(vendor, alias=f"nvidia{card[1]}", exclusive=True) if card else Held(vendor)
+
+
+def is_made_up(device_id: str, node: str) -> bool:
+    """Where a vendor's device plugin gives HAMi no IDs, it names the cards after their node."""
+    return device_id.startswith(f"{node}-")

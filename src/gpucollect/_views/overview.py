@@ -45,6 +45,8 @@ class Card(Struct, gc=False):
     vendor: str
     model: str | None
     index: int | None
+    is_double: bool
+    """A scheduler's made-up name for one of the cards beside it, so it is no card of its own."""
     trouble: str | None
     capacity: int | None
     requested: int | None
@@ -81,11 +83,14 @@ def overview_of(snapshot: Snapshot) -> Overview:
         consumers[row.node, row.device_id].append(
             _consumer(row, holding, chosen, (row.node, row.device_id) in known)
         )
+    read = {(device.node, device.vendor) for device in snapshot.devices if device.up is not None}
     cards = defaultdict(list)
     for device in sorted(
         snapshot.devices, key=lambda d: (d.vendor, d.index is None, d.index, d.id)
     ):
-        cards[device.node or snapshot.node].append(_card(device, consumers[device.node, device.id]))
+        is_double = device.placeholder and (device.node, device.vendor) in read
+        card = _card(device, consumers[device.node, device.id], is_double)
+        cards[device.node or snapshot.node].append(card)
     return Overview(
         time=snapshot.time,
         totals=_totals([card for own in cards.values() for card in own]),
@@ -110,7 +115,7 @@ def _consumer(
     )
 
 
-def _card(device: Device, consumers: list[Consumer]) -> Card:
+def _card(device: Device, consumers: list[Consumer], is_double: bool) -> Card:
     unreadable = f"unreadable: {device.error or 'no cause given'}" if device.up is False else None
     # With MIG on, an unprivileged reader gets the memory of the instances but not of the card.
     size = sum_if_known([part.memory_total_bytes for part in device.partitions] or [None])
@@ -120,6 +125,7 @@ def _card(device: Device, consumers: list[Consumer]) -> Card:
         vendor=device.vendor,
         model=device.model,
         index=device.index,
+        is_double=is_double,
         trouble=unreadable or ("unhealthy" if device.healthy is False else None),
         capacity=device.memory_total_bytes or device.memory_allocatable_bytes or size,
         requested=device.memory_allocated_bytes,
@@ -133,13 +139,14 @@ def _card(device: Device, consumers: list[Consumer]) -> Card:
     )
 
 
-def _totals(cards: Sequence[Card]) -> Totals:
+def _totals(listed: Sequence[Card]) -> Totals:
+    cards = [card for card in listed if not card.is_double]
     busy = _sum(card.utilization for card in cards)
     return Totals(
         cards=len(cards),
         troubled=sum(card.trouble is not None for card in cards),
         capacity=_sum(card.capacity for card in cards),
-        requested=_sum(card.requested for card in cards),
+        requested=_sum(card.requested for card in listed),
         used=_sum(card.used for card in cards),
         utilization=Sum(
             busy.value and tidy(busy.value / (len(cards) - busy.missing)), busy.missing

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
+from gpucollect._ledger.holdings import tidy
 from gpucollect._model import (
     UNKNOWN_NODE,
     Allocation,
@@ -17,6 +18,7 @@ from gpucollect._model import (
     Tenant,
     Usage,
 )
+from gpucollect._sources.device_ids import chip_numbered, is_made_up
 from gpucollect._text import some
 from gpucollect._upstream.records import EXPORTER_INFO, Point
 
@@ -83,8 +85,8 @@ def to_reading(targets: Iterable[Sequence[Point]]) -> Reading:
             failing[source].add(node)
     return Reading(
         devices=tuple(card.device() for card in cards.values()),
-        # With no nodes of its own, the ledger keeps the agents' totals unless it knows better.
         allocations=tuple(held for card in cards.values() for held in card.allocations()),
+        # With no nodes of its own, the ledger keeps the agents' totals unless it knows better.
         nodes=(),
         usage=tuple(row for card in cards.values() for row in card.usage()),
         pods=tuple(pods.values()),
@@ -106,9 +108,10 @@ class _Target:
         self.failing: list[tuple[str, str]] = []
         for point in points:
             if math.isfinite(point.value):
-                self._add(point, point.labels)
+                self._add(point)
 
-    def _add(self, point: Point, labels: Labels) -> None:
+    def _add(self, point: Point) -> None:
+        labels = point.labels
         node = labels.get("exported_node", UNKNOWN_NODE)
         if node == UNKNOWN_NODE:
             node = labels.get("node", UNKNOWN_NODE)
@@ -187,10 +190,13 @@ class _Card:
     def device(self) -> Device:
         figures: Figures = {"up": None} | self.figures
         info = figures.pop("info", {})
-        index = _own(info, "index") or ""
+        digits = _own(info, "index") or ""
+        index = int(digits) if digits.isdecimal() and len(digits) < 10 else None
+        if self._vendor == "ascend" and index is not None:  # As Huawei's annotations name it.
+            figures["aliases"] = (chip_numbered(index),)
         if "tenants" in figures:
             parts = (slot.get("compute_allocated_ratio", 0) for slot in self.slots.values())
-            figures["compute_allocated_ratio"] = round(math.fsum(parts), 12)
+            figures["compute_allocated_ratio"] = tidy(math.fsum(parts))
             figures["shares"] = sum(slot.get("shares", 0) for slot in self.slots.values())
         for name in ("model", "driver_version", "pci_bus_id", "power_scope"):
             figures[name] = _own(info, name)
@@ -198,7 +204,8 @@ class _Card:
             id=self._name,
             vendor=self._vendor,
             node=self._node,
-            index=int(index) if index.isdecimal() and len(index) < 10 else None,
+            index=index,
+            placeholder=figures["up"] is None and is_made_up(self._name, self._node),
             error="its node's agent cannot read it" if figures["up"] is False else None,
             partitions=tuple(_partition(name, own) for name, own in self.partitions.items()),
             samples=tuple(self.samples),

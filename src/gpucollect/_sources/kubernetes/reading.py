@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gpucollect._model import Allocation, Device, Reading, Registration, Tenant
 from gpucollect._model import Pod as PodRecord
+from gpucollect._sources.device_ids import is_made_up
 from gpucollect._sources.kubernetes import containers, huawei
 from gpucollect._sources.kubernetes.dra import Dra, uses_claims
 from gpucollect._sources.kubernetes.hami import pods as hami
@@ -111,7 +112,7 @@ class NodeReader:
             vendor=kind.vendor,
             node=self._home,
             aliases=aliases_of(kind, card_id),
-            placeholder=card_id.startswith(f"{self._name}-"),
+            placeholder=is_made_up(card_id, self._name),
             up=None,
         )
 
