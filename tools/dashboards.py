@@ -6,7 +6,6 @@ from promql import (
     NODE,
     POD,
     TENANT,
-    UNLESS_INFO,
     Scope,
     Select,
     cards_held,
@@ -14,6 +13,7 @@ from promql import (
     memory_used,
     once,
     series,
+    unscraped,
     utilization,
 )
 
@@ -22,19 +22,30 @@ PARTITION = (*CARD, "partition")
 _IDLE_FOR = "30m"
 
 
+def _real_cards(select: Select) -> str:
+    """An ID that nothing reads, beside cards that are read, is a scheduler's name for one."""
+    listed, read = select("device_info"), select("device_up")
+    on_node = "job, instance, node, exported_node, vendor"
+    unread = f"{listed} unless on ({on_node}) {read}"
+    return f"({listed} and on ({on_node}, device_uuid) {read} or {unread})"
+
+
 class Figures:
     """Each is one series for a card, or for a tenant on a card."""
 
     def __init__(self, *variables: str) -> None:
         self.of = of = Scope(variables).figure
-        self.cards = of("device_info", CARD)
+        self.listed = of("device_info", CARD)
+        self.cards = of(_real_cards, CARD)
 
         def of_instances(ending: str) -> str:
             """With MIG on, an unprivileged agent gets their memory but not the card's."""
             return total(of(f"partition_{ending}", PARTITION), *CARD)
 
         sizes = [of(f"device_memory_{word}_bytes", CARD) for word in ("total", "allocatable")]
-        self.capacity = f"({' or '.join(sizes)} or {of_instances('memory_total_bytes')})"
+        size = f"{' or '.join(sizes)} or {of_instances('memory_total_bytes')}"
+        self.capacity = f"(({size}) and {self.cards})"
+        self.held = f"({of('device_tenants', CARD)} > bool 0)"
         self.requested = of("device_memory_allocated_bytes", CARD)
         self.used = (
             f"({of('device_memory_used_bytes', CARD)} or {of_instances('memory_used_bytes')})"
@@ -52,8 +63,15 @@ class Figures:
         self.tenant_busy = of(utilization, TENANT)
 
     def memory(self, *labels: str) -> list[Query]:
-        each = {"Capacity": self.capacity, "Requested": self.requested, "Used": self.used}
-        return [Query(title, total(figure, *labels), BYTES) for title, figure in each.items()]
+        # The free cards alone add up to 0, which must not pass for an idle node or cluster.
+        unnamed = self.of("source_unreadable_allocations", NODE)
+        sizeless = total(f"{self.held} > 0 unless {self.requested} or {unnamed} > 0", *labels)
+        requested = total(self.requested, *labels)
+        return [
+            Query("Capacity", total(self.capacity, *labels), BYTES),
+            Query("Requested", f"{requested} > 0 or {requested} unless {sizeless}", BYTES),
+            Query("Used", total(self.used, *labels), BYTES),
+        ]
 
     def use(self, *labels: str) -> list[Query]:
         return [
@@ -78,15 +96,17 @@ def summary(f: Figures) -> list[Panel]:
         stat(
             "GPU memory",
             "Capacity is physical, so oversubscribed requests can pass it. A card whose figure is "
-            "unknown is left out of that sum.",
-            14,
+            "unknown, such as a time-sliced one's request, is left out of that sum. A sum that is "
+            "unknown has no tile.",
+            12,
             *f.memory(),
         ),
         stat(
             "Cards",
             "Utilization is the mean of the cards that can be read.",
-            10,
+            12,
             Query("Cards", total(f.cards)),
+            Query("Held", total(f.held)),
             Query("Utilization", f"avg({f.busy})", RATIO),
             Query("Unreadable", total(unreadable)),
         ),
@@ -111,22 +131,22 @@ def cards_and_consumers(f: Figures) -> Panel:
         "Each card's own figures, then each consumer's part of them.",
         24,
         labels,
-        Query("Capacity", rows(f.capacity, None), BYTES),
+        Query("Capacity", rows(f.capacity, None), BYTES, absent="-"),
         Query("Requested", rows(f.requested, f.tenant_requested), BYTES),
         Query("Used", rows(f.used, f.tenant_used), BYTES),
         Query("Utilization", rows(f.busy, f.tenant_busy), RATIO),
-        Query("", rows(f.cards, f.tenants)),
+        Query("", rows(f.listed, f.tenants)),
     )
 
 
 def idle_holders(f: Figures, width: int) -> Panel:
-    def idle(select: Select) -> str:
-        peak = f"max_over_time({select('container_utilization_ratio')}[{_IDLE_FOR}])"
-        failed = select("container_info", 'utilization_method="fallback"')
-        now = f"{utilization(select)} and {holders(select)}"
-        return f"(({peak} == 0) and {now} {UNLESS_INFO} max_over_time({failed}[{_IDLE_FOR}]))"
+    def peak(name: str, *matchers: str) -> str:
+        """Over every series of the tenant, since a restarted agent's are new ones."""
+        return f.of(lambda select: f"max_over_time({select(name, *matchers)}[{_IDLE_FOR}])", TENANT)
 
-    found = f.of(idle, TENANT)
+    failed = peak("container_info", 'utilization_method="fallback"')
+    now = f"{f.tenant_busy} and {f.of(holders, TENANT)}"
+    found = f"({peak('container_utilization_ratio')} == 0 and {now} unless {failed})"
     return table(
         "Idle holders",
         f"They hold a card, and no reading in the last {_IDLE_FOR} shows any compute.",
@@ -142,7 +162,8 @@ def idle_holders(f: Figures, width: int) -> Panel:
 def problems(f: Figures) -> list[Panel]:
     states = {"up": "unreadable", "healthy": "unhealthy"}
     cards = (labelled(f"{f.of(f'device_{n}', CARD)} == 0", "problem", s) for n, s in states.items())
-    sources = f"{f.of('source_up', (*NODE, 'source'))} == 0"
+    silent = labelled(f.of(unscraped, NODE), "source", "(cannot be scraped)")
+    sources = f"{f.of('source_up', (*NODE, 'source'))} == 0 or {silent}"
     return [
         table(
             "Unhealthy cards",

@@ -13,6 +13,8 @@ class Query(NamedTuple):
     title: str
     expression: str
     unit: str = "none"
+    absent: str = "unknown"
+    """What a table shows for a row without this figure."""
 
 
 class Panel(NamedTuple):
@@ -91,7 +93,7 @@ def table(
     }
     steps = {"merge": {}, "sortBy": {"sort": [{"field": labels[0]}]}, "organize": organize}
     overrides = [
-        _override("byName", q.title, unit=q.unit, noValue="unknown") for q in queries if q.title
+        _override("byName", q.title, unit=q.unit, noValue=q.absent) for q in queries if q.title
     ]
     overrides += (
         _override("byName", name, links=[_LINKS[name]]) for name in labels if name in _LINKS
@@ -123,7 +125,7 @@ def dashboard(page: str, variables: Sequence[Json], *panels: Panel) -> Json:
         "label": "Data source",
         "query": "prometheus",
     }
-    others = {"type": "dashboards", "title": "gpucollect", "tags": ["gpucollect"], "keepTime": True}
+    others = {"type": "dashboards", "title": "gpucollect", "tags": ["gpucollect"]}
     return {
         "uid": f"gpucollect-{page}",
         "title": f"gpucollect / {page.capitalize()}",
@@ -131,7 +133,7 @@ def dashboard(page: str, variables: Sequence[Json], *panels: Panel) -> Json:
         "schemaVersion": 39,
         "refresh": "1m",
         "time": {"from": "now-6h", "to": "now"},
-        "links": [others],
+        "links": [others | {"keepTime": True, "includeVars": True}],
         "templating": {"list": [source, *variables]},
         "panels": list(_laid_out(panels)),
     }

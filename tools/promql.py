@@ -11,9 +11,9 @@ NODE = ("node",)
 CARD = (*NODE, "device_uuid")
 POD = ("namespace", "pod")
 TENANT = (*CARD, *POD, "container", "hpc_job", "partition")
-UNLESS_INFO = "unless ignoring (memory_method, utilization_method)"
 
 _RENAMED = ("node", "namespace", "pod", "container", "partition")
+_IN_PLACE_OF_A_NAME = {"pod": "[0-9a-f-]{32,36}", "container": "[0-9a-f]{12}"}
 _CLUSTER_EXPORTERS = 'gpucollect_exporter_info{mode="cluster"}'
 
 Select = Callable[..., str]
@@ -33,7 +33,8 @@ def once(expression: str, labels: Sequence[str]) -> str:
     # A tenant without a namespace or a pod has been given the exporter's.
     for name, sign in (("namespace", "pod"), ("namespace", "container"), ("pod", "container")):
         if name in labels:
-            expression = f'label_replace({expression}, "{name}", "", "exported_{sign}", ".+")'
+            unnamed = f'"exported_{sign}", "{_IN_PLACE_OF_A_NAME[sign]}"'
+            expression = f'label_replace({expression}, "{name}", "", {unnamed})'
     for name in _RENAMED:
         if name in labels:
             expression = copied(expression, f"exported_{name}", name)
@@ -43,7 +44,7 @@ def once(expression: str, labels: Sequence[str]) -> str:
 def read(select: Select, name: str, method: str) -> str:
     """A tenant's figure, without the zeros that stand for a failed read."""
     failed = select("container_info", f'{method}="fallback"')
-    return f"({select(name)} {UNLESS_INFO} {failed})"
+    return f"({select(name)} unless ignoring (memory_method, utilization_method) {failed})"
 
 
 def memory_used(select: Select) -> str:
@@ -75,11 +76,16 @@ class Scope:
     variables: Sequence[str] = ()
 
     def figure(self, what: str | Callable[[Select], str], labels: Sequence[str]) -> str:
-        """A node agent's series where there is one, since a cluster exporter's is a scrape old."""
+        """A cluster exporter's series count only where no agent has any for that node and vendor.
+
+        They are a scrape old, and may name a card or a slice differently.
+        """
         build = (lambda select: select(what)) if isinstance(what, str) else what
         chosen = " or ".join(build(_with(matchers)) for matchers in self._spellings())
         of_agents = f"({chosen}) unless on (job, instance) {_CLUSTER_EXPORTERS}"
-        return f"({once(of_agents, labels)} or {once(chosen, labels)})"
+        placed = [*dict.fromkeys((*labels, "node", "vendor"))]
+        either = f"{once(of_agents, placed)} or on (node, vendor) {once(chosen, placed)}"
+        return f"max by ({', '.join(labels)}) ({either})"
 
     def _spellings(self) -> list[tuple[str, ...]]:
         """Each label is renamed only if the target has one of that name."""
@@ -89,3 +95,8 @@ class Scope:
 
 def _with(scope: Sequence[str]) -> Select:
     return lambda name, *matchers: series(name, *matchers, *scope)
+
+
+def unscraped(select: Select) -> str:
+    """The last word of each exporter that Prometheus no longer reaches."""
+    return f"(last_over_time({select('exporter_info')}[1d]) and on (job, instance) up == 0)"

@@ -7,16 +7,20 @@ from promql import (
     NODE,
     POD,
     TENANT,
+    Scope,
     cards_held,
     copied,
     holders,
     memory_used,
     once,
     series,
+    unscraped,
     utilization,
 )
 
 _SERIOUS_XIDS = "48|62|64|74|79|95|119|120"
+_SMALLEST_CONTEXT = 128 << 20
+"""An MPS server, which holds no card, keeps less than this on each; a CUDA program takes more."""
 _CARD = "Card {{ $labels.device_uuid }} on {{ $labels.node }}"
 _WORKLOAD = (*NODE, *POD, "hpc_job")
 _WHO = (
@@ -30,8 +34,12 @@ _FALLING_BACK = (
     + " or "
     + series("container_info", 'memory_method="fallback"')
 )
-# A vendor's source is named after the vendor.
-_VENDORS_DOWN = copied(f"{series('source_up')} == 0", "source", "vendor")
+_DOWN = f"{series('source_up')} == 0"
+# A vendor's source is named after the vendor, but for dcgm.
+_VENDORS_DOWN = 'label_replace({}, "vendor", "nvidia", "source", "dcgm")'.format(
+    copied(_DOWN, "source", "vendor")
+)
+_of = Scope().figure
 
 
 def _unless_its_source_is_down(cards: str) -> str:
@@ -55,10 +63,12 @@ def _alert(
 
 
 def _health_alerts() -> list[dict[str, Any]]:
-    down = f"{series('source_up')} == 0"
     ascend = series("source_up", 'source="ascend"')
     covered = f"{ascend} and on (job, instance) ({_FALLING_BACK})"
-    seen = "last_over_time(" + series("device_info", 'device_uuid!~"unidentified-.*"') + "[1h])"
+    # A card that only an allocation names comes and goes with its holders.
+    seen = f"max_over_time({series('device_up')}[1h]) == 1"
+    ours = (f'up{{{label}=~".*gpucollect.*"}} == 0' for label in ("job", "app_kubernetes_io_name"))
+    agents = series("exporter_info", 'mode="node"')
     watched = once(f"{series('exporter_info')} or {series('device_info')}", NODE)
     xids = series("nvidia_xid_last_seen_timestamp_seconds", f'xid=~"{_SERIOUS_XIDS}"')
     ecc = series("nvidia_ecc_errors_total", 'type="uncorrected"', 'scope="volatile"')
@@ -66,7 +76,7 @@ def _health_alerts() -> list[dict[str, Any]]:
     return [
         _alert(
             "ExporterDown",
-            f"up == 0 and on (job, instance) last_over_time({series('exporter_info')}[1d])",
+            f"up == 0 and on (job, instance) {unscraped(series)} or {' or '.join(ours)}",
             "10m",
             "warning",
             "gpucollect at {{ $labels.instance }} cannot be scraped.",
@@ -74,11 +84,19 @@ def _health_alerts() -> list[dict[str, Any]]:
         ),
         _alert(
             "SourceDown",
-            once(f"({down}) unless ({covered})", (*NODE, "source")),
+            once(f"({_DOWN}) unless ({covered})", (*NODE, "source")),
             "5m",
             "warning",
             "Source {{ $labels.source }} is down on {{ $labels.node }}.",
             "The exporter's page at / gives the cause, and `gpucollect explain` the usual fix.",
+        ),
+        _alert(
+            "NoCards",
+            once(f"{agents} unless on (job, instance) ({series('device_up')} or {_DOWN})", NODE),
+            "15m",
+            "warning",
+            "The agent on {{ $labels.node }} reads no cards.",
+            "`gpucollect plugins` says why. In a container, the driver's library is often missing.",
         ),
         _alert(
             "CardUnreadable",
@@ -137,8 +155,9 @@ def _use_alerts() -> list[dict[str, Any]]:
     def fullness(subject: str) -> str:
         return " / ".join(series(f"{subject}_memory_{word}_bytes") for word in ("used", "total"))
 
-    held, used = once(holders(series), TENANT), once(memory_used(series), TENANT)
-    busy, workload = once(utilization(series), TENANT), ", ".join(_WORKLOAD)
+    held, used, busy = (_of(figure, TENANT) for figure in (holders, memory_used, utilization))
+    workload = ", ".join(_WORKLOAD)
+    schedulers = series("source_up", 'source=~"kubernetes|kubelet"')
     return [
         _alert(
             "MemoryNearlyFull",
@@ -159,9 +178,10 @@ def _use_alerts() -> list[dict[str, Any]]:
         ),
         _alert(
             "UsedButNotHeld",
-            f"max by ({workload}, device_uuid) ({used} > 0 "
+            f"max by ({workload}, device_uuid) ({used} > {_SMALLEST_CONTEXT} "
             f"unless on ({workload}, device_uuid) {held}) "
-            f"and on (node, device_uuid) {once(series('device_tenants'), CARD)}",
+            f"and on (node, device_uuid) {_of('device_tenants', CARD)} "
+            f"unless on (node) {once(f'{schedulers} == 0', NODE)}",
             "15m",
             "warning",
             f"{_WHO} uses card {{{{ $labels.device_uuid }}}}, which it was not given.",
@@ -179,9 +199,9 @@ def _use_alerts() -> list[dict[str, Any]]:
 
 
 def _card_hours() -> list[dict[str, Any]]:
-    compute = once(series("container_compute_allocated_ratio"), TENANT)
-    held = cards_held(compute, once(series("container_memory_allocated_bytes"), TENANT))
-    busy = once(utilization(series), TENANT)
+    compute = _of("container_compute_allocated_ratio", TENANT)
+    held = cards_held(compute, _of("container_memory_allocated_bytes", TENANT))
+    busy = _of(utilization, TENANT)
     cards = {"allocated": held, "used": busy, "idle": f"clamp_min({held} - {busy}, 0)"}
     now = {
         f"namespace:gpucollect_cards_{w}:sum": f"sum by (namespace) ({e})" for w, e in cards.items()

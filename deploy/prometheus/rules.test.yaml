@@ -3,7 +3,7 @@
 rule_files: [rules.yaml]
 evaluation_interval: 1m
 tests:
-  - name: an exporter that was there cannot be scraped
+  - name: an exporter cannot be scraped any more, or never could
     interval: 1m
     input_series:
       - series: 'up{job="ours",instance="a"}'
@@ -11,6 +11,8 @@ tests:
       - series: 'gpucollect_exporter_info{job="ours",instance="a"}'
         values: 1 stale
       - series: 'up{job="other",instance="b"}'
+        values: 0x21
+      - series: 'up{job="gpucollect",instance="c"}'
         values: 0x21
     alert_rule_test:
       - alertname: GpucollectExporterDown
@@ -23,6 +25,50 @@ tests:
             exp_annotations:
               summary: gpucollect at a cannot be scraped.
               runbook: "Check that its pod or service runs, and read its log."
+          - exp_labels: {job: gpucollect, instance: c, severity: warning}
+            exp_annotations:
+              summary: gpucollect at c cannot be scraped.
+              runbook: "Check that its pod or service runs, and read its log."
+
+  - name: an agent finds no cards, and no source says why
+    interval: 1m
+    input_series:
+      - series: 'gpucollect_exporter_info{instance="a",node="n1",mode="node"}'
+        values: 1x20
+      - series: 'gpucollect_exporter_info{instance="b",node="n2",mode="node"}'
+        values: 1x20
+      - series: 'gpucollect_device_up{instance="b",node="n2",device_uuid="a"}'
+        values: 1x20
+      - series: 'gpucollect_exporter_info{instance="c",node="n3",mode="node"}'
+        values: 1x20
+      - series: 'gpucollect_source_up{instance="c",node="n3",source="ascend"}'
+        values: 0x20
+      - series: 'gpucollect_exporter_info{instance="d",node="unknown",mode="cluster"}'
+        values: 1x20
+    alert_rule_test:
+      - alertname: GpucollectNoCards
+        eval_time: 10m
+        exp_alerts: []
+      - alertname: GpucollectNoCards
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {node: n1, severity: warning}
+            exp_annotations:
+              summary: The agent on n1 reads no cards.
+              runbook: "`gpucollect plugins` says why. In a container, the driver's library is often missing."
+
+  - name: dcgm-exporter fails, and its cards raise no alerts of their own
+    interval: 1m
+    input_series:
+      - series: 'gpucollect_source_up{node="n1",source="dcgm"}'
+        values: 0x10
+      - series: 'gpucollect_device_up{node="n1",device_uuid="a",vendor="nvidia"}'
+        values: 0x10
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS)
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="GpucollectSourceDown"}', value: 1}
 
   - name: a source stays down, and its cards raise no alerts of their own
     interval: 1m
@@ -83,7 +129,7 @@ tests:
               summary: Card b on n1 is unhealthy, says its driver or scheduler.
               runbook: "Drain the node. The vendor's metrics give the advised action or the error code."
 
-  - name: a card vanishes, which is not a node scaled down or a driver upgraded
+  - name: a card vanishes, which is not a node scaled down, a driver upgraded or an unread card released
     interval: 1m
     input_series:
       - series: 'gpucollect_exporter_info{node="n1"}'
@@ -96,6 +142,16 @@ tests:
         values: _x5 1x25
       - series: 'gpucollect_device_info{node="n2",device_uuid="c",vendor="nvidia"}'
         values: 1x4 stale
+      - series: 'gpucollect_device_info{node="n1",device_uuid="ascend-0",vendor="ascend"}'
+        values: 1x4 stale
+      - series: 'gpucollect_device_up{node="n1",device_uuid="a",vendor="nvidia"}'
+        values: 1x4 stale
+      - series: 'gpucollect_device_up{node="n1",device_uuid="b",vendor="nvidia"}'
+        values: 1x30
+      - series: 'gpucollect_device_up{node="n2",device_uuid="c",vendor="nvidia"}'
+        values: 1x4 stale
+      - series: 'gpucollect_device_up{node="n1",device_uuid="ascend-0",vendor="ascend"}'
+        values: 0x4 stale
     alert_rule_test:
       - alertname: GpucollectCardVanished
         eval_time: 7m
@@ -231,13 +287,21 @@ tests:
       - series: 'gpucollect_device_tenants{node="n1",device_uuid="a"}'
         values: 1x20
       - series: 'gpucollect_container_memory_used_bytes{node="n1",device_uuid="a",namespace="team",pod="guest"}'
-        values: 5x20
+        values: 5e8x20
+      - series: 'gpucollect_container_memory_used_bytes{node="n1",device_uuid="a",namespace="gpu-operator",pod="mps"}'
+        values: 3e7x20
+      - series: 'gpucollect_source_up{node="n2",source="kubernetes"}'
+        values: 0x20
+      - series: 'gpucollect_device_tenants{node="n2",device_uuid="a"}'
+        values: 0x20
+      - series: 'gpucollect_container_memory_used_bytes{node="n2",device_uuid="a",pod="started-in-the-outage"}'
+        values: 5e8x20
       - series: 'gpucollect_container_memory_used_bytes{node="n1",device_uuid="a",namespace="team",pod="holder"}'
-        values: 5x20
+        values: 5e8x20
       - series: 'gpucollect_container_shares{node="n1",device_uuid="a",namespace="team",pod="holder"}'
         values: 1x20
       - series: 'gpucollect_container_memory_used_bytes{node="n1",device_uuid="b",namespace="team",pod="unknown"}'
-        values: 5x20
+        values: 5e8x20
     alert_rule_test:
       - alertname: GpucollectUsedButNotHeld
         eval_time: 10m
@@ -323,7 +387,9 @@ tests:
     input_series:
       - series: 'gpucollect_container_compute_allocated_ratio{node="n1",device_uuid="a",namespace="monitoring",pod="agent",exported_namespace="team",exported_pod="whole",job="agent"}'
         values: 1x90
-      - series: 'gpucollect_container_compute_allocated_ratio{node="n1",device_uuid="a",namespace="team",pod="whole",job="cluster"}'
+      - series: 'gpucollect_container_compute_allocated_ratio{node="n1",device_uuid="ascend-0",namespace="team",pod="whole",job="cluster"}'
+        values: 1x90
+      - series: 'gpucollect_exporter_info{mode="cluster",job="cluster"}'
         values: 1x90
       - series: 'gpucollect_container_memory_allocated_bytes{node="n1",device_uuid="b",namespace="team",pod="share"}'
         values: 25x90
@@ -353,13 +419,18 @@ tests:
           - {labels: '{alertname="GpucollectSourceDown"}', value: 1}
           - {labels: '{alertname="GpucollectFiguresInFallback"}', value: 1}
 
-  - name: a container outside any pod is not taken for the exporter
+  - name: a tenant without a name is not taken for the exporter, and one with a name keeps it
     interval: 1m
     input_series:
       - series: 'gpucollect_container_utilization_ratio{node="n1",device_uuid="a",namespace="monitoring",pod="agent",container="gpucollect",exported_container="0123456789ab"}'
         values: 0.5x5
+      - series: 'gpucollect_container_utilization_ratio{node="n1",device_uuid="b",namespace="monitoring",pod="agent",exported_pod="0a1b2c3d-0000-4000-8000-0123456789ab"}'
+        values: 0.25x5
+      - series: 'gpucollect_container_utilization_ratio{node="n2",device_uuid="a",namespace="team",pod="agent",exported_pod="train"}'
+        values: 1x5
     promql_expr_test:
       - expr: namespace:gpucollect_cards_used:sum + 0
         eval_time: 3m
         exp_samples:
-          - {labels: '{}', value: 0.5}
+          - {labels: '{}', value: 0.75}
+          - {labels: '{namespace="team"}', value: 1}

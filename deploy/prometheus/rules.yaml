@@ -3,7 +3,8 @@ groups:
 - name: gpucollect-health
   rules:
   - alert: GpucollectExporterDown
-    expr: up == 0 and on (job, instance) last_over_time(gpucollect_exporter_info[1d])
+    expr: up == 0 and on (job, instance) (last_over_time(gpucollect_exporter_info[1d]) and on (job, instance)
+      up == 0) or up{job=~".*gpucollect.*"} == 0 or up{app_kubernetes_io_name=~".*gpucollect.*"} == 0
     for: 10m
     labels:
       severity: warning
@@ -20,14 +21,23 @@ groups:
     annotations:
       summary: Source {{ $labels.source }} is down on {{ $labels.node }}.
       runbook: The exporter's page at / gives the cause, and `gpucollect explain` the usual fix.
+  - alert: GpucollectNoCards
+    expr: max by (node) (label_replace(gpucollect_exporter_info{mode="node"} unless on (job, instance)
+      (gpucollect_device_up or gpucollect_source_up == 0), "node", "$1", "exported_node", "(.+)"))
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: The agent on {{ $labels.node }} reads no cards.
+      runbook: '`gpucollect plugins` says why. In a container, the driver''s library is often missing.'
   - alert: GpucollectCardUnreadable
     expr: (max by (node, device_uuid, vendor) (label_replace(gpucollect_device_up unless on (job, instance)
-      (gpucollect_source_up{source="agents"} == 0) unless on (job, instance, vendor) label_replace(gpucollect_source_up
-      == 0, "vendor", "$1", "source", "(.+)"), "node", "$1", "exported_node", "(.+)")) unless on (node,
-      vendor) max by (node, vendor) (label_replace(label_replace(gpucollect_source_up == 0, "vendor",
-      "$1", "source", "(.+)"), "node", "$1", "exported_node", "(.+)"))) == 0 unless on (node, vendor)
-      max by (node, vendor) (label_replace(gpucollect_container_info{utilization_method="fallback"} or
-      gpucollect_container_info{memory_method="fallback"}, "node", "$1", "exported_node", "(.+)"))
+      (gpucollect_source_up{source="agents"} == 0) unless on (job, instance, vendor) label_replace(label_replace(gpucollect_source_up
+      == 0, "vendor", "$1", "source", "(.+)"), "vendor", "nvidia", "source", "dcgm"), "node", "$1", "exported_node",
+      "(.+)")) unless on (node, vendor) max by (node, vendor) (label_replace(label_replace(label_replace(gpucollect_source_up
+      == 0, "vendor", "$1", "source", "(.+)"), "vendor", "nvidia", "source", "dcgm"), "node", "$1", "exported_node",
+      "(.+)"))) == 0 unless on (node, vendor) max by (node, vendor) (label_replace(gpucollect_container_info{utilization_method="fallback"}
+      or gpucollect_container_info{memory_method="fallback"}, "node", "$1", "exported_node", "(.+)"))
     for: 5m
     labels:
       severity: warning
@@ -44,14 +54,15 @@ groups:
       summary: Card {{ $labels.device_uuid }} on {{ $labels.node }} is unhealthy, says its driver or scheduler.
       runbook: Drain the node. The vendor's metrics give the advised action or the error code.
   - alert: GpucollectCardVanished
-    expr: max by (node, device_uuid, vendor) (label_replace(last_over_time(gpucollect_device_info{device_uuid!~"unidentified-.*"}[1h])
-      unless on (job, instance) (gpucollect_source_up{source="agents"} == 0) unless on (job, instance,
-      vendor) label_replace(gpucollect_source_up == 0, "vendor", "$1", "source", "(.+)"), "node", "$1",
-      "exported_node", "(.+)")) unless on (node, vendor) max by (node, vendor) (label_replace(label_replace(gpucollect_source_up
-      == 0, "vendor", "$1", "source", "(.+)"), "node", "$1", "exported_node", "(.+)")) unless on (node,
-      device_uuid) max by (node, device_uuid) (label_replace(gpucollect_device_info, "node", "$1", "exported_node",
-      "(.+)")) and on (node) max by (node) (label_replace(gpucollect_exporter_info or gpucollect_device_info,
-      "node", "$1", "exported_node", "(.+)"))
+    expr: max by (node, device_uuid, vendor) (label_replace(max_over_time(gpucollect_device_up[1h]) ==
+      1 unless on (job, instance) (gpucollect_source_up{source="agents"} == 0) unless on (job, instance,
+      vendor) label_replace(label_replace(gpucollect_source_up == 0, "vendor", "$1", "source", "(.+)"),
+      "vendor", "nvidia", "source", "dcgm"), "node", "$1", "exported_node", "(.+)")) unless on (node,
+      vendor) max by (node, vendor) (label_replace(label_replace(label_replace(gpucollect_source_up ==
+      0, "vendor", "$1", "source", "(.+)"), "vendor", "nvidia", "source", "dcgm"), "node", "$1", "exported_node",
+      "(.+)")) unless on (node, device_uuid) max by (node, device_uuid) (label_replace(gpucollect_device_info,
+      "node", "$1", "exported_node", "(.+)")) and on (node) max by (node) (label_replace(gpucollect_exporter_info
+      or gpucollect_device_info, "node", "$1", "exported_node", "(.+)"))
     for: 5m
     labels:
       severity: critical
@@ -103,29 +114,59 @@ groups:
       runbook: '`gpucollect top` shows by whom. Servers that fill memory on purpose can be silenced.'
   - alert: GpucollectHeldButIdle
     expr: max by (node, namespace, pod, hpc_job) (max by (node, device_uuid, namespace, pod, container,
-      hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
-      unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
-      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
-      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      hpc_job, partition) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition, vendor)
+      (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(((gpucollect_container_utilization_ratio
+      unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}))
+      unless on (job, instance) gpucollect_exporter_info{mode="cluster"}, "namespace", "", "exported_pod",
+      "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container",
+      "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
       "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
-      "partition", "$1", "exported_partition", "(.+)")) and max by (node, device_uuid, namespace, pod,
-      container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
-      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", ".+"), "namespace",
-      "", "exported_container", ".+"), "pod", "", "exported_container", ".+"), "node", "$1", "exported_node",
-      "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"),
-      "container", "$1", "exported_container", "(.+)"), "partition", "$1", "exported_partition", "(.+)")))
-      == 0 unless on (node, namespace, pod, hpc_job) (max by (node, device_uuid, namespace, pod, container,
-      hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
-      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", ".+"), "namespace",
-      "", "exported_container", ".+"), "pod", "", "exported_container", ".+"), "node", "$1", "exported_node",
-      "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"),
-      "container", "$1", "exported_container", "(.+)"), "partition", "$1", "exported_partition", "(.+)"))
-      unless max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
+      "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
       unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
-      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
-      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)"))) and max by (node, device_uuid, namespace,
+      pod, container, hpc_job, partition) (max by (node, device_uuid, namespace, pod, container, hpc_job,
+      partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(((gpucollect_container_shares
+      or gpucollect_container_memory_allocated_bytes)) unless on (job, instance) gpucollect_exporter_info{mode="cluster"},
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
+      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"),
+      "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container", "[0-9a-f]{12}"),
+      "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod",
+      "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"), "partition", "$1",
+      "exported_partition", "(.+)")))) == 0 unless on (node, namespace, pod, hpc_job) (max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition) (max by (node, device_uuid, namespace, pod, container,
+      hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(((gpucollect_container_shares
+      or gpucollect_container_memory_allocated_bytes)) unless on (job, instance) gpucollect_exporter_info{mode="cluster"},
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
+      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"),
+      "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container", "[0-9a-f]{12}"),
+      "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod",
+      "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"), "partition", "$1",
+      "exported_partition", "(.+)"))) unless max by (node, device_uuid, namespace, pod, container, hpc_job,
+      partition) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(((gpucollect_container_utilization_ratio
+      unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}))
+      unless on (job, instance) gpucollect_exporter_info{mode="cluster"}, "namespace", "", "exported_pod",
+      "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container",
+      "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
       "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
-      "partition", "$1", "exported_partition", "(.+)")))
+      "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
+      unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)"))))
     for: 1h
     labels:
       severity: info
@@ -136,19 +177,38 @@ groups:
       runbook: Ask its owner to release it. `gpucollect pods --idle` lists the largest.
   - alert: GpucollectUsedButNotHeld
     expr: max by (node, namespace, pod, hpc_job, device_uuid) (max by (node, device_uuid, namespace, pod,
-      container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_memory_used_bytes
-      unless ignoring (memory_method, utilization_method) gpucollect_container_info{memory_method="fallback"}),
-      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
-      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      container, hpc_job, partition) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition,
+      vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(((gpucollect_container_memory_used_bytes
+      unless ignoring (memory_method, utilization_method) gpucollect_container_info{memory_method="fallback"}))
+      unless on (job, instance) gpucollect_exporter_info{mode="cluster"}, "namespace", "", "exported_pod",
+      "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container",
+      "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
       "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
-      "partition", "$1", "exported_partition", "(.+)")) > 0 unless on (node, namespace, pod, hpc_job,
-      device_uuid) max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
-      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", ".+"), "namespace",
-      "", "exported_container", ".+"), "pod", "", "exported_container", ".+"), "node", "$1", "exported_node",
-      "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"),
-      "container", "$1", "exported_container", "(.+)"), "partition", "$1", "exported_partition", "(.+)")))
-      and on (node, device_uuid) max by (node, device_uuid) (label_replace(gpucollect_device_tenants,
-      "node", "$1", "exported_node", "(.+)"))
+      "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_memory_used_bytes
+      unless ignoring (memory_method, utilization_method) gpucollect_container_info{memory_method="fallback"}),
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)"))) > 134217728 unless on (node, namespace,
+      pod, hpc_job, device_uuid) max by (node, device_uuid, namespace, pod, container, hpc_job, partition)
+      (max by (node, device_uuid, namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(((gpucollect_container_shares
+      or gpucollect_container_memory_allocated_bytes)) unless on (job, instance) gpucollect_exporter_info{mode="cluster"},
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_shares
+      or gpucollect_container_memory_allocated_bytes), "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"),
+      "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container", "[0-9a-f]{12}"),
+      "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod",
+      "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"), "partition", "$1",
+      "exported_partition", "(.+)")))) and on (node, device_uuid) max by (node, device_uuid) (max by (node,
+      device_uuid, vendor) (label_replace((gpucollect_device_tenants) unless on (job, instance) gpucollect_exporter_info{mode="cluster"},
+      "node", "$1", "exported_node", "(.+)")) or on (node, vendor) max by (node, device_uuid, vendor)
+      (label_replace(gpucollect_device_tenants, "node", "$1", "exported_node", "(.+)"))) unless on (node)
+      max by (node) (label_replace(gpucollect_source_up{source=~"kubernetes|kubelet"} == 0, "node", "$1",
+      "exported_node", "(.+)"))
     for: 15m
     labels:
       severity: warning
@@ -159,11 +219,11 @@ groups:
       runbook: Look for a privileged container or NVIDIA_VISIBLE_DEVICES=all in its image.
   - alert: GpucollectFiguresInFallback
     expr: count by (node) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_info{utilization_method="fallback"}
-      or gpucollect_container_info{memory_method="fallback"}, "namespace", "", "exported_pod", ".+"),
-      "namespace", "", "exported_container", ".+"), "pod", "", "exported_container", ".+"), "node", "$1",
-      "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod",
-      "(.+)"), "container", "$1", "exported_container", "(.+)"), "partition", "$1", "exported_partition",
-      "(.+)")))
+      or gpucollect_container_info{memory_method="fallback"}, "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"),
+      "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container", "[0-9a-f]{12}"),
+      "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod",
+      "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"), "partition", "$1",
+      "exported_partition", "(.+)")))
     for: 5m
     labels:
       severity: warning
@@ -175,48 +235,89 @@ groups:
   rules:
   - record: namespace:gpucollect_cards_allocated:sum
     expr: sum by (namespace) ((max by (node, device_uuid, namespace, pod, container, hpc_job, partition)
-      (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_compute_allocated_ratio,
-      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
-      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      (max by (node, device_uuid, namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_compute_allocated_ratio)
+      unless on (job, instance) gpucollect_exporter_info{mode="cluster"}, "namespace", "", "exported_pod",
+      "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container",
+      "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
       "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
-      "partition", "$1", "exported_partition", "(.+)")) or max by (node, device_uuid, namespace, pod,
-      container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_memory_allocated_bytes,
-      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
-      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_compute_allocated_ratio,
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)"))) or max by (node, device_uuid, namespace,
+      pod, container, hpc_job, partition) (max by (node, device_uuid, namespace, pod, container, hpc_job,
+      partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_memory_allocated_bytes)
+      unless on (job, instance) gpucollect_exporter_info{mode="cluster"}, "namespace", "", "exported_pod",
+      "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container",
+      "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
       "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
-      "partition", "$1", "exported_partition", "(.+)")) / on (node, device_uuid) group_left () (max by
-      (node, device_uuid) (label_replace(gpucollect_device_memory_allocatable_bytes, "node", "$1", "exported_node",
-      "(.+)")) or max by (node, device_uuid) (label_replace(gpucollect_device_memory_total_bytes, "node",
-      "$1", "exported_node", "(.+)")))))
+      "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_memory_allocated_bytes,
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)"))) / on (node, device_uuid) group_left
+      () (max by (node, device_uuid) (label_replace(gpucollect_device_memory_allocatable_bytes, "node",
+      "$1", "exported_node", "(.+)")) or max by (node, device_uuid) (label_replace(gpucollect_device_memory_total_bytes,
+      "node", "$1", "exported_node", "(.+)")))))
   - record: namespace:gpucollect_cards_used:sum
     expr: sum by (namespace) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition)
-      (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
-      unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
-      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
-      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      (max by (node, device_uuid, namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(((gpucollect_container_utilization_ratio
+      unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}))
+      unless on (job, instance) gpucollect_exporter_info{mode="cluster"}, "namespace", "", "exported_pod",
+      "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container",
+      "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
       "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
-      "partition", "$1", "exported_partition", "(.+)")))
+      "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
+      unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)"))))
   - record: namespace:gpucollect_cards_idle:sum
     expr: sum by (namespace) (clamp_min((max by (node, device_uuid, namespace, pod, container, hpc_job,
-      partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_compute_allocated_ratio,
-      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
-      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      partition) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_compute_allocated_ratio)
+      unless on (job, instance) gpucollect_exporter_info{mode="cluster"}, "namespace", "", "exported_pod",
+      "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container",
+      "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
       "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
-      "partition", "$1", "exported_partition", "(.+)")) or max by (node, device_uuid, namespace, pod,
-      container, hpc_job, partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_memory_allocated_bytes,
-      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
-      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_compute_allocated_ratio,
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)"))) or max by (node, device_uuid, namespace,
+      pod, container, hpc_job, partition) (max by (node, device_uuid, namespace, pod, container, hpc_job,
+      partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_memory_allocated_bytes)
+      unless on (job, instance) gpucollect_exporter_info{mode="cluster"}, "namespace", "", "exported_pod",
+      "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container",
+      "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
       "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
-      "partition", "$1", "exported_partition", "(.+)")) / on (node, device_uuid) group_left () (max by
-      (node, device_uuid) (label_replace(gpucollect_device_memory_allocatable_bytes, "node", "$1", "exported_node",
-      "(.+)")) or max by (node, device_uuid) (label_replace(gpucollect_device_memory_total_bytes, "node",
-      "$1", "exported_node", "(.+)")))) - max by (node, device_uuid, namespace, pod, container, hpc_job,
-      partition) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
+      "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpucollect_container_memory_allocated_bytes,
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)"))) / on (node, device_uuid) group_left
+      () (max by (node, device_uuid) (label_replace(gpucollect_device_memory_allocatable_bytes, "node",
+      "$1", "exported_node", "(.+)")) or max by (node, device_uuid) (label_replace(gpucollect_device_memory_total_bytes,
+      "node", "$1", "exported_node", "(.+)")))) - max by (node, device_uuid, namespace, pod, container,
+      hpc_job, partition) (max by (node, device_uuid, namespace, pod, container, hpc_job, partition, vendor)
+      (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(((gpucollect_container_utilization_ratio
+      unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}))
+      unless on (job, instance) gpucollect_exporter_info{mode="cluster"}, "namespace", "", "exported_pod",
+      "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"), "pod", "", "exported_container",
+      "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
+      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
+      "partition", "$1", "exported_partition", "(.+)")) or on (node, vendor) max by (node, device_uuid,
+      namespace, pod, container, hpc_job, partition, vendor) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((gpucollect_container_utilization_ratio
       unless ignoring (memory_method, utilization_method) gpucollect_container_info{utilization_method="fallback"}),
-      "namespace", "", "exported_pod", ".+"), "namespace", "", "exported_container", ".+"), "pod", "",
-      "exported_container", ".+"), "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace",
-      "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container", "(.+)"),
-      "partition", "$1", "exported_partition", "(.+)")), 0))
+      "namespace", "", "exported_pod", "[0-9a-f-]{32,36}"), "namespace", "", "exported_container", "[0-9a-f]{12}"),
+      "pod", "", "exported_container", "[0-9a-f]{12}"), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "container", "$1", "exported_container",
+      "(.+)"), "partition", "$1", "exported_partition", "(.+)"))), 0))
   - record: namespace:gpucollect_card_hours_allocated:1h
     expr: sum_over_time(namespace:gpucollect_cards_allocated:sum[59m30s]) / 60
   - record: namespace:gpucollect_card_hours_used:1h

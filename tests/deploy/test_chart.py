@@ -58,9 +58,18 @@ def test_it_passes_lint(flags):
     assert "0 chart(s) failed" in helm("lint", "--strict", CHART, *flags)
 
 
-def test_a_misspelt_value_is_refused():
-    with pytest.raises(AssertionError, match="hostPid"):
-        rendered("--set", "nvidia.hostPid=false")
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ("nvidia.hostPid=false", "hostPid"),
+        ("agents.resources.limit.memory=1Gi", "limit"),
+        ("nvidia.host.driverLibraries=/lib", "needs nvidia.host.privileged"),
+        ("agents.schemas={dcgm},dashboards.enabled=true", "read the native schema"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(values, cause):
+    with pytest.raises(AssertionError, match=cause):
+        rendered("--set", values)
 
 
 def test_the_plain_manifest_is_in_step():

@@ -15,7 +15,7 @@ from gpucollect import Allocation, Device, Partition, Reading, Tenant, Usage, bu
 from gpucollect._schemas.native import NATIVE
 from gpucollect._sinks.exposition import Exposition
 from support.npu import NpuExporter
-from support.programs import ROOT
+from support.programs import ROOT, check, require
 from support.prometheus import EXPORTERS_POD, job, prometheus, query
 
 PAGES = {
@@ -87,15 +87,18 @@ CLUSTERS = {
 
 
 def pages_of(nodes):
-    """Each agent's, and a cluster exporter's that lags behind them."""
+    """Each agent's, and a cluster exporter's that lags, and has other names for what they see."""
     snapshots = [build_snapshot({"vendor": reading}, node=name) for name, reading in nodes.items()]
     lists = {
         field: tuple(item for snapshot in snapshots for item in getattr(snapshot, field))
         for field in ("devices", "allocations", "usage")
     }
     lists["devices"] = [
-        replace(d, memory_used_bytes=d.memory_used_bytes and 99) for d in lists["devices"]
+        replace(d, id=d.id.upper(), memory_used_bytes=d.memory_used_bytes and 99)
+        for d in lists["devices"]
     ]
+    for field in ("allocations", "usage"):
+        lists[field] = [replace(row, partition=None, device_id="A") for row in lists[field][:1]]
     whole = replace(snapshots[0], node="unknown", mode="cluster", sources=(), **lists)
     return [Exposition([NATIVE]).text(snapshot).decode() for snapshot in (*snapshots, whole)]
 
@@ -146,7 +149,12 @@ def test_the_summary(grafanas, page):
         "mig": [100, 50, 30],
         "failed": [250, 200, 40],
     }
-    cards = {"idle": [3, 0, 0], "busy": [3, 0.5, 0], "mig": [1, 0.375, 0], "failed": [2, 0.5, 1]}
+    cards = {
+        "idle": [3, 0, 0, 0],
+        "busy": [3, 3, 0.5, 0],
+        "mig": [1, 1, 0.375, 0],
+        "failed": [2, 2, 0.5, 1],
+    }
     for name, grafana in grafanas.items():
         assert grafana.panel(page, "GPU memory") == memory.get(name)
         assert grafana.panel("cluster", "GPU memory over time") == memory.get(name)
@@ -236,6 +244,80 @@ def test_the_variables_offer_our_names_and_not_the_exporters(grafanas):
         found = grafanas["busy"].run(variable["query"].removeprefix("query_result"), namespace="x")
         offered[variable["name"]] = {labels[variable["name"]] for labels, _ in found}
     assert offered == {"node": {"n1", "n2"}, "namespace": {"x", "y"}, "pod": {"one", "lazy", "far"}}
+
+
+def evaluates(folder, title, column, series, expected):
+    """For what needs a history: the cluster page's query after 40 minutes, by promtool."""
+    (panel,) = (panel for panel in PAGES["cluster"]["panels"] if panel["title"] == title)
+    case = {
+        "expr": panel["targets"][column]["expr"],
+        "eval_time": "40m",
+        "exp_samples": [{"labels": labels, "value": value} for labels, value in expected.items()],
+    }
+    given = [
+        {"series": name if name.startswith("up{") else f"gpucollect_{name}", "values": values}
+        for name, values in series.items()
+    ]
+    tests = [{"interval": "1m", "input_series": given, "promql_expr_test": [case]}]
+    (folder / "test.yaml").write_text(json.dumps({"tests": tests}))
+    return "SUCCESS" in check(require("promtool"), "test", "rules", folder / "test.yaml")
+
+
+def test_a_restarted_agent_does_not_forget_that_a_holder_was_busy(tmp_path):
+    series = {}
+    for pod, before in (("paused", 0.9), ("lazy", 0)):
+        own = f'node="n1",device_uuid="a",namespace="x",pod="{pod}"'
+        series[f'container_utilization_ratio{{{own},instance="old"}}'] = f"{before}x35 stale"
+        series[f'container_utilization_ratio{{{own},instance="new"}}'] = "_x37 0x5"
+        series[f'container_shares{{{own},instance="new"}}'] = "_x37 1x5"
+    assert evaluates(
+        tmp_path, "Idle holders", 0, series, {'{node="n1",namespace="x",pod="lazy"}': 1}
+    )
+
+
+def test_an_agent_that_cannot_be_scraped_is_a_failing_source(tmp_path):
+    series = {
+        'exporter_info{instance="a",node="n1"}': "1x9 stale",
+        'up{instance="a"}': "1x9 0x40",
+        'exporter_info{instance="b",node="n2"}': "1x50",
+        'up{instance="b"}': "1x50",
+    }
+    silent = {'{node="n1",source="(cannot be scraped)"}': 1}
+    assert evaluates(tmp_path, "Failing sources", 0, series, silent)
+
+
+def test_time_sliced_cards_are_held_and_do_not_read_as_nothing_requested(tmp_path):
+    series = {
+        'device_tenants{node="n1",device_uuid="sliced"}': "2x50",
+        'device_tenants{node="n1",device_uuid="free"}': "0x50",
+        'device_memory_allocated_bytes{node="n1",device_uuid="free"}': "0x50",
+        'device_memory_allocated_bytes{node="n2",device_uuid="free"}': "0x50",
+    }
+    assert evaluates(tmp_path, "GPU memory", 1, series, {})
+    assert evaluates(tmp_path, "Nodes", 1, series, {'{node="n2"}': 0})
+    assert evaluates(tmp_path, "Cards", 1, series, {"{}": 1})
+
+
+def test_a_made_up_id_counts_only_where_no_real_card_is_read(tmp_path):
+    series = {}
+    for home in ("n1", "n2"):
+        own = f'node="{home}",vendor="metax",device_uuid="{home}-metax-0"'
+        series[f"device_info{{{own}}}"] = "1x50"
+        series[f"device_memory_allocatable_bytes{{{own}}}"] = "60x50"
+    for name, value in (("info", 1), ("up", 1), ("memory_total_bytes", 64)):
+        series[f'device_{name}{{node="n1",vendor="metax",device_uuid="u"}}'] = f"{value}x50"
+    assert evaluates(tmp_path, "Nodes", 0, series, {'{node="n1"}': 64, '{node="n2"}': 60})
+    assert evaluates(tmp_path, "Cards", 0, series, {"{}": 2})
+
+
+def test_a_cluster_exporter_speaks_for_a_node_without_an_agent(tmp_path):
+    series = {
+        'exporter_info{instance="c",mode="cluster"}': "1x50",
+        'device_memory_used_bytes{instance="c",node="n1",device_uuid="a"}': "9x50",
+        'device_memory_used_bytes{instance="c",node="n2",device_uuid="a"}': "7x50",
+        'device_memory_used_bytes{instance="a",node="n1",device_uuid="a"}': "1x50",
+    }
+    assert evaluates(tmp_path, "Nodes", 2, series, {'{node="n1"}': 1, '{node="n2"}': 7})
 
 
 def test_every_query_runs_everywhere_and_invents_nothing_on_an_empty_cluster(grafanas):

@@ -13,6 +13,7 @@
 {{- $args = append $args "--hami-core.path=/host/hami-core" }}
 {{- end }}
 {{- with $host.driverLibraries }}
+{{- if not $host.privileged }}{{ fail "nvidia.host.driverLibraries needs nvidia.host.privileged, or the agent cannot open the cards" }}{{ end }}
 {{- $_ := set $paths "driver" . }}
 {{- $env = append $env (dict "name" "LD_LIBRARY_PATH" "value" "/host/driver") }}
 {{- end }}
