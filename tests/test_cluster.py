@@ -6,12 +6,14 @@ import gpucollect
 from support import GIB, MIB
 from support.cli import collect, collect_json, http_get, run
 from support.cluster import (
+    WAITING,
     container,
     gpu_node,
     gpu_pod,
     node,
     npu_node,
     npu_pod,
+    offering,
     plain_pod,
     pod,
     save,
@@ -197,3 +199,62 @@ def test_a_mistake_gets_one_line(flags, cause):
 def test_every_chip_of_a_large_cluster_is_split():
     usage = collect_json("--demo", "--cluster", "--demo.nodes=2000", "--timeout=120")["usage"]
     assert sum(row["memory_method"] == "proportional" for row in usage) == 2000
+
+
+def test_a_holder_that_its_agent_gave_no_use_gets_none_here(serve, driver, tmp_path):
+    driver.set(card(0))
+    waiting = gpu_pod("a", uuid(0), 81920, 100, states={"main": WAITING})
+    agent = serve("--node-name=n1", "--source=nvidia", "-f", save(tmp_path, waiting))
+    whole = collect("--cluster", "--exporter", agent.url)
+    assert whole.use("a") == agent.scrape().use("a") == (None, None, "unknown", "unknown")
+    assert whole.by("pod", "container_memory_allocated_bytes") == {"a": 80 * GIB}
+
+
+@pytest.fixture
+def stale_agent():
+    with Agent() as agent:
+        agent.card("GPU-a", memory_total_bytes=80 * GIB)
+        agent.tenant("GPU-a", "old", memory_allocated_bytes=80 * GIB)
+        yield agent
+
+
+@pytest.mark.parametrize(
+    ("other", "holder"),
+    [(gpu_pod("new", "GPU-a", 81920), "new"), (plain_pod("web", {}), "old")],
+)
+def test_a_pod_that_a_file_lacks_gives_way_only_to_a_successor(
+    stale_agent, tmp_path, other, holder
+):
+    objects = save(tmp_path, gpu_node("GPU-a"), other)
+    series = collect("--cluster", "-f", objects, "--exporter", stale_agent.url)
+    assert series.by("pod", "container_memory_allocated_bytes") == {holder: 80 * GIB}
+
+
+def test_a_pod_that_the_api_server_has_deleted_holds_nothing(stale_agent, own_apiserver, tmp_path):
+    own_apiserver.create(node("left"))
+    stale_agent.page = stale_agent.page.replace('node="n1"', 'node="left"')
+    flags = ("--kubeconfig", own_apiserver.kubeconfig(tmp_path), "--exporter", stale_agent.url)
+    assert collect("--cluster", *flags).by("node", "device_memory_allocated_bytes")["left"] == 0
+
+
+def test_a_node_whose_cards_nobody_reads_is_named(stale_agent, tmp_path):
+    counts = {"n1": 1, "silent": 8, "none": 0}
+    nodes = (offering(name, {"nvidia.com/gpu": count, "cpu": 8}) for name, count in counts.items())
+    objects = save(tmp_path, *nodes, plain_pod("old"))
+    result = run("collect", "--cluster", "-f", objects, "--exporter", stale_agent.url)
+    assert "totals lack the cards of silent:" in result.stderr
+
+
+def test_made_up_cards_are_not_free_beside_a_holder_that_hami_did_not_place(tmp_path):
+    asked = {"metax-tech.com/gpu": "1"}
+    objects = save(tmp_path, offering("n1", asked), offering("n2", asked), plain_pod("a", asked))
+    assert collect("--cluster", "-f", objects).by("node", "device_tenants") == {"n2": 0}
+
+
+def test_an_agent_without_a_name_and_a_cluster_exporter_are_warned_of(serve):
+    with Agent("unknown") as agent:
+        agent.card("0")
+        assert "has no node name" in run("collect", "--cluster", "--exporter", agent.url).stderr
+        assert "has no node name" not in run("top", "--exporter", agent.url).stdout
+    whole = serve("--cluster", "--demo")
+    assert "reads no other" in run("collect", "--cluster", "--exporter", whole.url).stderr

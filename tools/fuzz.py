@@ -94,7 +94,7 @@ def names(data: bytes) -> None:
 # Each parser, and an input to start from.
 TARGETS: dict[str, tuple[Callable[[bytes], object], bytes | Path]] = {
     "objects": (
-        lambda data: through_the_ledger(kubernetes.parse_hami(load_documents(data))),
+        lambda data: through_the_ledger(kubernetes.parse_hami(load_documents(data, appended=True))),
         ROOT / "examples/ascend-node/cluster.yaml",
     ),
     "annotations": (

@@ -14,20 +14,21 @@ from gpucollect._text import decode
 _NOT_SPACE = re.compile(r"\S")
 
 
-def load_documents(data: bytes, *, strict: bool = False) -> list[Any]:
+def load_documents(data: bytes, *, strict: bool = False, appended: bool = False) -> list[Any]:
     """The documents in a file, without their null fields. A bad file is a `ValueError`.
 
-    `strict` keeps the nulls and refuses a repeated key, so that nothing goes unnoticed.
+    `strict` keeps the nulls and refuses a repeated key, so that nothing goes unnoticed. With
+    `appended`, a YAML document's first key starts another when it comes again, as after `>>`.
     """
     text = decode(data)
     try:
-        documents = _parse_yaml(text, strict=True) if strict else _parse(text)
+        documents = _parse_yaml(text, strict=True) if strict else _parse(text, appended=appended)
         return [item if strict else without_nulls(item) for item in documents if item is not None]
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
 
 
-def _parse(text: str) -> list[Any]:
+def _parse(text: str, *, appended: bool) -> list[Any]:
     json_error = None
     if text.lstrip().startswith(("{", "[")):
         try:
@@ -37,15 +38,15 @@ def _parse(text: str) -> list[Any]:
         with suppress(ValueError):
             return list(_json_documents(text))
     try:
-        return _parse_yaml(text, strict=False)
+        return _parse_yaml(text, appended=appended)
     except ValueError as error:
         raise ValueError(str(json_error or error)) from None
 
 
-def _parse_yaml(text: str, *, strict: bool) -> list[Any]:
+def _parse_yaml(text: str, *, strict: bool = False, appended: bool = False) -> list[Any]:
     from gpucollect._yaml import load_all
 
-    return load_all(text, strict=strict)
+    return load_all(text, strict=strict, appended=appended)
 
 
 def _json_documents(text: str) -> Iterator[Any]:

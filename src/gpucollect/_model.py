@@ -231,6 +231,8 @@ class Reading(Struct, frozen=True, kw_only=True):
     pods: tuple[Pod, ...] = ()
     nodes: tuple[Name, ...] | None = None
     """The nodes whose allocations it knows, if that is not all of them."""
+    equipped_nodes: tuple[Name, ...] = ()
+    """Nodes that are known to have devices. One for which no source gives any is warned of."""
     unplaced: bool = False
     """The devices may be on any node, and `Device.node` is a guess: other sources place them."""
     age_seconds: Finite | None = None

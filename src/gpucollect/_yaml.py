@@ -1,6 +1,7 @@
 """YAML within limits. libyaml crashes on deep nesting, and a few aliases can stand for billions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import yaml
@@ -20,10 +21,25 @@ class _StrictLoader(_Loader):  # type: ignore[misc]
         return super().construct_mapping(node, deep)
 
 
-def load_all(text: str, *, strict: bool) -> list[Any]:
+def _parted(document: yaml.Node) -> Iterator[yaml.Node]:
+    pairs = document.value if isinstance(document, yaml.MappingNode) else []
+    starts = [at for at, (key, _) in enumerate(pairs) if key.value == pairs[0][0].value]
+    if len(starts) < 2:
+        yield document
+    else:
+        for start, end in pairwise([*starts, len(pairs)]):
+            yield yaml.MappingNode(document.tag, pairs[start:end])
+
+
+def load_all(text: str, *, strict: bool, appended: bool) -> list[Any]:
     try:
         _check_size(yaml.parse(text, _Loader))
-        return list(yaml.load_all(text, _StrictLoader if strict else _Loader))
+        loader = (_StrictLoader if strict else _Loader)(text)
+        documents: list[Any] = []
+        while loader.check_node():
+            whole = loader.get_node()
+            documents += map(loader.construct_document, _parted(whole) if appended else [whole])
+        return documents
     except yaml.YAMLError as error:
         # The error's own text quotes the line, which in a kubeconfig may be a token.
         mark = getattr(error, "problem_mark", None)

@@ -115,7 +115,7 @@ def test_a_wrong_node_name_is_a_failure_not_an_idle_node(tmp_path):
 
 @pytest.mark.parametrize("error", [OSError("too many open files"), MemoryError()])
 def test_a_read_that_failed_is_repeated_though_the_file_is_the_same(tmp_path, monkeypatch, error):
-    def fail(data):
+    def fail(data, **_):
         raise error
 
     with embedded(kubernetes={"files": save(tmp_path, NODE, POD)}) as collector:

@@ -3,6 +3,7 @@ import io
 import json
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -101,6 +102,32 @@ def test_hamis_memory_and_cores_have_their_units_and_the_registers_capacity(tabl
     assert found["nvidia.com/gpucores", "n1"] == (100, 100, 200, 100)
     assert found["nvidia.com/gpumem", None] == (6000 * MIB, 6000 * MIB, None, None)
     assert found["huawei.com/Ascend910B3-memory", "n2"] == (16 * GIB, 16 * GIB, 64 * GIB, 48 * GIB)
+
+
+def test_a_pod_that_hami_has_placed_takes_memory_before_it_is_bound(table):
+    booked = gpu_pod("a", "GPU-a", 4096, phase="Pending")
+    del booked["spec"]["nodeName"]
+    found = table(gpu_node("GPU-a"), booked)
+    assert found["nvidia.com/gpumem", "n1"] == (4 * GIB, 4 * GIB, 80 * GIB, 76 * GIB)
+    assert found["nvidia.com/gpu", None] == (1, 1, None, None)
+
+
+def test_a_record_that_cannot_be_read_leaves_no_memory_free(table, tmp_path):
+    found = table(gpu_node("GPU-a"), gpu_pod("a", "GPU-a", "much"))
+    assert found["nvidia.com/gpumem", "n1"] == (None, None, 80 * GIB, None)
+    (line,) = run("allocations", "-f", tmp_path / "cluster.json").stderr.splitlines()
+    assert "pod team/a: hami.io/vgpu-devices-allocated" in line
+
+
+def test_yaml_that_was_appended_to_a_file_loses_nothing(tmp_path):
+    first = {"apiVersion": "v1", "kind": "List", "items": [offering("n1", {"nvidia.com/gpu": 4})]}
+    parts = first, plain_pod("a"), first | {"items": [plain_pod("b")]}, plain_pod("c")
+    (tmp_path / "all.yaml").write_text("".join(map(yaml.safe_dump, parts)))
+    assert [row["free"] for row in rows("allocations", "-f", tmp_path / "all.yaml")] == [1]
+
+
+def test_a_selector_that_matches_no_node_says_so():
+    assert run("allocations", "--demo", "-l", "a=b").stderr == "gpucollect: no node matches -l\n"
 
 
 def test_filters_never_inflate_what_is_free(table):

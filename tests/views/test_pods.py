@@ -101,6 +101,12 @@ def test_a_sidecar_has_a_row_and_counts_in_its_pod(agent, table):
     }
 
 
+def test_a_pod_keeps_what_only_its_finished_init_container_asked_for(table):
+    init = [container("warm", {"nvidia.com/gpu": "2"})]
+    row = table(pod("a", {}, [container()], init=init, states={"warm": DONE, "main": RUNNING}))["a"]
+    assert pick(row, ("gpu_request", "gpu_limit", "gpu_used")) == (2, 2, None)
+
+
 def test_a_pod_with_one_unread_container_has_no_total(agent, table):
     agent.tenant("GPU-a", "a", utilization_ratio=0.8)
     item = pod("a", {}, [container("main", GPU), container("other", GPU)])
@@ -132,6 +138,9 @@ def test_a_namesake_on_a_node_that_has_gone_is_not_added(agent, table):
             0.5,
         ),
         ({"nvidia.com/gpu.product": "NVIDIA-A30"}, "mig-1g.6gb", 0.25),
+        ({}, "mig-1g.6gb", 0.25),
+        ({}, "mig-1g.24gb", None),
+        ({"cloud.google.com/gke-gpu-partition-size": "1g.5gb"}, "gpu", pytest.approx(1 / 7)),
     ],
 )
 def test_a_nodes_labels_say_what_its_resources_stand_for(table, labels, resource, cards):

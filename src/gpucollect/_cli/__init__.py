@@ -34,6 +34,8 @@ def _gpucollect() -> None:
 
 def main() -> NoReturn:
     search_rarely()
+    if sys.stdout is None:
+        _fail("standard output is closed", 1)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%FT%T%z"))
     log = logging.getLogger("gpucollect")

@@ -43,7 +43,8 @@ def allocations(
     from gpucollect._views.table import as_table, in_order, parse_order
 
     with usage_errors("--group-by"):
-        levels = view.parse_levels(group_by or ["node,pod" if output == "table" else "node"])
+        default = ["node,pod" if output == "table" else "node"]
+        levels = view.parse_levels(tables.split(group_by or default))
     with usage_errors("--sort"):
         orders = parse_order(sort, view.COLUMNS[1:], (*view.KEYS, "name"))
     with usage_errors("--selector"):
@@ -58,7 +59,7 @@ def allocations(
         data.objects(chosen, is_wanted, try_all=True), choice, chosen, selects
     )
     tree = market.tree(levels, orders)
-    tables.warn(*market.warnings, *["no accelerator resources found"] * (not (tree or resources)))
+    tables.warn(*market.warnings or ["no accelerator resources found"] * (not (tree or resources)))
     if output != "table":
         rows = in_order(view.leaves(tree, len(levels)), orders, lambda row: row)
         tables.print_rows(output, rows, view.KEYS)

@@ -8,7 +8,13 @@ import click
 
 from gpucollect._cli.config import Config, load_config
 from gpucollect._cli.quiet import output_to_stderr
-from gpucollect._cli.setup import Setup, gather_settings, settings_offered, usage_errors
+from gpucollect._cli.setup import (
+    CLUSTER_TIMEOUT,
+    Setup,
+    gather_settings,
+    settings_offered,
+    usage_errors,
+)
 from gpucollect._plugins.discovery import discover, silent_names
 from gpucollect._plugins.loading import Plugin
 from gpucollect._plugins.settings import Setting, settings_of
@@ -46,7 +52,8 @@ def _shared_options() -> list[click.Option]:
         option(
             "--timeout",
             "SECONDS",
-            f"Deadline of a collection. Default: {DEFAULT_TIMEOUT:g}; 8 with --cluster.",
+            f"Deadline of a collection. Default: {DEFAULT_TIMEOUT:g}; "
+            f"{CLUSTER_TIMEOUT:g} with --cluster.",
         ),
         option(
             "--drop-metrics",

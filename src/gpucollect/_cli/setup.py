@@ -36,7 +36,7 @@ from gpucollect._worker.collector import IsolatingCollector
 
 _NEAR_MISS = 0.92
 # Just under the 10 s that Prometheus gives a scrape by default.
-_CLUSTER_TIMEOUT = 8.0
+CLUSTER_TIMEOUT = 8.0
 
 
 @contextmanager
@@ -116,7 +116,7 @@ class Setup:
                 settings,
                 node=node or unnamed,
                 settings=settings_in_use(settings, self.plugins, specs),
-                timeout=self.timeout(_CLUSTER_TIMEOUT if self.is_cluster else DEFAULT_TIMEOUT),
+                timeout=self.timeout(CLUSTER_TIMEOUT if self.is_cluster else DEFAULT_TIMEOUT),
                 cache_seconds=cache_seconds,
                 procfs=self.procfs(),
                 cluster=self.is_cluster,
@@ -152,7 +152,7 @@ class Setup:
             return
         if self.flags["node_name"]:
             log.warning("--node-name is ignored with --cluster")
-        readers = (name for name, spec in self._specs().items() if spec.cluster)
+        readers = (name for name, spec in self.specs().items() if spec.cluster)
         if not any(settings.get(name) for name in readers):
             choices = "--in-cluster, --kubeconfig, -f or --prometheus"
             raise click.UsageError(f"--cluster has nothing to read: give {choices}")
@@ -175,7 +175,7 @@ class Setup:
             log.warning(
                 "schema %s needs --cluster: its readers expect all nodes from one target", name
             )
-        own = [metric for spec in self._specs().values() for metric in spec.metrics]
+        own = [metric for spec in self.specs().values() for metric in spec.metrics]
         offered_names = [
             metric.name for metric in (*own, *(m for n in names for m in known[n].metrics))
         ]
@@ -187,12 +187,12 @@ class Setup:
     def _names(self, option: str) -> list[str]:
         return list(self.flags[option]) or self.config.names(option)
 
-    def _specs(self) -> dict[str, SourceSpec]:
+    def specs(self) -> dict[str, SourceSpec]:
         return {spec.name: spec for plugin in self.plugins for spec in plugin.sources}
 
     def _only(self, settings: Mapping[str, Mapping[str, object]]) -> set[str] | None:
         """The sources that were asked for, or `None` for all."""
-        flagged = {setting.source for setting, _ in self.given} & self._specs().keys()
+        flagged = {setting.source for setting, _ in self.given} & self.specs().keys()
         demo = {"demo"} if self.demo_is_on(settings) else set()
         if named := self._names("source"):
             # Whoever types -f, a socket or --demo beside --source means it.
@@ -201,5 +201,5 @@ class Setup:
         return demo | flagged if demo else None
 
     def demo_is_on(self, settings: Mapping[str, Mapping[str, object]]) -> bool:
-        spec, value = self._specs().get("demo"), settings.get("demo", {}).get("enabled", False)
+        spec, value = self.specs().get("demo"), settings.get("demo", {}).get("enabled", False)
         return spec is not None and bool(settings_of(spec)["enabled"].convert(value))

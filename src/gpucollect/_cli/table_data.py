@@ -27,7 +27,7 @@ _DEMO_NODE = "demo"
 class TableData:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._given = setup, setup.settings()
-        self._specs = {spec.name: spec for plugin in setup.plugins for spec in plugin.sources}
+        self._specs = setup.specs()
         self._kubernetes: kubernetes.Settings = self._settings(kubernetes.SOURCE)
         self._agents: agents.Settings = replace(self._settings(agents.SOURCE), vendor_metrics=False)
         self._options = kubernetes.options_of(self._kubernetes)
@@ -51,8 +51,7 @@ class TableData:
 
     @property
     def names_a_cluster(self) -> bool:
-        given = self._kubernetes
-        return bool(given.files or given.kubeconfig or given.context or given.in_cluster)
+        return kubernetes.names_a_cluster(self._kubernetes)
 
     def objects(
         self, namespaces: Sequence[str], is_wanted: Callable[[Pod], bool], *, try_all: bool

@@ -15,7 +15,7 @@ class Matched(NamedTuple):
     allocations: Sequence[Allocation]
     usage: Sequence[Usage]
     ambiguous: Collection[Tenant]
-    """Holders whose use may already be shown under a pod's UID."""
+    """Holders who get no remainder, as when their use may be shown under a pod's UID."""
 
 
 def match_use_to_holders(account: Account, known_pods: Collection[tuple[str, str, str]]) -> Matched:
@@ -37,7 +37,20 @@ def match_use_to_holders(account: Account, known_pods: Collection[tuple[str, str
     if any(holder.uncertain for holder in held):  # It may be busy on another card.
         device = replace(device, processes_complete=False)
     usage = list(_believed(account.measured, device, held)) if account.measured else []
-    return Matched(device, held, usage, ambiguous)
+    return Matched(device, held, usage, ambiguous | _left_unknown(account))
+
+
+def _left_unknown(account: Account) -> set[Tenant]:
+    """An agent that read the card and knew the holder had its reason: it may not be running."""
+    reader = account.device.source
+    blank = {
+        row.tenant
+        for row in account.measured
+        if row.source == reader and row.memory_bytes is None and row.utilization_ratio is None
+    }
+    return blank and blank & {
+        held.tenant for held in account.allocations if held.tentative and held.source == reader
+    }
 
 
 def _with_matched_processes(device: Device, held: Sequence[Allocation]) -> Device:

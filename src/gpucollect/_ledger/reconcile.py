@@ -47,10 +47,18 @@ class _Directory:
         }
         self._claims: dict[tuple[str, str, str], set[_Claim]] = defaultdict(set)
         schedulers = [report for report in reports if report.reading.allocations]
+        self._watched = {
+            name for r in reports if r.reading.age_seconds == 0 for name in r.reading.nodes or ()
+        }
+        """The nodes whose every pod is known, and at this moment."""
+        self._taken: set[tuple[str | None, str | None]] = set()
+        """The devices that a known pod holds."""
         self._partitioned: dict[_Holding, list[Allocation]] = defaultdict(list)
         if len(schedulers) > 1:  # One alone has no rival.
             for report, held in ((r, h) for r in schedulers for h in r.reading.allocations or ()):
                 self._claims[self._pod_of(held)].add((report.name, _firmness(held), held.vendor))
+                if report.reading.nodes and held.device_id:
+                    self._taken.add((held.node, held.device_id))
                 if held.tentative and held.partition:
                     self._partitioned[self._holding(held)].append(replace(held, source=report.name))
         # A source that is down with nothing to say may be the one that knows better.
@@ -92,12 +100,19 @@ class _Directory:
             pod = self._by_name.get(self._pod_of(held)) if held.tentative else None
             if (pod and pod.holds_nothing) or (self._claims and self._is_outranked(held, source)):
                 continue
+            if held.tentative and not pod and self._is_of_deleted_pod(held):
+                continue
             if pod and held.tenant.container in pod.stopped:
                 held = replace(held, running=False)
             if held.uncertain and self._is_in_outage:
                 held = replace(held, device_id=None)
             held = replace(self._resolved(held), source=source)
             yield self._in_known_partition(held) if self._partitioned else held
+
+    def _is_of_deleted_pod(self, held: Allocation) -> bool:
+        """An agent's account is a scrape old. A file may be older, so it needs a successor."""
+        is_replaced = (held.node, held.device_id) in self._taken
+        return bool(held.tenant.namespace) and (held.node in self._watched or is_replaced)
 
     def _is_outranked(self, held: Allocation, source: str) -> bool:
         return bool(held.tenant.pod) and any(

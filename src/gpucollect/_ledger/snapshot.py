@@ -13,7 +13,7 @@ from gpucollect._ledger.place import place
 from gpucollect._ledger.reconcile import reconcile
 from gpucollect._ledger.report import Report
 from gpucollect._model import Allocation, Device, Snapshot, SourceStatus, Usage
-from gpucollect._text import one_line
+from gpucollect._text import one_line, some
 
 
 def snapshot_from_reports(
@@ -38,9 +38,9 @@ def snapshot_from_reports(
     accounts = join(reports, node)
     # A card that no scheduler accounts for is not known to be free while somebody holds an
     # unnamed card, or while it may be a scheduled card under another name.
-    in_doubt = {(allocation.node, allocation.vendor) for allocation in unreadable}
-    in_doubt |= {_group(a) for a in accounts if a.is_scheduled and not a.was_read}
-    for name, warning in _mismatches(accounts):
+    held_unnamed = {(allocation.node, allocation.vendor) for allocation in unreadable}
+    in_doubt = held_unnamed | {_group(a) for a in accounts if a.is_scheduled and not a.was_read}
+    for name, warning in (*_mismatches(accounts), *_unread_nodes(reports, accounts)):
         problems[name].append(warning)
 
     for account in accounts:
@@ -50,7 +50,9 @@ def snapshot_from_reports(
         attribution = Attribution(device, holdings, measured, account.estimate, ambiguous)
         doubted = _group(account) in in_doubt or (device.node, None) in in_doubt
         is_known = know_every_node or device.node in known_nodes
-        if is_known and (account.is_scheduled or not doubted):
+        # Cards are made up from a node's capacity, whether or not HAMi hands them out.
+        is_bypassed = device.placeholder and not held and _group(account) in held_unnamed
+        if is_known and not is_bypassed and (account.is_scheduled or not doubted):
             device = with_totals(device, list(holdings.values()))
         devices.append(_with_unattributed(device, attribution.usage))
         allocations += sorted(holdings.values(), key=lambda h: (h.tenant, h.partition or ""))
@@ -87,6 +89,16 @@ def _mismatches(accounts: Sequence[Account]) -> Iterator[tuple[str, str]]:
         if account.reader and account.device.up and _group(account) in unmatched:
             advice = "check the node name, and that it reads this node's devices"
             yield account.reader.name, f"it reads none of the devices registered here; {advice}"
+
+
+def _unread_nodes(
+    reports: Sequence[Report], accounts: Sequence[Account]
+) -> Iterator[tuple[str, str]]:
+    present = {account.device.node for account in accounts}
+    for report in reports:
+        if absent := sorted(set(report.reading.equipped_nodes) - present):
+            lack = f"totals lack the cards of {some(absent)}"
+            yield report.name, f"{lack}: no agent or exporter there is read through --prometheus"
 
 
 def _with_unattributed(device: Device, usage: Sequence[Usage]) -> Device:

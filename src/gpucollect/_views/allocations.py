@@ -45,7 +45,7 @@ class Branch(NamedTuple):
 
 def parse_levels(words: Iterable[str]) -> list[str]:
     """Amounts of different resources cannot be added, so the resource always comes first."""
-    levels = [level.strip().lower() for word in words for level in word.split(",") if level.strip()]
+    levels = [word.lower() for word in words]
     for level in levels:
         if level not in LEVELS:
             raise ValueError(unknown_name("level", level, LEVELS))
@@ -68,6 +68,8 @@ class Allocations:
         self._resources, unmatched = choice.among(set(market.units), accelerators)
         self.warnings = market.warnings + [f"no resource matches {word!r}" for word in unmatched]
         self._units, self._nodes = market.units, contents.nodes
+        if selects_node and not any(selects_node(n.metadata.labels) for n in self._nodes.values()):
+            self.warnings.append("no node matches -l")
 
         def is_chosen(node: str | None) -> bool:
             known = contents.nodes.get(node or "")
@@ -146,7 +148,7 @@ class Allocations:
         return {
             "requested": _total(d.requested for d in demands) if self._knows_some else None,
             "limit": _total(d.limit for d in demands) if self._knows_some else None,
-            "allocatable": _total(self._offers[resource][n] for n in nodes) if nodes else None,
+            "allocatable": _total(offers[n] for n in nodes) if nodes else None,
             "free": _total(self._free(resource, node) for node in nodes) if nodes else None,
         }
 

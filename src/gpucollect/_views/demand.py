@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpucollect._sources.kubernetes import containers
 from gpucollect._sources.kubernetes.contents import Contents
-from gpucollect._sources.kubernetes.hami.pods import bytes_per_unit
+from gpucollect._sources.kubernetes.hami.pods import bytes_per_unit, node_of
 from gpucollect._sources.kubernetes.hami.register import registered_cards
 from gpucollect._sources.kubernetes.hami.vendors import Kind
 from gpucollect._sources.kubernetes.objects import Node, Pod
@@ -71,7 +71,7 @@ def market_of(contents: Contents, catalogue: Catalogue, is_shown: Callable[[str]
     }
     for pod in contents.pods.values():
         if not containers.is_finished(pod):
-            requests = Requests(pod, catalogue, kinds.get(pod.spec.node_name, ()))
+            requests = Requests(pod, catalogue, kinds.get(node_of(pod), ()))
             names = sorted(filter(is_shown, requests.names | {"pods"}))
             if (extended := pod.status.extended_resource_claim_status) and all(dra.claims_of(pod)):
                 # Its claim is counted in their place.
@@ -116,4 +116,4 @@ def _demands(
             warnings.append(f"pod {pod.full_name}: {error}")
             asked = None, None
         if any(amount != 0 for amount in asked):
-            yield Demand(name, pod.spec.node_name or None, pod.namespace, pod.metadata.name, *asked)
+            yield Demand(name, requests.node_for(name), pod.namespace, pod.metadata.name, *asked)

@@ -11,6 +11,8 @@ from gpucollect._sources.kubernetes.objects import Node
 from gpucollect._sources.kubernetes.resources import Catalogue
 
 _MIG = re.compile(r"nvidia\.com/mig-(\d)g\.\d+gb")
+_FOUR_SLICES = re.compile(r"\bA30\b|RTX.PRO|mig-(1g\.6|2g\.12|4g\.24|2g\.48|4g\.96)gb")
+"""The models that have four slices and not seven, and the profiles that only they have."""
 _WHOLE_CARDS = re.compile(
     r"(nvidia|amd|metax-tech)\.com/gpu|huawei\.com/(Ascend\w+|npu)|gpu\.intel\.com/(i915|xe)"
     r"|habana\.ai/gaudi|cambricon\.com/mlu\d*|hygon\.com/dcu"
@@ -79,16 +81,22 @@ def _cards_by_name(evidence: Evidence, node: Node | None, catalogue: Catalogue) 
             return shares
         counts = {name: count for name, count in counts.items() if _MIG.fullmatch(name)}
     labels = node.metadata.labels if node else {}
-    models = [str(labels.get("nvidia.com/gpu.product")), *(d.model or "" for d in evidence.devices)]
+    models = [
+        str(labels.get("nvidia.com/gpu.product", "")),
+        *(d.model or "" for d in evidence.devices),
+    ]
     if labels.get("nvidia.com/mig.strategy") == "single" and "-MIG-" in models[0]:
         counts = {f"nvidia.com/mig-{models[0].partition('-MIG-')[2]}": sum(counts.values())}
-    slices = 4 if any(re.search(r"\bA30\b|RTX.PRO", model) for model in models) else 7
-    return sum_if_known(_fraction(name, count, slices) for name, count in counts.items())
+    elif size := labels.get("cloud.google.com/gke-gpu-partition-size"):
+        counts = {f"nvidia.com/mig-{size}": sum(counts.values())}
+    return sum_if_known(_fraction(name, count, " ".join(models)) for name, count in counts.items())
 
 
-def _fraction(name: str, count: float, slices: int) -> float | None:
+def _fraction(name: str, count: float, models: str) -> float | None:
     if match := _MIG.fullmatch(name):
-        return count * int(match[1]) / slices
+        if name.endswith("1g.24gb") and not models.strip():  # An H100's, or an RTX PRO's.
+            return None
+        return count * int(match[1]) / (4 if _FOUR_SLICES.search(f"{models} {name}") else 7)
     return count if _WHOLE_CARDS.fullmatch(name) else None
 
 

@@ -104,7 +104,10 @@ class Pods:
     def rows(self, pods: Iterable[Pod], *, by_container: bool) -> Iterator[Row]:
         for pod in pods:
             requests = Requests(pod, self._catalogue)
-            parts = list(self._parts(pod, requests))
+            # What only a finished init container asked for stays the pod's.
+            parts = list(self._parts(pod, requests, containers.live_containers(pod))) or list(
+                self._parts(pod, requests, pod.spec.init_containers)
+            )
             node = pod.spec.node_name or next((r.node for p in parts for r in p.used), None)
             names = {"namespace": pod.namespace, "pod": pod.metadata.name}
             if by_container:
@@ -115,9 +118,9 @@ class Pods:
                 figures = _figures(parts, *self._counted(pod, requests, None))
                 yield names | {"container": None, "node": node} | figures
 
-    def _parts(self, pod: Pod, requests: Requests) -> Iterator[_Part]:
+    def _parts(self, pod: Pod, requests: Requests, among: Iterable[Container]) -> Iterator[_Part]:
         held, used = self._of_pod(pod, self._held), self._of_pod(pod, self._used)
-        specs = {container.name: container for container in containers.live_containers(pod)}
+        specs = {container.name: container for container in among}
         unowned = [""] * (self._claimed(pod, Container()) != 0)
         for name in dict.fromkeys((*specs, *(row.tenant.container for row in used), *unowned)):
             spec = specs.get(name) or Container(name=name)

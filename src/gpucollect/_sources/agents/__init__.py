@@ -45,7 +45,8 @@ class Settings(Access, frozen=True, kw_only=True):
 
 def _open(settings: Settings) -> Source:
     if not (settings.whole_cluster and settings.is_given):
-        raise Unavailable("give --cluster with --prometheus or --exporter to read node agents")
+        mode = "" if settings.whole_cluster else "--cluster with "
+        raise Unavailable(f"give {mode}--prometheus or --exporter to read node agents")
     from gpucollect._sources.agents.source import Agents
 
     return Agents(settings, cluster_exporters=False)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from gpucollect._model import Reading
+from gpucollect._model import UNKNOWN_NODE, Reading
 from gpucollect._sources.agents import Settings
 from gpucollect._sources.agents.series import NAMES, to_reading
 from gpucollect._upstream.exporter import Exporter
@@ -24,13 +24,18 @@ from gpucollect._upstream.records import (
 _CLUSTER_EXPORTERS = f'{EXPORTER_INFO}{{mode="cluster"}}'
 _REQUESTS_AT_ONCE = 32
 _NOTHING = "no gpucollect series; check the address, and that the native schema is served"
+_ONLY_CLUSTER_EXPORTERS = "a cluster exporter reads no other; give --exporter for each node's agent"
+_NAMELESS = (
+    "an agent has no node name, so its cards may count twice or hide another's; "
+    "give it --node-name or NODE_NAME"
+)
 
 
 class Agents:
     """With `cluster_exporters`, their series fill in for the devices that no node agent has."""
 
     def __init__(self, settings: Settings, *, cluster_exporters: bool) -> None:
-        self._cluster_exporters = cluster_exporters
+        self._cluster_exporters, self._whole_cluster = cluster_exporters, settings.whole_cluster
         self._names = {*NAMES, *(settings.declared_metrics if settings.vendor_metrics else ())}
         self._exporters = [Exporter(url, access=settings) for url in settings.url if url]
         self._prometheus = None
@@ -75,6 +80,11 @@ class Agents:
         if self._cluster_exporters:
             chosen += [points for is_cluster, points in marked if is_cluster]
         reading = to_reading(chosen)
+        if targets and not chosen:
+            errors = [*errors, _ONLY_CLUSTER_EXPORTERS]
+        nameless = any(device.node == UNKNOWN_NODE for device in reading.devices)
+        if nameless and (self._whole_cluster or len(chosen) > 1):
+            warnings = [*warnings, _NAMELESS]
         return replace(
             reading, error="; ".join(errors) or None, warnings=(*warnings, *reading.warnings)
         )

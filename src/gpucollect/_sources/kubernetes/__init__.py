@@ -62,8 +62,12 @@ class Settings(Struct, frozen=True, kw_only=True):
                 raise ValueError(f"no such file: {name}")
 
 
+def names_a_cluster(settings: Settings) -> bool:
+    return bool(settings.files or settings.kubeconfig or settings.context or settings.in_cluster)
+
+
 def _open(settings: Settings) -> Source:
-    if not (settings.files or settings.kubeconfig or settings.context or settings.in_cluster):
+    if not names_a_cluster(settings):
         raise Unavailable("give --in-cluster, --kubeconfig or -f to read allocations")
     if settings.node_name is None and not settings.whole_cluster:
         raise ValueError("pods are not listed without a node name: set --node-name or NODE_NAME")

@@ -2,7 +2,7 @@
 
 from gpucollect._model import Allocation, Tenant
 from gpucollect._sources.device_ids import Held
-from gpucollect._sources.kubernetes.objects import Container, ContainerState, Pod
+from gpucollect._sources.kubernetes.objects import Container, ContainerState, Pod, Quantities
 from gpucollect._sources.kubernetes.quantity import amount_of
 
 
@@ -42,7 +42,10 @@ def holding(held: Held, pod: Pod, container: Container | None) -> Allocation:
 
 def resources_of(container: Container) -> list[str]:
     """The names of the resources that it asks for a non-zero amount of."""
-    amounts = container.resources.requests | container.resources.limits
+    return non_zero(container.resources.requests | container.resources.limits)
+
+
+def non_zero(amounts: Quantities) -> list[str]:
     return [name for name, amount in amounts.items() if not _is_zero(amount)]
 
 

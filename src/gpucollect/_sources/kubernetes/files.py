@@ -33,7 +33,7 @@ class Files:
         contents, self.may_pass = Contents(), False
         for name in self._names:
             try:
-                contents.add(load_documents(self._bytes_of(name)), name)
+                contents.add(load_documents(self._bytes_of(name), appended=True), name)
             except OSError as error:
                 contents.errors.append(describe(error))
                 self.may_pass = True

@@ -59,9 +59,8 @@ def pages(
                 raise
             path = older.pop(0)
             continue
-        items = body.items or []
         query["continue"] = body.metadata.next_page
-        yield Page(path, items, body.metadata.resource_version, not body.metadata.next_page)
+        yield Page(path, body.items or [], body.metadata.resource_version, not query["continue"])
         if not query["continue"]:
             return
 

@@ -47,6 +47,7 @@ class NodeReader:
         self._devices: dict[str, Device] = {}
         self._warnings: list[str] = []
         self._held: dict[str, _Held] = {}
+        self.is_equipped = False
 
     def reading(self, node: Node | None, pods: Iterable[Pod] | None, dra: Dra) -> Reading:
         """What the node offers and has handed out. `pods` may be of any node; `None`: unknown."""
@@ -66,6 +67,8 @@ class NodeReader:
 
     def _register(self, node: Node | None) -> None:
         self._node, self._warnings = node, []
+        offered = containers.non_zero(node.status.capacity) if node else []
+        self.is_equipped = any(vendor_of_resource(name, self._options.taught) for name in offered)
         cards = registered_cards(node, self._options.taught, self._warnings) if node else []
         if cards != self._registered:
             self._registered, self._held = cards, {}
@@ -161,6 +164,7 @@ class ClusterReader:
             allocations=None if pods is None else held,
             pods=tuple(pod for part in parts for pod in part.pods),
             nodes=tuple(filter(None, self._readers)),
+            equipped_nodes=tuple(name for name, r in self._readers.items() if r.is_equipped),
             warnings=tuple(dict.fromkeys(text for part in parts for text in part.warnings)),
         )
 

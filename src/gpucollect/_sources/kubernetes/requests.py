@@ -1,8 +1,7 @@
 """What a pod asks for, added up as the scheduler does, in base units."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from gpucollect._sources.kubernetes import containers
@@ -35,15 +34,24 @@ def concerns(pod: Pod, is_of_interest: Callable[[str], object]) -> bool:
 
 
 class Requests:
-    """One pod's amounts. One that is no quantity is a `ValueError`."""
+    """One pod's amounts. One that cannot be read is a `ValueError`."""
 
-    def __init__(self, pod: Pod, catalogue: Catalogue, registered: Iterable[Kind] = ()) -> None:
+    def __init__(self, pod: Pod, catalogue: Catalogue, registered: Collection[Kind] = ()) -> None:
         self._pod, self._catalogue = pod, catalogue
         self._granted: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-        with suppress(ValueError):  # Then the manifest's amounts are the best there is.
+        self._unreadable: dict[str, str] = {}
+        try:
             if pod.metadata.annotations:
                 self._add_grants(list(registered))
-        self.names = names_in(pod) | self._granted.keys()
+        except ValueError as error:
+            asked = (kind for kind in registered if names_in(pod) & set(kind.resources))
+            self._unreadable = {name: str(error) for k in asked for name in granted_as(k) if name}
+        self.names = names_in(pod) | self._granted.keys() | self._unreadable.keys()
+
+    def node_for(self, name: str) -> str | None:
+        """HAMi books memory and cores on a node before the pod is bound to it."""
+        is_booked = name in self._granted or name in self._unreadable
+        return (hami.node_of(self._pod) if is_booked else self._pod.spec.node_name) or None
 
     def _add_grants(self, registered: list[Kind]) -> None:
         """HAMi's record has the defaults, percentages and rounding that a manifest lacks."""
@@ -58,6 +66,8 @@ class Requests:
                     self._granted[name][container.name if container else ""] += amount * is_held
 
     def of_pod(self, name: str) -> Asked:
+        if name in self._unreadable:
+            raise ValueError(self._unreadable[name])
         spec, kind = self._pod.spec, self._kind(name)
         each = {c.name: self.of_container(c, name) for c in containers.all_containers(self._pod)}
         unowned = self._granted.get(name, {}).get("", 0)

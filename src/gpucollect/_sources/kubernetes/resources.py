@@ -37,7 +37,7 @@ _AMOUNTS = {
     r"tencent\.com/vcuda-memory": Resource("bytes", 256 * _MIB),
     r"mthreads\.com/sgpu-memory": Resource("bytes", 512 * _MIB),
     r"metax-tech\.com/vmemory|enflame\.com/gcu-memory": Resource("bytes", _GIB, per_device=True),
-    r"gpu\.intel\.com/memory\.max": Resource("bytes"),
+    r"gpu\.intel\.com/memory\.max|koordinator\.sh/gpu-memory": Resource("bytes"),
     r"(nvidia|amd)\.com/gpu(cores|mem-percentage)|hygon\.com/dcucores|huawei\.com/Ascend.+-core"
     r"|volcano\.sh/vgpu-(cores|memory-percentage)|metax-tech\.com/vcore"
     r"|enflame\.com/(gcu-core|vgcu-percentage)": Resource("percent", per_device=True),

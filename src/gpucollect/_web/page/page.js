@@ -97,7 +97,7 @@ function drawProblems({ sources, nodes }) {
   byId("problems").hidden = !lines.length;
   const idle = sources.filter((source) => source.state === "inactive");
   byId("empty").replaceChildren(
-    make("h2", "", "No accelerators found"),
+    make("h2", "", lines.length ? "No card could be read" : "No accelerators found"),
     make("p", "", "No source reports a card. These are inactive:"),
     make("ul", "", idle.map(({ name, error }) => make("li", "", make("b", "", name), `: ${error}`))),
   );
