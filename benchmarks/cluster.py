@@ -10,6 +10,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -29,6 +30,7 @@ from support.web import WebServer
 SIZES = (50, 500, 5000)
 CARDS, TENANTS = 8, 2
 PAGE = 500
+ROUNDS = 7
 
 
 def objects_of(number: int) -> list[dict[str, Any]]:
@@ -99,37 +101,47 @@ class StandIn(WebServer):  # type: ignore[misc]
             request.reply(200, b'{"metadata":{"continue":"%s"},"items":[%s]}' % (rest, page))
 
 
-def cost(size: int, folder: Path) -> tuple[float, float]:
-    """CPU seconds of a scrape, and peak MiB."""
+@contextmanager
+def serving(size: int, folder: Path) -> Iterator[Exporter]:
     with StandIn(size) as upstream:
         config = {
             "current-context": "a",
             "contexts": [{"name": "a", "context": {"cluster": "a"}}],
             "clusters": [{"name": "a", "cluster": {"server": upstream.url}}],
         }
-        (folder / "kubeconfig").write_text(json.dumps(config))
-        flags = ("--kubeconfig", folder / "kubeconfig", "--prometheus", upstream.url)
+        (kubeconfig := folder / f"{size}.kubeconfig").write_text(json.dumps(config))
+        flags = ("--kubeconfig", kubeconfig, "--prometheus", upstream.url)
         exporter = Exporter(folder / f"{size}.log", ("--cluster", "--timeout=300", *flags))
         try:
             exporter.wait_until_listening()
-            pids, marks = [exporter.process.pid], []
-            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            for _ in range(4 if size > 1000 else 10):
-                with opener.open(f"{exporter.url}/metrics", timeout=600) as reply:
-                    assert (
-                        reply.read().count(b"container_utilization_ratio{")
-                        == size * CARDS * TENANTS
-                    )
-                time.sleep(0.1)
-                marks.append(cpu_seconds(pids))
-            return median(b - a for a, b in itertools.pairwise(marks)), mib(pids, "VmHWM")
+            scrape_seconds(exporter, size)  # The first one lists every pod.
+            yield exporter
         finally:
             exporter.stop()
             upstream.is_over.set()
 
 
+def scrape_seconds(exporter: Exporter, size: int) -> float:
+    before = cpu_seconds([exporter.process.pid])
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"{exporter.url}/metrics", timeout=600) as reply:
+        assert reply.read().count(b"container_utilization_ratio{") == size * CARDS * TENANTS
+    time.sleep(0.1)
+    return cpu_seconds([exporter.process.pid]) - before
+
+
 def main(folder: Path) -> None:
-    costs = ((size, cost(size, folder)) for size in SIZES)
-    for (few, small), (many, large) in itertools.pairwise(costs):
-        report(f"{many:,} nodes against {few}: CPU per scrape", large[0], small[0], "s", at_most=12)
-        report(f"{many:,} nodes against {few}: peak memory", large[1], small[1], "MiB", at_most=12)
+    """The sizes take turns, since a shared machine's speed drifts by more than the margin."""
+    times: dict[int, list[float]] = {size: [] for size in SIZES}
+    with ExitStack() as stack:
+        exporters = {size: stack.enter_context(serving(size, folder)) for size in SIZES}
+        for _ in range(ROUNDS):
+            for size, exporter in exporters.items():
+                # Most of a small one's scrapes then find the processor's caches warm.
+                repeats = 1 if size == max(SIZES) else 3
+                times[size] += (scrape_seconds(exporter, size) for _ in range(repeats))
+        peaks = {size: mib([one.process.pid], "VmHWM") for size, one in exporters.items()}
+    for few, many in itertools.pairwise(SIZES):
+        title = f"{many:,} nodes against {few}"
+        report(f"{title}: CPU per scrape", median(times[many]), median(times[few]), "s", at_most=12)
+        report(f"{title}: peak memory", peaks[many], peaks[few], "MiB", at_most=12)

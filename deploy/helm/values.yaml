@@ -14,7 +14,7 @@ agents:
   tolerations:
     - operator: Exists
   priorityClassName: ""
-  # An agent was measured at 76 MiB and under 1m; the rest is room for the driver's library.
+  # An agent was measured at 75 MiB and under 1m; the rest is room for the driver's library.
   # There is no CPU limit, since throttling would only make scrapes late.
   resources:
     requests: {cpu: 10m, memory: 128Mi}
