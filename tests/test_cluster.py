@@ -243,6 +243,7 @@ def test_a_node_whose_cards_nobody_reads_is_named(stale_agent, tmp_path):
     objects = save(tmp_path, *nodes, plain_pod("old"))
     result = run("collect", "--cluster", "-f", objects, "--exporter", stale_agent.url)
     assert "totals lack the cards of silent:" in result.stderr
+    assert run("top", "--cluster", "-f", objects).stdout.startswith("No card could be read.")
 
 
 def test_made_up_cards_are_not_free_beside_a_holder_that_hami_did_not_place(tmp_path):

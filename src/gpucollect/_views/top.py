@@ -37,7 +37,9 @@ def rows(overview: Overview) -> Iterator[Row]:
 
 
 def lines(overview: Overview, style: Style) -> Iterator[str]:
-    if not overview.nodes:
+    if not overview.nodes and any(s.warnings or s.state == "down" for s in overview.sources):
+        yield "No card could be read."
+    elif not overview.nodes:
         yield "No accelerators found. `gpucollect plugins` says why; --demo needs no hardware."
     else:
         legend = " ".join(map("{} {}".format, style.marks, ("used", "allocated", "free")))
