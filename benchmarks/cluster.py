@@ -8,7 +8,6 @@ import itertools
 import json
 import threading
 import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -24,7 +23,7 @@ from gpucollect._schemas.native import NATIVE
 from gpucollect._sources.agents.series import NAMES
 from gpucollect.kubernetes import parse_hami
 from support import GIB, cluster
-from support.cli import Exporter
+from support.cli import Exporter, http_get
 from support.web import WebServer
 
 SIZES = (50, 500, 5000)
@@ -123,9 +122,8 @@ def serving(size: int, folder: Path) -> Iterator[Exporter]:
 
 def scrape_seconds(exporter: Exporter, size: int) -> float:
     before = cpu_seconds([exporter.process.pid])
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"{exporter.url}/metrics", timeout=600) as reply:
-        assert reply.read().count(b"container_utilization_ratio{") == size * CARDS * TENANTS
+    page = http_get(f"{exporter.url}/metrics", timeout=600)
+    assert page.count("container_utilization_ratio{") == size * CARDS * TENANTS
     time.sleep(0.1)
     return cpu_seconds([exporter.process.pid]) - before
 

@@ -53,9 +53,9 @@ def embedded(node="n1", **settings):
     )
 
 
-def http_get(url):
+def http_get(url, timeout=60):
     no_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with no_proxy.open(url, timeout=60) as response:
+    with no_proxy.open(url, timeout=timeout) as response:
         return response.read().decode()
 
 
