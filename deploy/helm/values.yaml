@@ -119,7 +119,7 @@ prometheusRule:
   enabled: false
   labels: {}
 
-# A ConfigMap for Grafana's sidecar.
+# A ConfigMap for each dashboard, for Grafana's sidecar.
 dashboards:
   enabled: false
   labels: {grafana_dashboard: "1"}

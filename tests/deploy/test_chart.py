@@ -82,8 +82,11 @@ def test_the_monitoring_objects_carry_the_shipped_files_and_find_every_pod():
     objects = rendered(*EVERYTHING)
     shipped = yaml.safe_load((ROOT / "deploy/prometheus/rules.yaml").read_text())
     assert objects["PrometheusRule", "gpucollect"]["spec"] == shipped
-    pages = objects["ConfigMap", "gpucollect-dashboards"]["data"]
-    assert {name: json.loads(text) for name, text in pages.items()} == {
+    for_grafana = (
+        o for o in objects.values() if "grafana_dashboard" in o["metadata"].get("labels", ())
+    )
+    pages = [page for one in for_grafana for page in one["data"].items()]
+    assert {name: json.loads(text) for name, text in pages} == {
         path.name: json.loads(path.read_text()) for path in (ROOT / "deploy/grafana").glob("*.json")
     }
     monitor, service = (

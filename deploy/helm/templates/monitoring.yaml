@@ -42,15 +42,18 @@ spec:
   {{- .Files.Get "files/rules.yaml" | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboards.enabled }}
+{{- /* One each: together they pass the 256 KiB that `kubectl apply` can keep in its annotation. */}}
+{{- range $path, $_ := .Files.Glob "files/*.json" }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ include "gpucollect.name" . }}-dashboards
-  namespace: {{ .Release.Namespace }}
+  name: {{ include "gpucollect.name" $ }}-dashboard-{{ base $path | trimPrefix "gpucollect-" | trimSuffix ".json" }}
+  namespace: {{ $.Release.Namespace }}
   labels:
-    {{- include "gpucollect.labels" . | nindent 4 }}
-    {{- with .Values.dashboards.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+    {{- include "gpucollect.labels" $ | nindent 4 }}
+    {{- with $.Values.dashboards.labels }}{{ toYaml . | nindent 4 }}{{ end }}
 data:
-  {{- (.Files.Glob "files/*.json").AsConfig | nindent 2 }}
+  {{- ($.Files.Glob $path).AsConfig | nindent 2 }}
+{{- end }}
 {{- end }}
