@@ -19,7 +19,7 @@ from promql import (
 
 BYTES, RATIO = "bytes", "percentunit"
 PARTITION = (*CARD, "partition")
-_IDLE_FOR = "30m"
+_IDLE_MINUTES = 30
 
 
 def _real_cards(select: Select) -> str:
@@ -140,22 +140,27 @@ def cards_and_consumers(f: Figures) -> Panel:
 
 
 def idle_holders(f: Figures, width: int) -> Panel:
+    window, labels = f"{_IDLE_MINUTES}m", (*POD, "hpc_job", *NODE)
+
     def peak(name: str, *matchers: str) -> str:
         """Over every series of the tenant, since a restarted agent's are new ones."""
-        return f.of(lambda select: f"max_over_time({select(name, *matchers)}[{_IDLE_FOR}])", TENANT)
+        return f.of(lambda select: f"max_over_time({select(name, *matchers)}[{window}])", TENANT)
 
     failed = peak("container_info", 'utilization_method="fallback"')
     now = f"{f.tenant_busy} and {f.of(holders, TENANT)}"
     found = f"({peak('container_utilization_ratio')} == 0 and {now} unless {failed})"
+    # Before its first whole minute a holder has no count, and its utilization gives the 0.
+    read = f.of("container_utilization_ratio", TENANT)
+    minutes = f"clamp_max(count_over_time({read}[{window}:1m]), {_IDLE_MINUTES}) or {read}"
     return table(
         "Idle holders",
-        f"They hold a card, and no reading in the last {_IDLE_FOR} shows any compute.",
+        f"They hold a card, and no reading in the last {_IDLE_MINUTES} minutes shows any compute. "
+        "`Minutes idle` counts those that have a reading: a pod with few may still be starting.",
         width,
-        (*POD, "hpc_job", *NODE),
-        Query("Devices", f"count by (namespace, pod, hpc_job, node) ({found})"),
-        Query(
-            "Memory held", total(f"{f.tenant_requested} and {found}", *POD, "hpc_job", *NODE), BYTES
-        ),
+        labels,
+        Query("Devices", f"count by ({', '.join(labels)}) ({found})"),
+        Query("Memory held", total(f"{f.tenant_requested} and {found}", *labels), BYTES),
+        Query("Minutes idle", f"min by ({', '.join(labels)}) (({minutes}) and {found})"),
     )
 
 

@@ -202,6 +202,8 @@ def test_use_by_namespace_and_idle_holders(grafanas):
         assert grafana.panel("cluster", "Cards in use by namespace", "namespace") == in_use
         for page in ("cluster", "workload"):
             idle = grafana.panel(page, "Idle holders", "namespace", "pod", "node")
+            if name == "busy":
+                assert 0 <= idle["x lazy n1"].pop() < 30  # This Prometheus has just started.
             assert idle == ({"x lazy n1": [1, 150]} if name == "busy" else {})
 
 
@@ -273,6 +275,24 @@ def test_a_restarted_agent_does_not_forget_that_a_holder_was_busy(tmp_path):
     assert evaluates(
         tmp_path, "Idle holders", 0, series, {'{node="n1",namespace="x",pod="lazy"}': 1}
     )
+
+
+def test_idle_minutes_count_only_those_with_a_reading(tmp_path):
+    readings = {
+        "old": {"a": "0x50"},
+        "starting": {"a": "_x38 0x9"},
+        "unwatched": {"a": "_x11 0x5 stale _x18 0x9"},  # Minutes 11 to 16, and 36 to 40.
+        "moved": {"a": "0x35 stale", "b": "_x36 0x9"},
+    }
+    series = {}
+    for pod, agents in readings.items():
+        for agent, values in agents.items():
+            own = f'node="n1",device_uuid="a",namespace="x",pod="{pod}",instance="{agent}"'
+            series[f"container_utilization_ratio{{{own}}}"] = values
+            series[f"container_shares{{{own}}}"] = values.replace("0x", "1x")
+    minutes = {"old": 30, "starting": 3, "unwatched": 11, "moved": 30}
+    expected = {f'{{node="n1",namespace="x",pod="{pod}"}}': n for pod, n in minutes.items()}
+    assert evaluates(tmp_path, "Idle holders", 2, series, expected)
 
 
 def test_an_agent_that_cannot_be_scraped_is_a_failing_source(tmp_path):
