@@ -126,9 +126,10 @@ def _command_line() -> Iterator[str]:
     owners = (owner for plugin in _built_in() for owner in plugin.configurables)
     settings = {s.flag: s for owner in owners for s in settings_of(owner).values()}
     for name, command in sorted(_gpucollect.commands.items()):
-        context = command.make_context(name, [], resilient_parsing=True)
+        group = click.Context(_gpucollect, **_gpucollect.context_settings)
+        context = command.make_context(name, [], group, resilient_parsing=True)
         for parameter in command.get_params(context):
-            flags = [*parameter.opts, *parameter.secondary_opts]
+            flags = [*sorted(parameter.opts, key=len), *parameter.secondary_opts]
             # The sources' flags are listed once, below, unless they have a short form.
             if not (parameter.name or "").startswith("setting_") or len(parameter.opts) > 1:
                 kind = parameter.type
