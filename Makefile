@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_FLAGS ?=
 FUZZ_SECONDS ?= 60
+# More than the cores of a small machine, because many tests wait for a server.
+WORKERS ?= 4
 
 .PHONY: demo test lint golden reference manifest fuzz bench soak
 
@@ -9,7 +11,7 @@ demo: .venv/.installed
 	$(BIN)/gpucollect serve --demo --node-name demo $(DEMO_FLAGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(PYTEST_FLAGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,12 +1,14 @@
 """Fixtures for the core's tests and the plugins'."""
 
+import json
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from support import nvml
+from support import cli, nvml
 from support.apiserver import ApiServer
 from support.cli import Exporter
 from support.kubelet import Kubelet
@@ -27,6 +29,29 @@ def sealed_off(monkeypatch, tmp_path_factory):
         if name.startswith(_OUTSIDE_WORLD) and name not in _FOR_TESTS:
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
+    # Without cached bytecode, every child process would spend half of its time compiling.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
+@pytest.fixture
+def as_program(monkeypatch):
+    """Makes `run` start a process, for tests of imports, signals, streams and the exit."""
+    monkeypatch.setattr(cli, "launch", cli.in_a_new_process)
+
+
+@pytest.fixture
+def timers(monkeypatch):
+    """Shortens timers, named by their dotted paths, here and in every process started later."""
+
+    def shorten(seconds_by_path):
+        for path, seconds in seconds_by_path.items():
+            module, _, name = path.rpartition(".")
+            monkeypatch.setattr(import_module(module), name, seconds)
+        hook = Path(cli.__file__).with_name("timers")
+        monkeypatch.setenv("PYTHONPATH", str(hook), prepend=os.pathsep)
+        monkeypatch.setenv("TEST_TIMERS", json.dumps(seconds_by_path))
+
+    return shorten
 
 
 @pytest.fixture(scope="session")
@@ -58,7 +83,7 @@ def driver(nvml_library, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
+def install(tmp_path, monkeypatch, as_program):
     """Makes a module into an installed plugin of every gpucollect that this test starts."""
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
 

@@ -13,6 +13,8 @@ from support.cluster import gpu_node, gpu_pod, save
 from support.npu import chip
 from support.series import Series
 
+pytestmark = pytest.mark.usefixtures("as_program")
+
 CONFIG = 'node-name = "from-config"\ndemo = true\ntimeout = "10s"\n'
 
 

@@ -26,7 +26,7 @@ def test_the_readmes_walk_through(tmp_path):
 
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     config = tmp_path / "examples/prometheus.yml"
-    config.write_text(on_free_ports(config.read_text()))
+    config.write_text(re.sub(r"interval: \w+", "interval: 1s", on_free_ports(config.read_text())))
     (tmp_path / ".venv").symlink_to(sys.prefix)
     section = on_free_ports((ROOT / "README.md").read_text().partition("## Try a shared chip")[2])
     listen = f"gpucollect serve --web.listen-address 127.0.0.1:{ports['19400']}"
@@ -71,9 +71,9 @@ def test_the_example_config_file_is_accepted(tmp_path):
     assert "only in a pod" in run("plugins", "--config", config, "--source=kubernetes").stdout
 
 
-@pytest.mark.parametrize("file", reference.generated(), ids=lambda file: file.name)
-def test_generated_files_are_current(file):
-    assert reference.generated()[file] == file.read_text(), "if it is meant, run `make reference`"
+def test_generated_files_are_current():
+    stale = [file for file, text in reference.generated().items() if text != file.read_text()]
+    assert stale == [], "if the change is meant, run `make reference`"
 
 
 def test_links_between_pages_lead_somewhere():

@@ -21,6 +21,11 @@ def explain(*arguments, status=0, node="n1"):
     return "\n".join(" ".join(line.split()) for line in (result.stdout + result.stderr).split("\n"))
 
 
+@pytest.fixture(autouse=True)
+def short_second_look(timers):
+    timers({"gpucollect._cli.explain._SECOND_LOOK_SECONDS": 0.25})
+
+
 @pytest.fixture
 def nvidia(driver, procfs, tmp_path):
     for pid, cgroup in ((10, in_pod("a")), (11, in_pod("a")), (12, ON_HOST)):
@@ -123,7 +128,7 @@ def test_a_wrong_node_name_is_shown_though_the_pod_is_not_found(nvidia):
 def test_a_network_policy(ascend):
     release = threading.Event()
     with WebServer(lambda request: release.wait(30)) as silent:
-        text = explain("team/small", *ascend(url=silent.url), "--timeout=3")
+        text = explain("team/small", *ascend(url=silent.url), "--timeout=1")
         release.set()
     assert "fallback: this is not idleness" in text
     assert "Fix: npu-exporter's NetworkPolicy" in text

@@ -32,7 +32,8 @@ def test_with_an_interval_scrapes_cause_no_read_and_reads_need_no_scrape(driver,
     eventually(lambda: driver.calls("nvmlDeviceGetPowerUsage", 0) > 5)
 
 
-def test_half_sent_requests_and_stalled_readers_cannot_lock_a_scraper_out(serve):
+def test_half_sent_requests_and_stalled_readers_cannot_lock_a_scraper_out(serve, timers):
+    timers({"gpucollect._web.connections.HEAD_SECONDS": 4})
     server = serve("--demo", "--cache-seconds=60")
     with ExitStack() as stack:
         for _ in range(5):  # Each asks for more than the socket's buffers hold, and reads nothing.

@@ -148,6 +148,7 @@ def test_a_rotated_token_and_a_password_file(token):
     assert sent == [f"Bearer {TOKEN}", "Bearer new one", "Basic dTpuZXcgb25l"]
 
 
+@pytest.mark.usefixtures("as_program")
 def test_tls_is_verified_by_default_and_a_client_certificate_is_sent(tmp_path):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)

@@ -17,6 +17,7 @@ from support.programs import eventually
 
 CARDS = (card(0), card(1), card(2))
 ALL_UP = {uuid(n): 1 for n in range(3)}
+FIRST_PAUSE = "gpucollect_nvidia._quarantine._FIRST_PAUSE_SECONDS"
 FOR_EVER = 3_600_000
 PLUGIN = """
 import os, pathlib, sys, threading, time, gpucollect as g
@@ -65,7 +66,8 @@ def exporter(driver, serve, npu):
     return lambda: serve("--node-name=n1", *flags)
 
 
-def test_a_card_that_crashes_the_library_is_set_aside_and_xids_survive(driver, exporter):
+def test_a_card_that_crashes_the_library_is_set_aside_and_xids_survive(driver, exporter, timers):
+    timers({FIRST_PAUSE: 4})
     events = {"xids": "1:79"}
     server = exporter()
     server.scrape_until(lambda series: up(series) == ALL_UP)
@@ -122,7 +124,8 @@ def test_a_crash_at_every_start_is_tried_ever_more_rarely(driver, exporter):
     server.scrape_until(lambda series: up(series) == ALL_UP)
 
 
-def test_an_init_that_never_returns_is_given_up_on(driver, exporter):
+def test_an_init_that_never_returns_is_given_up_on(driver, exporter, timers):
+    timers({"gpucollect._worker.supervisor._PATIENCE_SECONDS": 2})
     driver.set(*CARDS, {"delay.nvmlInitWithFlags": FOR_EVER})
     server = exporter()
     assert server.scrape().by("source", "source_up") == {"nvidia": 0, "ascend": 1}
@@ -135,7 +138,10 @@ def test_an_init_that_never_returns_is_given_up_on(driver, exporter):
     assert server.get("/-/ready") == "ready\n"
 
 
-def test_a_call_that_never_returns_gets_a_new_worker_that_leaves_that_card_alone(driver, exporter):
+def test_a_call_that_never_returns_gets_a_new_worker_that_leaves_that_card_alone(
+    driver, exporter, timers
+):
+    timers({FIRST_PAUSE: 4})
     driver.set(*CARDS, {"delay.0.nvmlDeviceGetPowerUsage": FOR_EVER})
     server = exporter()
     server.scrape_until(lambda series: up(series) == ALL_UP | {uuid(0): 0})

@@ -1,26 +1,66 @@
-"""Run gpucollect as its users do: as a program, or inside a prometheus-client registry."""
+"""Run gpucollect as its users do: as a command, or inside a prometheus-client registry."""
 
+import gc
 import json
+import logging
+import os
 import re
 import subprocess
 import sys
+import tempfile
 import urllib.request
-from contextlib import suppress
+import warnings
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
 import gpucollect
+from gpucollect import _cli
 from support.programs import end, eventually, spawn
 from support.series import Series
 
 PROGRAM = str(Path(sys.executable).with_name("gpucollect"))
 
 
+def in_a_new_process(command):
+    return subprocess.run(command, input="", capture_output=True, text=True, timeout=120)
+
+
+def in_this_process(command):
+    """Call the command's `main`, and then undo what it sets for the whole process."""
+    log = logging.getLogger("gpucollect")
+    with ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        stack.enter_context(warnings.catch_warnings())
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        stack.callback(log.setLevel, log.level)
+        for name, value in (("handlers", []), ("disabled", False), ("propagate", True)):
+            patch.setattr(log, name, value)
+        patch.setattr(_cli.setup, "search_on_a_timer", lambda: None)
+        patch.setattr(sys, "argv", command)
+        patch.setattr(sys, "stdin", stack.enter_context(Path(os.devnull).open()))
+        streams = [stack.enter_context(tempfile.TemporaryFile("a+")) for _ in range(2)]
+        for number, name, stream in zip((1, 2), ("stdout", "stderr"), streams, strict=True):
+            original = os.dup(number)
+            stack.callback(os.close, original)
+            stack.callback(os.dup2, original, number)
+            os.dup2(stream.fileno(), number)
+            patch.setattr(sys, name, stream)
+        with pytest.raises(SystemExit) as ending:
+            _cli.main()
+        for stream in streams:
+            stream.seek(0)
+        return subprocess.CompletedProcess(command, ending.value.code, *(s.read() for s in streams))
+
+
+launch = in_this_process
+"""How `run` starts the command. The fixture `as_program` changes it for one test."""
+
+
 def run(*arguments, status=0):
-    result = subprocess.run(
-        [PROGRAM, *map(str, arguments)], input="", capture_output=True, text=True, timeout=120
-    )
+    result = launch([PROGRAM, *map(str, arguments)])
     assert "Traceback" not in result.stderr
     assert result.returncode == status, result.stderr
     return result

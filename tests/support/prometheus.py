@@ -29,7 +29,7 @@ def query(url, expression):
 def prometheus(folder, *jobs, prefix=""):
     """Gives the URL of a Prometheus that has scraped every target."""
     config = folder / "prometheus.yml"
-    config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs}))
+    config.write_text(json.dumps({"global": {"scrape_interval": "500ms"}, "scrape_configs": jobs}))
     (port,) = free_ports(1)
     command = [
         require("prometheus"),

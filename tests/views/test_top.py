@@ -47,7 +47,7 @@ def test_an_exporter_looks_the_same_from_afar(serve, driver):
     assert here == there != []
 
 
-def test_tenants_stand_beneath_their_partitions_in_any_encoding(monkeypatch):
+def test_tenants_stand_beneath_their_partitions_in_any_encoding(monkeypatch, as_program):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     text = run("top", "--demo").stdout
     assert text.index("3g.40gb") < text.index("vision/detect-0") < text.index("2g.20gb")
