@@ -19,7 +19,7 @@ import msgspec
 
 import gpucollect
 from benchmarks.measure import cpu_seconds, mib, report
-from gpucollect._schemas.native import NATIVE
+from gpucollect._outputs.native import NATIVE
 from gpucollect._sources.agents.series import NAMES
 from gpucollect.kubernetes import parse_hami
 from support import GIB, cluster

@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import gpucollect
 from benchmarks.measure import best_seconds, report
-from gpucollect._schemas.native import NATIVE
-from gpucollect._sinks.text import Renderer
+from gpucollect._outputs.native import NATIVE
+from gpucollect._outputs.text import Renderer
 from gpucollect.upstream import parse_text
 from support.npu import chip
 

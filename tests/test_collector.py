@@ -14,7 +14,7 @@ from msgspec import Struct
 from prometheus_client import CollectorRegistry
 
 from gpucollect import Collector, PrometheusCollector, Reading, SourceSpec, Unavailable
-from gpucollect._runtime import roster, runner
+from gpucollect._runtime import known_devices, runner
 from support.cli import render
 from support.programs import eventually
 from support.sources import Scripted, card, snapshot_of, spec
@@ -127,7 +127,7 @@ def test_a_vendors_card_that_vanishes_is_down_for_a_while(monkeypatch, caplog):
         assert up(both) == {"a": True, "b": True}
         assert caplog.messages[1:] == ["device b is up again"]
         assert up(Reading(devices=(card(id="new", index=1),))) == {"a": False, "new": True}
-        monkeypatch.setattr(roster, "time", SimpleNamespace(monotonic=lambda: math.inf))
+        monkeypatch.setattr(known_devices, "time", SimpleNamespace(monotonic=lambda: math.inf))
         assert up(source.answer) == {"new": True}
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpucollect._web.request import Refused, read_request
+from gpucollect._outputs.web.request import Refused, read_request
 
 
 def test_requests_follow_one_another_as_clients_write_them():

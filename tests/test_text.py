@@ -16,9 +16,9 @@ from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpucollect import Metric, Sample, Schema, Snapshot
-from gpucollect._sinks.exposition import Exposition
-from gpucollect._sinks.text import Renderer
-from gpucollect._web.routes import Wishes, routes
+from gpucollect._outputs.exposition import Exposition
+from gpucollect._outputs.text import Renderer
+from gpucollect._outputs.web.routes import Accepted, routes
 from gpucollect.upstream import parse_text
 from support.cli import collect, run
 from support.series import Series
@@ -127,9 +127,9 @@ def test_a_collection_is_compressed_once(monkeypatch):
     for number in range(6):
         if number == 3:
             snapshots.append(Snapshot(node="n1", time=1))
-        respond(Wishes("", "gzip"))
+        respond(Accepted("", "gzip"))
     assert len(packed) == 2
-    assert "Content-Encoding" not in respond(Wishes("", "gzip;q=0")).headers
+    assert "Content-Encoding" not in respond(Accepted("", "gzip;q=0")).headers
 
 
 def test_dropped_metrics_are_left_out_and_the_rest_stay(driver):

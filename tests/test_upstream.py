@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from gpucollect import _limits
+from gpucollect._io import limits
 from gpucollect.upstream import Exporter, Point, Prometheus, UpstreamError, parse_text
 from support.web import WebServer
 
@@ -95,7 +95,7 @@ def drip(request):
     ],
 )
 def test_a_failure_names_its_cause_and_not_the_password(answer, cause, monkeypatch):
-    monkeypatch.setattr(_limits, "UPSTREAM_BODY_BYTES", 1000)
+    monkeypatch.setattr(limits, "UPSTREAM_BODY_BYTES", 1000)
     with WebServer(answer) as server, pytest.raises(UpstreamError, match=cause) as caught:
         fetch(f"http://user:secret@127.0.0.1:{server.port}", timeout=1)
     assert "secret" not in str(caught.value)

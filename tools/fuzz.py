@@ -21,12 +21,12 @@ with atheris.instrument_imports(
     import gpucollect_exporters
     from gpucollect import kubernetes, upstream
     from gpucollect._cli.config import load_config
-    from gpucollect._documents import load_documents
+    from gpucollect._io.documents import load_documents
+    from gpucollect._outputs.web.config import load_web_config
     from gpucollect._plugins.settings import parse_seconds
-    from gpucollect._processes.cgroup import parse_cgroup
-    from gpucollect._sources.device_ids import parse_device_id
+    from gpucollect._runtime.processes.cgroup import parse_cgroup
     from gpucollect._sources.hami_core.cache import read_cache
-    from gpucollect._web.config import load_web_config
+    from gpucollect._vendors.device_ids import parse_device_id
     from gpucollect_exporters._cards import CardReader
     from gpucollect_exporters._loading import read_mapping
 

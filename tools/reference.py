@@ -15,13 +15,13 @@ import dashboards
 import gpucollect
 import rules
 from gpucollect._cli import _gpucollect
+from gpucollect._outputs.exposition import Exposition
+from gpucollect._outputs.native import NATIVE
+from gpucollect._outputs.web.routes import routes
 from gpucollect._plugins.discovery import discover
 from gpucollect._plugins.loading import Plugin
 from gpucollect._plugins.settings import settings_of
 from gpucollect._plugins.specs import API_VERSION
-from gpucollect._schemas.native import NATIVE
-from gpucollect._sinks.exposition import Exposition
-from gpucollect._web.routes import routes
 
 _METRIC_TABLE = "| Metric | Type | Meaning |\n|---|---|---|\n"
 _RULES_HEADING = "# `make reference` writes this file from tools/rules.py.\n"
@@ -72,7 +72,7 @@ def _metrics() -> list[gpucollect.Metric]:
 def _api_page() -> Iterator[str]:
     yield _API_INTRODUCTION
     yield "| Type | Is |\n|---|---|"
-    model = (api.ROOT / "src/gpucollect/_model.py").read_text()
+    model = (api.ROOT / "src/gpucollect/_model/__init__.py").read_text()
     for name, meaning in re.findall(r"^(\w+) = ((?:Annotated|Literal).*)$", model, re.MULTILINE):
         yield f"| `{name}` | `{meaning}` |"
     for module, members in api.exported():

@@ -27,9 +27,9 @@ from gpucollect._version import __version__
 
 if TYPE_CHECKING:
     from gpucollect._ledger.split import Share, split_by_memory
+    from gpucollect._outputs.registry import PrometheusCollector
     from gpucollect._runtime.collector import Collector
     from gpucollect._runtime.readings import build_snapshot
-    from gpucollect._sinks.registry import PrometheusCollector
 
 __all__ = [
     "Allocation",
@@ -61,7 +61,7 @@ __all__ = [
 # A plugin in a worker process needs only the records, so these are imported when first used.
 _LATE = {
     "Collector": "_runtime.collector",
-    "PrometheusCollector": "_sinks.registry",
+    "PrometheusCollector": "_outputs.registry",
     "Share": "_ledger.split",
     "build_snapshot": "_runtime.readings",
     "split_by_memory": "_ledger.split",

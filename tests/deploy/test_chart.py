@@ -35,7 +35,7 @@ EVERYTHING = (
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gpucollect-gpucollect"
 # Where a pod finds its token is all that differs from the installed command.
 IN_A_POD = (
-    "import os, pathlib, gpucollect._sources.kubernetes.kubeconfig as k, gpucollect._cli as c; "
+    "import os, pathlib, gpucollect._kube.api.kubeconfig as k, gpucollect._cli as c; "
     "k.SERVICE_ACCOUNT = pathlib.Path(os.environ['ACCOUNT']); c.main()"
 )
 

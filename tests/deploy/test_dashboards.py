@@ -12,8 +12,8 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from msgspec.structs import replace
 
 from gpucollect import Allocation, Device, Partition, Reading, Tenant, Usage, build_snapshot
-from gpucollect._schemas.native import NATIVE
-from gpucollect._sinks.exposition import Exposition
+from gpucollect._outputs.exposition import Exposition
+from gpucollect._outputs.native import NATIVE
 from support.npu import NpuExporter
 from support.programs import ROOT, check, require
 from support.prometheus import EXPORTERS_POD, job, prometheus, query

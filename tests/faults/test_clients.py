@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gpucollect import _limits
+from gpucollect._io import limits
 from support.cli import PROGRAM
 from support.programs import eventually, limited
 
@@ -33,12 +33,12 @@ def test_with_an_interval_scrapes_cause_no_read_and_reads_need_no_scrape(driver,
 
 
 def test_half_sent_requests_and_stalled_readers_cannot_lock_a_scraper_out(serve, timers):
-    timers({"gpucollect._web.connections.HEAD_SECONDS": 4})
+    timers({"gpucollect._outputs.web.connections.HEAD_SECONDS": 4})
     server = serve("--demo", "--cache-seconds=60")
     with ExitStack() as stack:
         for _ in range(5):  # Each asks for more than the socket's buffers hold, and reads nothing.
             stack.enter_context(connect(server)).sendall(b"GET /metrics HTTP/1.1\r\n\r\n" * 600)
-        slow = [stack.enter_context(connect(server)) for _ in range(_limits.CONNECTIONS + 50)]
+        slow = [stack.enter_context(connect(server)) for _ in range(limits.CONNECTIONS + 50)]
         slow[-1].sendall(b"GET /met")
         assert server.scrape().value("source_up") == 1
         assert slow[10].recv(1) == b"", "the longest waiting made room"
@@ -48,7 +48,7 @@ def test_half_sent_requests_and_stalled_readers_cannot_lock_a_scraper_out(serve,
 @pytest.mark.parametrize(
     ("request_bytes", "code"),
     [
-        (b"GET / HTTP/1.1\r\n" + b"X: " + b"y" * (_limits.REQUEST_HEAD_BYTES - 19), b"431"),
+        (b"GET / HTTP/1.1\r\n" + b"X: " + b"y" * (limits.REQUEST_HEAD_BYTES - 19), b"431"),
         (b"POST /metrics HTTP/1.1\r\n\r\n", b"501"),
         (b"GET /nothing HTTP/1.1\r\n\r\n", b"404"),
         (b"GET /-/ready HTTP/1.1\r\nX: " + b"y" * 16000 + b"\r\n\r\n", b"200"),

@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from gpucollect import Reading, _limits
+from gpucollect import Reading
+from gpucollect._io import limits
 from gpucollect.testing import device
 from support import cluster
 from support.cli import PROGRAM, collect
@@ -83,7 +84,7 @@ def test_an_upstreams_page(line, count, cause):
 
 
 def test_a_plugins_reading():
-    reading = Reading(devices=(device(),) * (_limits.SERIES_PER_SOURCE + 1))
+    reading = Reading(devices=(device(),) * (limits.SERIES_PER_SOURCE + 1))
     assert "over 500,000 records" in snapshot_of(spec(reading)).sources[0].error
 
 

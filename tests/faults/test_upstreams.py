@@ -7,7 +7,7 @@ import time
 import pytest
 import trustme
 
-from gpucollect._sources.kubernetes import listing, watch
+from gpucollect._kube.api import listing, watch
 from gpucollect.upstream import Access, Exporter, UpstreamError
 from support.cli import embedded, run
 from support.cluster import gpu_node, gpu_pod

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from gpucollect._model import Reading
-from gpucollect._worker import supervisor
-from gpucollect._worker.wire import Answer, Start
+from gpucollect._runtime.worker import supervisor
+from gpucollect._runtime.worker.wire import Answer, Start
 from support.cli import collect, run
 from support.npu import chip
 from support.nvml import card, uuid
@@ -125,7 +125,7 @@ def test_a_crash_at_every_start_is_tried_ever_more_rarely(driver, exporter):
 
 
 def test_an_init_that_never_returns_is_given_up_on(driver, exporter, timers):
-    timers({"gpucollect._worker.supervisor._PATIENCE_SECONDS": 2})
+    timers({"gpucollect._runtime.worker.supervisor._PATIENCE_SECONDS": 2})
     driver.set(*CARDS, {"delay.nvmlInitWithFlags": FOR_EVER})
     server = exporter()
     assert server.scrape().by("source", "source_up") == {"nvidia": 0, "ascend": 1}

@@ -8,7 +8,7 @@ import sys
 import pytest
 import trustme
 
-from gpucollect._sources.kubernetes import kubeconfig, watch
+from gpucollect._kube.api import kubeconfig, watch
 from support.cli import embedded, run
 from support.cluster import gpu_node
 from support.programs import eventually

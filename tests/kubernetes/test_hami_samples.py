@@ -6,8 +6,8 @@ from collections import Counter
 import msgspec
 import pytest
 
-from gpucollect._sources.kubernetes.hami.register import registered_cards
-from gpucollect._sources.kubernetes.objects import Node
+from gpucollect._kube.objects import Node
+from gpucollect._kube.scheduler.hami.register import registered_cards
 from support import MIB
 from support.cli import embedded, render
 

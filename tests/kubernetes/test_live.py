@@ -3,7 +3,8 @@
 import os
 import threading
 
-from gpucollect._sources.kubernetes import listing, live, watch
+from gpucollect._kube.api import listing, watch
+from gpucollect._sources.kubernetes import live
 from support import MIB
 from support.cli import embedded, render
 from support.cluster import npu_node, npu_pod

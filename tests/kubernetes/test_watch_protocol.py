@@ -9,11 +9,11 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from msgspec import convert
 
-from gpucollect._sources.kubernetes import watch
-from gpucollect._sources.kubernetes.dra import Dra
-from gpucollect._sources.kubernetes.hami import pods as hami
-from gpucollect._sources.kubernetes.objects import Pod
-from gpucollect._sources.kubernetes.reading import ClusterReader, Options
+from gpucollect._kube.api import watch
+from gpucollect._kube.objects import Pod
+from gpucollect._kube.scheduler.dra import Dra
+from gpucollect._kube.scheduler.hami import pods as hami
+from gpucollect._kube.scheduler.reading import ClusterReader, Options
 from support.cli import embedded
 from support.cluster import gpu_node, gpu_pod
 from support.programs import eventually

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpucollect import Collector, Process, Reading, Tenant
-from gpucollect._processes.cgroup import parse_cgroup
+from gpucollect._runtime.processes.cgroup import parse_cgroup
 from support.procfs import ON_HOST, Procfs, in_pod, uid
 from support.sources import card, spec
 

@@ -7,7 +7,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpucollect._sources.kubernetes.selector import parse_selector
+from gpucollect._kube.selector import parse_selector
 from gpucollect._views.table import as_csv
 from support import GIB, MIB
 from support.cli import rows, run

@@ -16,7 +16,7 @@ from gpucollect._cli.plugins import plugins
 from gpucollect._cli.pods import pods
 from gpucollect._cli.serve import serve
 from gpucollect._cli.top import top
-from gpucollect._garbage import search_rarely
+from gpucollect._io.gc_tuning import search_rarely
 from gpucollect._text import describe, one_line
 from gpucollect._version import __version__
 

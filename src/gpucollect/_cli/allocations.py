@@ -35,11 +35,11 @@ def allocations(
 ) -> None:
     """Show what is requested, allocatable and free, by resource, node and pod."""
     from gpucollect._cli.table_data import TableData
-    from gpucollect._sources.kubernetes.objects import Pod
-    from gpucollect._sources.kubernetes.requests import concerns
-    from gpucollect._sources.kubernetes.selector import parse_selector
+    from gpucollect._kube.objects import Pod
+    from gpucollect._kube.scheduler.demand import Choice
+    from gpucollect._kube.scheduler.requests import concerns
+    from gpucollect._kube.selector import parse_selector
     from gpucollect._views import allocations as view
-    from gpucollect._views.demand import Choice
     from gpucollect._views.table import as_table, in_order, parse_order
 
     with usage_errors("--group-by"):

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gpucollect._limits import read_file
+from gpucollect._io.limits import read_file
 from gpucollect._text import decode, unknown_name
 
 

@@ -31,7 +31,7 @@ def pods(
 
     Use comes from --prometheus or --exporter. Without them it is n/a.
     """
-    from gpucollect._sources.kubernetes.selector import parse_selector
+    from gpucollect._kube.selector import parse_selector
     from gpucollect._views import pods as view
     from gpucollect._views.table import as_table, in_order, parse_order
 
@@ -70,9 +70,9 @@ def pods(
 
 def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> "Pods":
     from gpucollect._cli.table_data import TableData
-    from gpucollect._sources.kubernetes.kubeconfig import NoKubeconfig
-    from gpucollect._sources.kubernetes.objects import Pod
-    from gpucollect._sources.kubernetes.requests import concerns
+    from gpucollect._kube.api.kubeconfig import NoKubeconfig
+    from gpucollect._kube.objects import Pod
+    from gpucollect._kube.scheduler.requests import concerns
     from gpucollect._views.pods import Pods
 
     data = TableData(setup)

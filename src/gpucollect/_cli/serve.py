@@ -13,11 +13,11 @@ from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup, explain_if_idle, seconds, usage_errors
 from gpucollect._model import Snapshot
 from gpucollect._runtime.collector import CollectorClosed, warn_of_failures
-from gpucollect._runtime.journal import log
 from gpucollect._runtime.periodic import Periodic
+from gpucollect._runtime.problem_log import log
 
 if TYPE_CHECKING:
-    from gpucollect._web.gate import Gate
+    from gpucollect._outputs.web.gate import Gate
 
 _DEFAULT_ADDRESS = "127.0.0.1:19400"
 _DEFAULT_CACHE_SECONDS = 1
@@ -53,8 +53,8 @@ def serve(
     web_config: str | None,
 ) -> None:
     """Serve /metrics for Prometheus."""
-    from gpucollect._web.routes import routes  # The other commands need no HTTP server.
-    from gpucollect._web.server import Server
+    from gpucollect._outputs.web.routes import routes  # The other commands need no HTTP server.
+    from gpucollect._outputs.web.server import Server
 
     address = address or setup.config.listen_address or _DEFAULT_ADDRESS
     with usage_errors("web.listen-address"):
@@ -102,7 +102,7 @@ def serve(
 def _gate(path: str | None) -> "Gate | None":
     if not path:
         return None
-    from gpucollect._web.gate import Gate
+    from gpucollect._outputs.web.gate import Gate
 
     with usage_errors():
         gate = Gate(Path(path).expanduser())

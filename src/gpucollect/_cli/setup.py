@@ -15,9 +15,11 @@ from typing import Any
 import click
 
 from gpucollect._cli.config import Config
-from gpucollect._garbage import search_on_a_timer
-from gpucollect._limits import OBJECTS_FILE_BYTES, read_at_most
+from gpucollect._io.gc_tuning import search_on_a_timer
+from gpucollect._io.limits import OBJECTS_FILE_BYTES, read_at_most
 from gpucollect._model import SourceStatus
+from gpucollect._outputs.exposition import Exposition
+from gpucollect._outputs.native import NATIVE
 from gpucollect._plugins.discovery import select_sources
 from gpucollect._plugins.loading import Plugin
 from gpucollect._plugins.settings import Setting, parse_seconds, settings_of
@@ -28,11 +30,9 @@ from gpucollect._runtime.collector import (
     Collector,
     settings_in_use,
 )
-from gpucollect._runtime.journal import log
-from gpucollect._schemas.native import NATIVE
-from gpucollect._sinks.exposition import Exposition
+from gpucollect._runtime.problem_log import log
+from gpucollect._runtime.worker.collector import IsolatingCollector
 from gpucollect._text import one_line, unknown_name
-from gpucollect._worker.collector import IsolatingCollector
 
 _NEAR_MISS = 0.92
 # Just under the 10 s that Prometheus gives a scrape by default.

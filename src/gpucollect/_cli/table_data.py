@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from gpucollect._cli.setup import Setup, usage_errors
 from gpucollect._cli.tables import Progress, warn
+from gpucollect._kube.contents import Contents
+from gpucollect._kube.objects import Pod
+from gpucollect._kube.scheduler.reading import ClusterReader
+from gpucollect._kube.scheduler.resources import Catalogue
 from gpucollect._model import UNKNOWN_NODE, Reading, Snapshot
 from gpucollect._plugins.settings import build_settings, context_for
 from gpucollect._plugins.specs import SourceSpec
 from gpucollect._runtime.readings import build_snapshot
 from gpucollect._sources import agents, kubernetes
 from gpucollect._sources.agents.source import Agents
-from gpucollect._sources.kubernetes.contents import Contents
-from gpucollect._sources.kubernetes.objects import Pod
-from gpucollect._sources.kubernetes.reading import ClusterReader
-from gpucollect._sources.kubernetes.resources import Catalogue
 from gpucollect._upstream.records import UpstreamError
 
 _TIMEOUT = 30.0
@@ -62,9 +62,9 @@ class TableData:
         elif self._kubernetes.files:
             contents = self._from_files()
         else:
-            from gpucollect._sources.kubernetes.client import Client
-            from gpucollect._sources.kubernetes.inventory import Inventory
-            from gpucollect._sources.kubernetes.kubeconfig import NoKubeconfig
+            from gpucollect._kube.api.client import Client
+            from gpucollect._kube.api.inventory import Inventory
+            from gpucollect._kube.api.kubeconfig import NoKubeconfig
 
             try:
                 access = kubernetes.access_of(self._kubernetes)

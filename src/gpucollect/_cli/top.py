@@ -15,7 +15,7 @@ from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, seconds
 from gpucollect._model import Snapshot
-from gpucollect._runtime.journal import log
+from gpucollect._runtime.problem_log import log
 
 _DEFAULT_INTERVAL = 2
 _OPEN_SCREEN, _CLOSE_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"

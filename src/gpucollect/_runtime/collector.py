@@ -22,8 +22,8 @@ from gpucollect._plugins.settings import (
     relayed_metrics,
 )
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
-from gpucollect._processes.procfs import Procfs
-from gpucollect._runtime.journal import Journal, log
+from gpucollect._runtime.problem_log import ProblemLog, log
+from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._runtime.runner import Runner
 from gpucollect._text import unknown_name
 
@@ -80,7 +80,7 @@ class Collector:
         self._cluster = cluster
         self._timeout = timeout
         self._cache_seconds = cache_seconds
-        self._journal = Journal()
+        self._problem_log = ProblemLog()
         self._lock = threading.Lock()
         self._joining = threading.Lock()
         self._flight: Future[Snapshot] | None = None
@@ -158,7 +158,7 @@ class Collector:
         snapshot = snapshot_from_reports(
             reports, node=self._node, time=time.time(), cluster=self._cluster
         )
-        self._journal.record(snapshot)
+        self._problem_log.record(snapshot)
         return snapshot
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from typing import Generic, ParamSpec, TypeVar
 
-from gpucollect._runtime.errands import Errands
+from gpucollect._io.threads import Errands
 
 Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")

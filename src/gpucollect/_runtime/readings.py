@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-import gpucollect._limits as _limits
+from gpucollect._io import limits
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.snapshot import snapshot_from_reports
 from gpucollect._ledger.validate import conformed, consistent, require_reading
@@ -54,7 +54,7 @@ def to_report(
 ) -> Report:
     """What the ledger may trust of a source's answer."""
     reading, rejected = answer if isinstance(answer, Conformed) else (require_reading(answer), None)
-    most = _limits.SERIES_PER_SOURCE * _limits.scale(cluster=bool(spec and spec.cluster))
+    most = limits.SERIES_PER_SOURCE * limits.scale(cluster=bool(spec and spec.cluster))
     if _size(reading) > most:
         raise ValueError(f"its reading has over {most:,} records")
     problems = list(rejected or ())

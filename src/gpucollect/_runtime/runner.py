@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpucollect._io.threads import Errands
 from gpucollect._ledger.report import Report
 from gpucollect._model import Reading
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
-from gpucollect._processes.procfs import Procfs
-from gpucollect._runtime.errands import Errands
 from gpucollect._runtime.guard import Guarded
+from gpucollect._runtime.known_devices import KnownDevices
+from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._runtime.readings import Conformed, to_report
-from gpucollect._runtime.roster import Roster
 from gpucollect._text import describe
 
 # A driver can be installed after we start, so an inactive source is asked again, but rarely.
@@ -61,7 +61,7 @@ class Runner:
         self._overdue = False
         self._late: tuple[float, Report] | None = None
         self._inactive: Report | None = None
-        self._roster = Roster(expects_all=spec.vendor is not None)
+        self._known_devices = KnownDevices(expects_all=spec.vendor is not None)
 
     def start(self, timeout: float) -> None:
         now = time.monotonic()
@@ -155,4 +155,4 @@ class Runner:
         return replace(report, duration_seconds=seconds, restarts=self._restarts)
 
     def _remembering(self, report: Report) -> Report:
-        return replace(report, reading=self._roster.complete(report.reading))
+        return replace(report, reading=self._known_devices.complete(report.reading))

@@ -6,6 +6,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import TypeVar
 
+from gpucollect._io.threads import Errands
 from gpucollect._ledger.attribute import Attribution
 from gpucollect._ledger.holdings import merge_holdings
 from gpucollect._model import Allocation, Reading, Tenant, Usage
@@ -13,7 +14,6 @@ from gpucollect._plugins.checks import check_opened, check_sources
 from gpucollect._plugins.settings import build_settings, context_for
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._runtime.collector import DEFAULT_TIMEOUT
-from gpucollect._runtime.errands import Errands
 from gpucollect._runtime.readings import to_report
 from gpucollect._testing.builders import NODE, allocation
 from gpucollect._testing.units import unit_mistakes

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from gpucollect._ledger.validate import series_key
 from gpucollect._model import Sample, Snapshot
+from gpucollect._outputs.exposition import Exposition
+from gpucollect._outputs.native import NATIVE
 from gpucollect._plugins.specs import Schema, SourceSpec
 from gpucollect._runtime.collector import Collector
-from gpucollect._schemas.native import NATIVE
-from gpucollect._sinks.exposition import Exposition
 from gpucollect._testing.builders import NODE
 from gpucollect._text import unknown_name
 

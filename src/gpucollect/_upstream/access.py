@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
-from gpucollect._limits import read_file
-from gpucollect._stamp import Stamp, stamp
+from gpucollect._io.files import Stamp, stamp
+from gpucollect._io.limits import read_file
 from gpucollect._text import decode
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def tls_stamps(access: Access) -> list[Stamp]:
 
 
 def tls_context(access: Access) -> "ssl.SSLContext":
-    from gpucollect._tls import client_context
+    from gpucollect._io.tls import client_context
 
     context = client_context(verify=not access.insecure_skip_verify)
     if not access.insecure_skip_verify:

@@ -15,7 +15,7 @@ class Exporter:
     """An exporter's `/metrics` page. A URL that cannot be right is a `ValueError`."""
 
     def __init__(self, url: str, *, access: Access | None = None) -> None:
-        from gpucollect._upstream.http import Endpoint
+        from gpucollect._upstream.endpoint import Endpoint
 
         self._endpoint = Endpoint(url, "/metrics", access)
 

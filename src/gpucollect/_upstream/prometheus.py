@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 from msgspec import Struct
 
-import gpucollect._limits as _limits
+from gpucollect._io import limits
 from gpucollect._text import one_line
 from gpucollect._upstream.access import Access
 from gpucollect._upstream.records import (
@@ -69,11 +69,11 @@ class Prometheus:
         access: Access | None = None,
         whole_cluster: bool = False,
     ) -> None:
-        from gpucollect._upstream.http import Endpoint
+        from gpucollect._upstream.endpoint import Endpoint
 
         self._endpoint = Endpoint(url, "/api/v1/query", access, cluster=whole_cluster)
         self._whole_cluster = whole_cluster
-        self._most = _limits.SERIES_PER_SOURCE * _limits.scale(cluster=whole_cluster)
+        self._most = limits.SERIES_PER_SOURCE * limits.scale(cluster=whole_cluster)
         self._window = math.ceil(window_seconds)
         self._labels = dict(labels or {})
         for name in self._labels:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Mapping
 from itertools import islice
 
-import gpucollect._limits as _limits
+from gpucollect._io import limits
 from gpucollect._upstream.records import Point, Scrape, UpstreamError
 
 _LINE = re.compile(r"^[^\S\n]*+([a-zA-Z_:][a-zA-Z0-9_:]*+)(.*)", re.MULTILINE)
@@ -30,16 +30,14 @@ def parse_text(text: str, names: Collection[str] | None = None) -> Scrape:
     names = {names} if isinstance(names, str) else names
     found = map(re.Match.groups, _LINE.finditer(text.removeprefix("\ufeff")))
     wanted = found if names is None else (line for line in found if line[0] in names)
-    lines = list(islice(wanted, _limits.SERIES_PER_SOURCE + 1))
-    if len(lines) > _limits.SERIES_PER_SOURCE:
-        raise UpstreamError(
-            f"the page has over {_limits.SERIES_PER_SOURCE:,} of the series we read"
-        )
+    lines = list(islice(wanted, limits.SERIES_PER_SOURCE + 1))
+    if len(lines) > limits.SERIES_PER_SOURCE:
+        raise UpstreamError(f"the page has over {limits.SERIES_PER_SOURCE:,} of the series we read")
     points: list[Point] = []
     warnings: dict[str, None] = {}
     label_sets = _LabelSets()
     for name, rest in lines:
-        is_short = len(name) + len(rest) <= _limits.UPSTREAM_LINE_BYTES
+        is_short = len(name) + len(rest) <= limits.UPSTREAM_LINE_BYTES
         if point := is_short and (_plain(name, rest, label_sets) or _unusual(name + rest)):
             points.append(point)
         else:

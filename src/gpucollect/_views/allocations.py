@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gpucollect._sources.kubernetes.contents import Contents
-from gpucollect._sources.kubernetes.objects import Node
-from gpucollect._sources.kubernetes.quantity import Amount
-from gpucollect._sources.kubernetes.selector import Labels
+from gpucollect._kube.contents import Contents
+from gpucollect._kube.objects import Node
+from gpucollect._kube.quantity import Amount
+from gpucollect._kube.scheduler.demand import Choice, Demand, market_of
+from gpucollect._kube.scheduler.dra_demand import add_dra
+from gpucollect._kube.selector import Labels
 from gpucollect._text import unknown_name
-from gpucollect._views.demand import Choice, Demand, market_of
-from gpucollect._views.dra_demand import add_dra
 from gpucollect._views.table import Column, Order, Row, in_order
 from gpucollect._views.words import figure, rough_size
 

@@ -4,17 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from gpucollect._kube import containers
+from gpucollect._kube.contents import Contents
+from gpucollect._kube.objects import Container, Metadata, Pod
+from gpucollect._kube.scheduler.dra import key_of
+from gpucollect._kube.scheduler.dra_demand import UNKNOWN_CLAIMS, is_accelerator, wishes_of
+from gpucollect._kube.scheduler.entitlement import Entitlement, Evidence, entitlement
+from gpucollect._kube.scheduler.requests import Requests
+from gpucollect._kube.scheduler.resources import Catalogue
 from gpucollect._ledger.holdings import sum_if_known, tidy
 from gpucollect._ledger.measure import METHOD_FIELD, Quantity
 from gpucollect._model import Allocation, Method, Snapshot, Usage
-from gpucollect._sources.kubernetes import containers
-from gpucollect._sources.kubernetes.contents import Contents
-from gpucollect._sources.kubernetes.dra import key_of
-from gpucollect._sources.kubernetes.objects import Container, Metadata, Pod
-from gpucollect._sources.kubernetes.requests import Requests
-from gpucollect._sources.kubernetes.resources import Catalogue
-from gpucollect._views.dra_demand import UNKNOWN_CLAIMS, is_accelerator, wishes_of
-from gpucollect._views.entitlement import Entitlement, Evidence, entitlement
 from gpucollect._views.table import Column, Order, Row
 from gpucollect._views.words import figure, rough_size
 

@@ -18,9 +18,9 @@ from gpucollect._model import (
     Tenant,
     Usage,
 )
-from gpucollect._sources.device_ids import chip_numbered, is_made_up
 from gpucollect._text import some
 from gpucollect._upstream.records import EXPORTER_INFO, Point
+from gpucollect._vendors.device_ids import chip_numbered, is_made_up
 
 Labels = Mapping[str, str]
 Figures = dict[str, Any]

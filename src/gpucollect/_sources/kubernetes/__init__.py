@@ -11,8 +11,8 @@ from gpucollect._plugins.specs import Source, SourceSpec, Unavailable, hookimpl
 from gpucollect._text import pod_label_name
 
 if TYPE_CHECKING:
-    from gpucollect._sources.kubernetes.kubeconfig import Access
-    from gpucollect._sources.kubernetes.reading import Options
+    from gpucollect._kube.api.kubeconfig import Access
+    from gpucollect._kube.scheduler.reading import Options
 
 GPUCOLLECT_API = 1
 
@@ -54,7 +54,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             choices = "-f, --kubeconfig (or --context) and --in-cluster"
             raise ValueError(f"choose one of {choices}; variables and the config file count too")
         if self.kubeconfig:
-            from gpucollect._sources.kubernetes.kubeconfig import existing_files
+            from gpucollect._kube.api.kubeconfig import existing_files
 
             existing_files(self.kubeconfig)
         for name in self.files:
@@ -83,14 +83,14 @@ def _open(settings: Settings) -> Source:
 
 
 def options_of(settings: Settings) -> "Options":
-    from gpucollect._sources.kubernetes.reading import Options
+    from gpucollect._kube.scheduler.reading import Options
 
     labels = tuple(filter(None, settings.pod_labels))
     return Options(settings.vendor_resources, labels, settings.volcano_memory_factor)
 
 
 def access_of(settings: Settings) -> "Access":
-    from gpucollect._sources.kubernetes import kubeconfig
+    from gpucollect._kube.api import kubeconfig
 
     if settings.in_cluster:
         return kubeconfig.in_cluster()

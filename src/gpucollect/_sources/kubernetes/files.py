@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpucollect._documents import load_documents
-from gpucollect._limits import OBJECTS_FILE_BYTES, read_at_most, read_file
+from gpucollect._io.documents import load_documents
+from gpucollect._io.files import stamp_if_there
+from gpucollect._io.limits import OBJECTS_FILE_BYTES, read_at_most, read_file
+from gpucollect._kube.contents import Contents
+from gpucollect._kube.scheduler.hami.pods import node_of
+from gpucollect._kube.scheduler.reading import ClusterReader, NodeReader, Options
 from gpucollect._model import Allocation, Reading, Tenant
-from gpucollect._sources.kubernetes.contents import Contents
-from gpucollect._sources.kubernetes.hami.pods import node_of
-from gpucollect._sources.kubernetes.reading import ClusterReader, NodeReader, Options
-from gpucollect._stamp import stamp_if_there
 from gpucollect._text import describe, unknown_name
 
 NO_PODS = "the files hold no pods, so every card reads as free; was -A left out?"

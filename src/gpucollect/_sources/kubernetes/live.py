@@ -7,16 +7,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpucollect._kube.api.client import Client
+from gpucollect._kube.api.dra_watches import DraWatches
+from gpucollect._kube.api.kubeconfig import Access
+from gpucollect._kube.api.listing import Object
+from gpucollect._kube.api.watch import State, Watch
+from gpucollect._kube.objects import Node, Pod
+from gpucollect._kube.scheduler.dra import Dra
+from gpucollect._kube.scheduler.hami.vendors import NODE_KEY
+from gpucollect._kube.scheduler.reading import ClusterReader, NodeReader, Options
 from gpucollect._model import Reading
-from gpucollect._sources.kubernetes.client import Client
-from gpucollect._sources.kubernetes.dra import Dra
-from gpucollect._sources.kubernetes.dra_watches import DraWatches
-from gpucollect._sources.kubernetes.hami.vendors import NODE_KEY
-from gpucollect._sources.kubernetes.kubeconfig import Access
-from gpucollect._sources.kubernetes.listing import Object
-from gpucollect._sources.kubernetes.objects import Node, Pod
-from gpucollect._sources.kubernetes.reading import ClusterReader, NodeReader, Options
-from gpucollect._sources.kubernetes.watch import State, Watch
 
 # How long the last known objects are served while the API server cannot be reached.
 STALE_SECONDS = 300.0

@@ -1,0 +1,67 @@
+"""Read JSON or YAML as people save it."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from gpucollect._io.limits import NESTING, TOO_DEEP
+from gpucollect._text import decode
+
+_NOT_SPACE = re.compile(r"\S")
+
+
+def load_documents(data: bytes, *, strict: bool = False, appended: bool = False) -> list[Any]:
+    """The documents in a file, without their null fields. A bad file is a `ValueError`.
+
+    `strict` keeps the nulls and refuses a repeated key, so that nothing goes unnoticed. With
+    `appended`, a YAML document's first key starts another when it comes again, as after `>>`.
+    """
+    text = decode(data)
+    try:
+        documents = _parse_yaml(text, strict=True) if strict else _parse(text, appended=appended)
+        return [item if strict else without_nulls(item) for item in documents if item is not None]
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+
+
+def _parse(text: str, *, appended: bool) -> list[Any]:
+    json_error = None
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            return [msgspec.json.decode(text)]
+        except msgspec.DecodeError as error:
+            json_error = error  # It may still be several documents, or YAML in flow style.
+        with suppress(ValueError):
+            return list(_json_documents(text))
+    try:
+        return _parse_yaml(text, appended=appended)
+    except ValueError as error:
+        raise ValueError(str(json_error or error)) from None
+
+
+def _parse_yaml(text: str, *, strict: bool = False, appended: bool = False) -> list[Any]:
+    from gpucollect._io.bounded_yaml import load_all
+
+    return load_all(text, strict=strict, appended=appended)
+
+
+def _json_documents(text: str) -> Iterator[Any]:
+    """What appending one kubectl command's output to another's leaves."""
+    decoder, position = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(text, position):
+        document, position = decoder.raw_decode(text, start.start())
+        yield document
+
+
+def without_nulls(value: Any, depth: int = 0) -> Any:
+    if depth > NESTING:
+        raise ValueError(TOO_DEEP)
+    if isinstance(value, Mapping):
+        return {str(k): without_nulls(v, depth + 1) for k, v in value.items() if v is not None}
+    if isinstance(value, list | tuple):
+        return [without_nulls(item, depth + 1) for item in value if item is not None]
+    return value

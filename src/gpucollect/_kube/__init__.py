@@ -1,0 +1,1 @@
+"""Kubernetes objects: how to get them, and what they say about accelerators."""

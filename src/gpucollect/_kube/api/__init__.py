@@ -1,0 +1,1 @@
+"""The client of the API server, with its credentials, lists and watches."""

@@ -1,0 +1,112 @@
+"""The token or client certificate to present now. Both can rotate while we run."""
+
+import os
+import subprocess
+import threading
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpucollect._kube.api.kubeconfig import Access, Exec
+from gpucollect._text import decode
+
+_EXEC_TIMEOUT_SECONDS = 60
+_RENEW_EARLY = timedelta(seconds=10)
+
+
+class Identity(NamedTuple):
+    token: str
+    certificate: bytes
+    """The certificate and its key, in PEM."""
+
+
+class _Issued(Struct, rename="camel"):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: datetime | None = None
+
+
+class _ExecCredential(Struct):
+    status: _Issued
+
+
+def inline_or_file(data: bytes, path: str) -> bytes:
+    return data or (Path(path).read_bytes() if path else b"")
+
+
+class Credentials:
+    def __init__(self, access: Access) -> None:
+        self._cluster, self._user = access
+        self._lock = threading.Lock()
+        self._issued: _Issued | None = None
+
+    def current(self) -> Identity:
+        """Files are read on every call, since the kubelet replaces a pod's token each hour."""
+        user = self._user
+        token = decode(Path(user.token_file).read_bytes()) if user.token_file else user.token
+        certificate = inline_or_file(user.client_certificate_data, user.client_certificate)
+        key = inline_or_file(user.client_key_data, user.client_key)
+        if user.exec and not (token or certificate):
+            issued = self._from_plugin(user.exec)
+            token = issued.token
+            certificate = issued.client_certificate_data.encode()
+            key = issued.client_key_data.encode()
+        token = token.strip()
+        if not (token.isascii() and token.isprintable()):  # An HTTP error would quote it.
+            raise ValueError("the token holds characters that no token has")
+        return Identity(token, certificate and certificate + b"\n" + key)
+
+    def forget(self) -> None:
+        """The server refused us, so ask the exec plugin again next time."""
+        self._issued = None
+
+    def _from_plugin(self, plugin: Exec) -> _Issued:
+        with self._lock:
+            issued = self._issued
+            expires = issued and issued.expiration_timestamp
+            if issued is None or (expires and expires.astimezone() - _RENEW_EARLY < _now()):
+                issued = self._issued = self._run(plugin)
+            return issued
+
+    def _run(self, plugin: Exec) -> _Issued:
+        name = f"exec plugin {plugin.command}"
+        variables = {variable.name: variable.value for variable in plugin.env}
+        try:
+            result = subprocess.run(
+                [plugin.command, *plugin.args],
+                env=os.environ | variables | {"KUBERNETES_EXEC_INFO": self._request(plugin)},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_EXEC_TIMEOUT_SECONDS,
+            )
+        except FileNotFoundError:
+            raise RuntimeError(f"{name} is not installed. {plugin.install_hint}") from None
+        except subprocess.TimeoutExpired:
+            raise RuntimeError(f"{name} took over {_EXEC_TIMEOUT_SECONDS} s") from None
+        if result.returncode:
+            last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise RuntimeError(f"{name} exited with {result.returncode}: {last_line}")
+        try:
+            return msgspec.json.decode(result.stdout, type=_ExecCredential).status
+        except (ValueError, msgspec.DecodeError):
+            raise RuntimeError(f"{name} did not print an ExecCredential") from None
+
+    def _request(self, plugin: Exec) -> str:
+        spec: dict[str, object] = {"interactive": False}
+        if plugin.provide_cluster_info:
+            cluster = self._cluster
+            ca = inline_or_file(cluster.certificate_authority_data, cluster.certificate_authority)
+            spec["cluster"] = replace(
+                cluster, certificate_authority="", certificate_authority_data=ca
+            )
+        request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
+        return msgspec.json.encode(request).decode()
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)

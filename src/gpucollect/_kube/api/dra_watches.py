@@ -1,0 +1,57 @@
+"""Follow DRA objects, but only while a pod of this node has a claim.
+
+Claims cannot be selected by node. Watching just the namespaces in use keeps an agent from
+holding the whole cluster's, and a cluster without DRA needs no rights to them.
+"""
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from gpucollect._kube.api.client import Client
+from gpucollect._kube.api.listing import DRA
+from gpucollect._kube.api.watch import Watch
+from gpucollect._kube.containers import is_finished
+from gpucollect._kube.objects import Pod, ResourceClaim, ResourceSlice
+from gpucollect._kube.scheduler.dra import uses_claims
+
+_EVERY_NAMESPACE = ""
+
+
+class DraWatches:
+    def __init__(self, client: Client, node: str | None) -> None:
+        self._client = client
+        self._node = node
+        self._slices: Watch[ResourceSlice] | None = None
+        self._claims: dict[str, Watch[ResourceClaim]] = {}
+
+    def follow(
+        self, pods: Iterable[Pod], deadline: float
+    ) -> tuple[list[Mapping[str, ResourceClaim]], Mapping[str, ResourceSlice]]:
+        """The claims of these pods' namespaces and the node's slices, as far as they are known."""
+        wanted = {pod.namespace for pod in pods if uses_claims(pod) and not is_finished(pod)}
+        if self._node is None and wanted:
+            wanted = {_EVERY_NAMESPACE}
+        for namespace in self._claims.keys() - wanted:
+            self._claims.pop(namespace).stop()
+        for namespace in wanted - self._claims.keys():
+            scope = f"/namespaces/{quote(namespace, '')}" if namespace else ""
+            prefixes = [version + scope for version in DRA]
+            self._claims[namespace] = Watch(
+                self._client, "resourceclaims", ResourceClaim, {}, prefixes
+            )
+        if wanted and self._slices is None:
+            here = {"fieldSelector": f"spec.nodeName={self._node}"} if self._node else {}
+            self._slices = Watch(self._client, "resourceslices", ResourceSlice, here, DRA)
+        for watch in self.watches():
+            watch.answered.wait(max(deadline - time.monotonic(), 0))
+        claims = [watch.state.objects or {} for watch in self._claims.values()]
+        return claims, (self._slices and self._slices.state.objects) or {}
+
+    def watches(self) -> list[Watch[Any]]:
+        return [*self._claims.values(), *([self._slices] if self._slices else [])]
+
+    def problems(self) -> list[str]:
+        errors = (watch.state.error for watch in self.watches()) if self._claims else ()
+        return list(filter(None, errors))

@@ -1,0 +1,191 @@
+"""Keep a copy of some of the API server's objects: list once, then follow the changes."""
+
+import random
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Generic, NamedTuple
+
+import msgspec
+import urllib3
+from msgspec import Raw, Struct
+
+from gpucollect._io import limits
+from gpucollect._io.cutoff import cutoff
+from gpucollect._kube.api.client import ApiError, Client, Status
+from gpucollect._kube.api.listing import CORE, GONE, Object, Versioned, decode, pages
+from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
+from gpucollect._upstream.endpoint import cause
+
+_EVENT_SECONDS = 15.0
+_WATCH_SECONDS = (300, 600)
+# A watch from a version in the future is silent for ever, so list again now and then.
+_RELIST_SECONDS = (1800, 3600)
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 20.0
+_LONGEST_RETRY_AFTER_SECONDS = 300.0
+
+
+class _Event(Struct):
+    type: str
+    object: Raw
+
+
+class State(NamedTuple, Generic[Object]):
+    objects: Mapping[str, Object] | None = None
+    """By UID. `None` until a list has succeeded."""
+    error: str | None = None
+    stale_since: float | None = None
+
+
+class Watch(Generic[Object]):
+    def __init__(
+        self,
+        client: Client,
+        resource: str,
+        kind: type[Object],
+        selectors: Mapping[str, str],
+        prefixes: Sequence[str] = CORE,
+    ) -> None:
+        """`prefixes` are the API versions that may serve the resource, newest first."""
+        self._state: State[Object] = State()
+        self._changes: dict[str, Object | None] = {}
+        self._lock = threading.Lock()
+        self.answered = threading.Event()
+        """Set once the first list has succeeded or failed."""
+        self._client = client
+        self._resource = resource
+        self._paths = [f"{prefix}/{resource}" for prefix in prefixes]
+        self._path = self._paths[0]
+        self._kind: type[Object] = kind
+        self._selectors = dict(selectors)
+        self._pause = _FIRST_PAUSE_SECONDS
+        self._was_settled = False
+        self._stopping = threading.Event()
+        self._stream: urllib3.BaseHTTPResponse | None = None
+        self._thread = threading.Thread(target=self._run, name="gpucollect-watch", daemon=True)
+        self._thread.start()
+
+    @property
+    def state(self) -> State[Object]:
+        """It never changes once given out. The copy is made here, so that events cost none."""
+        with self._lock:
+            if self._changes:
+                objects = dict(self._state.objects or {})
+                for key, item in self._changes.items():
+                    if item is None:
+                        objects.pop(key, None)
+                    else:
+                        objects[key] = item
+                self._state, self._changes = self._state._replace(objects=objects), {}
+            return self._state
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if stream := self._stream:
+            with suppress(OSError, RuntimeError, ValueError):  # It has just ended by itself.
+                stream.shutdown()
+
+    def join(self, seconds: float) -> None:
+        self._thread.join(seconds)
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            verb = "list"
+            try:
+                version = self._list()
+                verb = "watch"
+                relist_at = time.monotonic() + random.uniform(*_RELIST_SECONDS)
+                while time.monotonic() < relist_at and not self._stopping.is_set():
+                    version = self._follow(version)
+            except Exception as error:
+                self._fail(verb, error)
+
+    def _fail(self, verb: str, error: Exception) -> None:
+        # An expired version is routine: the next list mends it.
+        if not (isinstance(error, ApiError) and error.code == GONE):
+            text = f"cannot {verb} {self._resource} at {self._client.server}: {cause(error)}"
+            with self._lock:
+                since = self._state.stale_since or time.monotonic()
+                self._state = self._state._replace(error=text, stale_since=since)
+            self.answered.set()
+        asked = error.retry_after if isinstance(error, ApiError) else 0
+        # What ends a settled watch ends every agent's, and they must not all list at once.
+        spread = random.uniform(0, _LONGEST_PAUSE_SECONDS) if self._was_settled else 0
+        self._was_settled = False
+        self._back_off(min(asked, _LONGEST_RETRY_AFTER_SECONDS) + spread)
+
+    def _back_off(self, at_least: float = 0) -> None:
+        # Every node's agent fails at the same moment, so each picks its own time to come back.
+        self._stopping.wait(at_least + self._pause * random.uniform(0.5, 1))
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+
+    def _list(self) -> str:
+        objects: dict[str, Object] = {}
+        for page in pages(self._client, self._paths, self._kind, self._selectors):
+            objects |= {_key(item): item for item in page.items}
+        self._path = page.path
+        # The copy is replaced, or objects deleted in the gap would stay for ever. An error
+        # stands until the watch works too, so that a missing right to watch does not flap.
+        with self._lock:
+            self._state, self._changes = State(objects, self._state.error), {}
+        self.answered.set()
+        return page.version
+
+    def _follow(self, version: str) -> str:
+        seconds = random.randint(*_WATCH_SECONDS)
+        query = self._selectors | {
+            "watch": "1",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        started = time.monotonic()
+        with cutoff(_EVENT_SECONDS):
+            stream = self._client.get(self._path, query, seconds + 30)
+        with stream:
+            self._stream = stream
+            if self._stopping.is_set():
+                return version
+            with self._lock:
+                self._state = State(self._state.objects)
+            try:
+                for line in _lines(stream):
+                    version = self._apply(msgspec.json.decode(line, type=_Event)) or version
+            finally:
+                if lasted := time.monotonic() - started > _LONGEST_PAUSE_SECONDS:
+                    self._pause, self._was_settled = _FIRST_PAUSE_SECONDS, True
+        if not lasted:  # A server that hangs up at once must not be asked again at once.
+            self._back_off()
+        return version
+
+    def _apply(self, event: _Event) -> str:
+        if event.type == "ERROR":
+            raise ApiError(msgspec.json.decode(event.object, type=Status))
+        if event.type != "BOOKMARK":
+            item = decode(event.object, self._kind)
+            with self._lock:
+                self._changes[_key(item)] = None if event.type == "DELETED" else item
+        return msgspec.json.decode(event.object, type=Versioned).metadata.resource_version
+
+
+def _key(item: Node | Pod | ResourceClaim | ResourceSlice) -> str:
+    return item.metadata.uid or f"{item.metadata.namespace}/{item.metadata.name}"
+
+
+def _lines(stream: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    pending, began = bytearray(), 0.0
+    while chunk := stream.read1(1 << 16, decode_content=True):
+        began = began if pending else time.monotonic()
+        pending += chunk
+        if b"\n" in chunk:
+            *lines, pending = pending.split(b"\n")
+            began = time.monotonic()
+            yield from (bytes(line) for line in lines if line.strip())
+        if len(pending) > limits.API_EVENT_BYTES:
+            raise ValueError(f"an event is over {limits.API_EVENT_BYTES >> 20} MiB")
+        if time.monotonic() - began > _EVENT_SECONDS:  # It drips, and only looks alive.
+            raise TimeoutError
+    if pending.strip():  # Half an event, or a proxy's page: decoding it fails, as it should.
+        yield bytes(pending)

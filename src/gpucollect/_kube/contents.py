@@ -1,0 +1,82 @@
+"""Sort decoded documents into nodes and pods."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
+from gpucollect._kube.scheduler.dra import Dra
+
+_KINDS = {"Node", "Pod", "ResourceClaim", "ResourceSlice"}
+
+
+@dataclass
+class Contents:
+    nodes: dict[str, Node] = field(default_factory=dict)
+    pods: dict[str, Pod] = field(default_factory=dict)
+    claims: dict[str, ResourceClaim] = field(default_factory=dict)
+    slices: dict[str, ResourceSlice] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    skipped_pods: int = 0
+    has_all_pods: bool = True
+
+    def add(self, documents: list[Any], origin: str) -> None:
+        """A bad object costs only itself. Documents of another sort are a `ValueError`."""
+        objects = list(_objects(documents, ""))
+        kinds = {kind for kind, _ in objects}
+        if not any(map(_is_kubernetes, documents)) or (kinds and not kinds & _KINDS):
+            raise ValueError("it holds no nodes or pods; save kubectl get nodes,pods -A -o json")
+        for kind, item in objects:
+            try:
+                self._add_one(kind, item)
+            except msgspec.ValidationError as error:
+                metadata = item.get("metadata")
+                which = metadata.get("name") if isinstance(metadata, dict) else None
+                self.warnings.append(f"{origin}: {kind} {which!r} is skipped: {error}")
+                self.skipped_pods += kind == "Pod"
+
+    def _add_one(self, kind: str, item: dict[str, Any]) -> None:
+        if kind == "Node":
+            node = msgspec.convert(item, Node)
+            self.nodes[node.metadata.name] = node
+        elif kind == "Pod":
+            pod = msgspec.convert(item, Pod)
+            if pod.metadata.generate_name and not pod.metadata.name:  # A manifest, not yet applied.
+                pod.metadata.name = f"{pod.metadata.generate_name}{len(self.pods)}"
+            self.pods[pod.full_name] = pod
+        elif kind == "ResourceClaim":
+            claim = msgspec.convert(item, ResourceClaim)
+            self.claims[claim.full_name] = claim
+        elif kind == "ResourceSlice":
+            offer = msgspec.convert(item, ResourceSlice)
+            self.slices[offer.metadata.name] = offer
+
+    def dra(self) -> Dra:
+        return Dra(self.claims.values(), self.slices.values())
+
+
+def _is_kubernetes(document: object) -> bool:
+    if isinstance(document, list):
+        return all(map(_is_kubernetes, document))
+    return isinstance(document, dict) and bool(document.keys() & {"kind", "items", "metadata"})
+
+
+def _objects(value: object, list_kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Flatten lists. The items of a `PodList` carry no kind of their own."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _objects(item, list_kind)
+    elif isinstance(value, dict):
+        kind = str(value.get("kind", list_kind))
+        if "items" in value or kind.endswith("List"):
+            yield from _objects(value.get("items"), kind.removesuffix("List"))
+        else:
+            yield kind or _guess_kind(value), value
+
+
+def _guess_kind(item: dict[str, Any]) -> str:
+    spec = item.get("spec")
+    return "Pod" if isinstance(spec, dict) and "containers" in spec else "Node"

@@ -1,0 +1,142 @@
+"""What a pod asks for, added up as the scheduler does, in base units."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from gpucollect._kube import containers
+from gpucollect._kube.objects import Container, Pod, Quantities, Resources
+from gpucollect._kube.quantity import Amount
+from gpucollect._kube.scheduler.dra import uses_claims
+from gpucollect._kube.scheduler.hami import pods as hami
+from gpucollect._kube.scheduler.hami.vendors import Kind
+from gpucollect._kube.scheduler.resources import Catalogue, Resource, granted_as, ordinary
+
+
+class Asked(NamedTuple):
+    request: Amount
+    limit: Amount
+
+
+def names_in(pod: Pod) -> set[str]:
+    names = set(pod.spec.overhead or ())
+    for part in (pod.spec.resources, *[c.resources for c in containers.all_containers(pod)]):
+        if part:
+            names.update(part.requests, part.limits)
+    return names
+
+
+def concerns(pod: Pod, is_of_interest: Callable[[str], object]) -> bool:
+    """Whether it may hold any of these resources, by its manifest, a claim or HAMi's record."""
+    return (
+        uses_claims(pod) or bool(hami.chosen_node(pod)) or any(map(is_of_interest, names_in(pod)))
+    )
+
+
+class Requests:
+    """One pod's amounts. One that cannot be read is a `ValueError`."""
+
+    def __init__(self, pod: Pod, catalogue: Catalogue, registered: Collection[Kind] = ()) -> None:
+        self._pod, self._catalogue = pod, catalogue
+        self._granted: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        self._unreadable: dict[str, str] = {}
+        try:
+            if pod.metadata.annotations:
+                self._add_grants(list(registered))
+        except ValueError as error:
+            asked = (kind for kind in registered if names_in(pod) & set(kind.resources))
+            self._unreadable = {name: str(error) for k in asked for name in granted_as(k) if name}
+        self.names = names_in(pod) | self._granted.keys() | self._unreadable.keys()
+
+    def node_for(self, name: str) -> str | None:
+        """HAMi books memory and cores on a node before the pod is bound to it."""
+        is_booked = name in self._granted or name in self._unreadable
+        return (hami.node_of(self._pod) if is_booked else self._pod.spec.node_name) or None
+
+    def _add_grants(self, registered: list[Kind]) -> None:
+        """HAMi's record has the defaults, percentages and rounding that a manifest lacks."""
+        live = containers.live_containers(self._pod)
+        for kind, container, entry in hami.grants(self._pod, registered, self._catalogue.taught):
+            unit = hami.bytes_per_unit(kind, self._catalogue.volcano_memory_factor)
+            for name, amount in zip(
+                granted_as(kind), (entry.memory * unit, entry.cores), strict=True
+            ):
+                if name:
+                    is_held = container is None or container in live
+                    self._granted[name][container.name if container else ""] += amount * is_held
+
+    def of_pod(self, name: str) -> Asked:
+        if name in self._unreadable:
+            raise ValueError(self._unreadable[name])
+        spec, kind = self._pod.spec, self._kind(name)
+        each = {c.name: self.of_container(c, name) for c in containers.all_containers(self._pod)}
+        unowned = self._granted.get(name, {}).get("", 0)
+        request = self._peak(lambda c: each[c.name].request) + unowned
+        limit = self._peak(lambda c: each[c.name].limit) + unowned
+        if spec.resources and name in spec.resources.limits:
+            limit = kind.amount(spec.resources.limits[name])
+            request = request or limit
+        if spec.resources and name in spec.resources.requests:
+            request = kind.amount(spec.resources.requests[name])
+        overhead = _amount(spec.overhead, name, kind)
+        return Asked(request + overhead, limit and limit + overhead)
+
+    def of_container(self, container: Container, name: str) -> Asked:
+        if name in self._granted:
+            return Asked(*[self._granted[name].get(container.name, 0)] * 2)
+        kind = self._kind(name)
+        request, limit = self._resized(container, name, kind)
+        times = (kind.per_device and self._devices_beside(container, name)) or 1
+        return Asked(request * times, limit * times)
+
+    def _resized(self, container: Container, name: str, kind: Resource) -> Asked:
+        """While a resize is under way, the larger of the old and the new amount is held."""
+        wanted, status = _asked(container.resources, name, kind), self._pod.status
+        statuses = (*status.init_container_statuses, *status.container_statuses)
+        own = next((one for one in statuses if one.name == container.name), None)
+        if own is None or own.resources is None or name not in ("cpu", "memory"):
+            return wanted
+        if any(condition.reason == "Infeasible" for condition in status.conditions):
+            wanted = Asked(0, 0)
+        enacted = _asked(own.resources, name, kind)
+        allocated = _amount(own.allocated_resources, name, kind)
+        return Asked(
+            max(wanted.request, enacted.request, allocated), max(wanted.limit, enacted.limit)
+        )
+
+    def _devices_beside(self, container: Container, name: str) -> Amount:
+        domain = name.partition("/")[0] + "/"
+        counts = (
+            self.of_container(container, other).request
+            for other in containers.resources_of(container)
+            if other.startswith(domain) and self._kind(other).unit == "devices"
+        )
+        return sum(counts, 0)
+
+    def _peak(self, amount: Callable[[Container], Amount]) -> Amount:
+        """An init container runs beside only the sidecars that are listed before it."""
+        sidecars: Amount = 0
+        peak: Amount = 0
+        for container in self._pod.spec.init_containers:
+            if container.restart_policy == "Always":
+                sidecars += amount(container)
+            else:
+                peak = max(peak, sidecars + amount(container))
+        return max(peak, sum(map(amount, self._pod.spec.containers), sidecars))
+
+    def _kind(self, name: str) -> Resource:
+        return self._catalogue[name] or ordinary(name)
+
+
+def _asked(resources: Resources, name: str, kind: Resource) -> Asked:
+    """The API server copies a lone limit to the request, but a manifest has not met it yet."""
+    limit = _amount(resources.limits, name, kind)
+    return Asked(_amount(resources.requests, name, kind, limit), limit)
+
+
+def _amount(amounts: Quantities | None, name: str, kind: Resource, default: Amount = 0) -> Amount:
+    if not amounts or name not in amounts:
+        return default
+    if (amount := kind.amount(amounts[name])) < 0:
+        raise ValueError(f"{name} is negative")
+    return amount

@@ -1,0 +1,1 @@
+"""Where snapshots go: metric text, a prometheus-client registry, and the web server."""

@@ -1,0 +1,139 @@
+"""Apply schemas to a snapshot. A plugin's faulty schema costs only its own series."""
+
+import threading
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import chain
+
+from msgspec.structs import replace
+
+from gpucollect._ledger.validate import LABEL_NAME, conform
+from gpucollect._model import Metric, Sample, Snapshot
+from gpucollect._outputs.native import IDENTITY, NATIVE, vendor_samples
+from gpucollect._outputs.text import Group, Renderer
+from gpucollect._plugins.checks import check_schema, check_schemas_together, family_of
+from gpucollect._plugins.specs import Schema
+from gpucollect._runtime.guard import Guarded
+from gpucollect._runtime.problem_log import log
+from gpucollect._text import describe, one_line
+
+_SCHEMA_SECONDS = 5.0
+_SECONDS_PER_DEVICE = 0.002
+_LARGEST = 1e300
+
+
+class Exposition:
+    def __init__(self, schemas: Sequence[Schema], drop: Collection[str] = ()) -> None:
+        """`drop` has patterns, with `*`, of the metrics to leave out."""
+        for schema in schemas:
+            check_schema(schema)
+        check_schemas_together(schemas)
+        self._drop = drop
+        self.metrics = self._kept(metric for schema in schemas for metric in schema.metrics)
+        self._schemas = tuple(schemas)
+        self._guarded = {s.name: Guarded(s.samples) for s in schemas if s is not NATIVE}
+        self._calling = threading.Lock()
+        self._renderer = Renderer()
+        self._warned: set[str] = set()
+
+    def metrics_of(self, snapshot: Snapshot) -> list[Metric]:
+        return [
+            *self.metrics,
+            *self._kept(snapshot.metrics),
+            *(IDENTITY.metrics if self._adds_identity(snapshot) else ()),
+        ]
+
+    def samples(self, snapshot: Snapshot) -> Iterator[Sample]:
+        yield from self._of_schemas(snapshot)
+        for labels, samples in self._of_vendors(snapshot):
+            yield from (replace(one, labels={**labels, **one.labels}) for one in samples)
+
+    def text(self, snapshot: Snapshot, *, openmetrics: bool = False) -> bytes:
+        return self._renderer.render(
+            self.metrics_of(snapshot),
+            self._of_schemas(snapshot),
+            self._of_vendors(snapshot),
+            openmetrics=openmetrics,
+        )
+
+    def _of_vendors(self, snapshot: Snapshot) -> Sequence[Group]:
+        return vendor_samples(snapshot) if NATIVE in self._schemas else ()
+
+    def _of_schemas(self, snapshot: Snapshot) -> Iterator[Sample]:
+        schemas = (*self._schemas, IDENTITY) if self._adds_identity(snapshot) else self._schemas
+        return chain.from_iterable(
+            s.samples(snapshot) if s is NATIVE or s is IDENTITY else self._vetted(s, snapshot)
+            for s in schemas
+        )
+
+    def _kept(self, metrics: Iterable[Metric]) -> list[Metric]:
+        return [
+            m
+            for m in metrics
+            if not any(fnmatchcase(m.name, p) for p in self._drop) or m in IDENTITY.metrics
+        ]
+
+    def _adds_identity(self, snapshot: Snapshot) -> bool:
+        """By this series a cluster exporter knows its own output, whatever names that has."""
+        return snapshot.mode == "cluster" and NATIVE not in self._schemas
+
+    def _call(self, schema: Schema, snapshot: Snapshot) -> list[Sample]:
+        guarded = self._guarded[schema.name]
+        with self._calling:
+            guarded.renew(_SCHEMA_SECONDS + _SECONDS_PER_DEVICE * len(snapshot.devices))
+            try:
+                return guarded(snapshot)
+            finally:
+                guarded.rest()
+
+    def _vetted(self, schema: Schema, snapshot: Snapshot) -> Iterable[Sample]:
+        problems: list[str] = []
+        try:
+            given = self._call(schema, snapshot)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            given, problems = [], [describe(error)]
+        taken = set(map(family_of, snapshot.metrics)) if NATIVE in self._schemas else set()
+        declared = {metric.name for metric in schema.metrics if family_of(metric) not in taken}
+        kept = _sound(given, declared, problems)
+        if problems and schema.name not in self._warned:
+            self._warned.add(schema.name)
+            log.warning("schema %s: %s", schema.name, one_line(problems[0]))
+        return kept
+
+
+def _sound(given: Sequence[Sample], declared: Collection[str], problems: list[str]) -> list[Sample]:
+    """Samples tend to share their labels, so each mapping is checked once."""
+    keys: dict[int, Hashable] = {}
+    seen: dict[str, set[Hashable]] = {name: set() for name in declared}
+    kept = []
+    for sample in given:
+        key = keys.get(id(sample.labels)) if _is_plain(sample) else None
+        if key is None:
+            checked = conform(sample, Sample, problems)
+            if checked is None:
+                continue
+            if all(map(LABEL_NAME.fullmatch, checked.labels)):  # To Prometheus, empty is absent.
+                key = frozenset(pair for pair in checked.labels.items() if pair[1])
+            if _is_plain(sample) and {*map(type, chain(*sample.labels.items()))} <= {str}:
+                keys[id(sample.labels)] = key
+            else:
+                sample = checked
+        others = seen.get(sample.name)
+        if key is None or others is None or key in others:
+            problems.append(f"{sample.name} is undeclared, taken, repeated or has an illegal label")
+        else:
+            others.add(key)
+            kept.append(sample)
+    return kept
+
+
+def _is_plain(sample: object) -> bool:
+    if (
+        type(sample) is not Sample
+        or type(sample.name) is not str
+        or type(sample.labels) is not dict
+    ):
+        return False
+    return type(sample.value) in (int, float) and -_LARGEST <= sample.value <= _LARGEST

@@ -1,0 +1,80 @@
+"""Keep slow and idle clients from using the server up."""
+
+import io
+import socket
+import threading
+import time
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+from gpucollect._io import limits
+from gpucollect._outputs.web.request import Refused
+
+IDLE_SECONDS = 120.0
+HEAD_SECONDS = 10.0
+
+
+class Connections:
+    """When it is full, the client that has kept us waiting longest makes room."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open: dict[object, socket.socket] = {}
+        self._waiting: dict[object, None] = {}
+
+    def admit(self, key: object, connection: socket.socket) -> bool:
+        with self._lock:
+            if len(self._open) >= limits.CONNECTIONS:
+                if not self._waiting:
+                    return False
+                slowest = next(iter(self._waiting))
+                del self._waiting[slowest]
+                with suppress(OSError):
+                    socket.socket.shutdown(self._open.pop(slowest), socket.SHUT_RDWR)
+            self._open[key], self._waiting[key] = connection, None
+            return True
+
+    def replace(self, key: object, connection: socket.socket) -> None:
+        with self._lock:
+            if key in self._open:
+                self._open[key] = connection
+
+    def set_waiting(self, key: object, is_waiting: bool) -> None:
+        """Whether we are waiting for the client, and not the client for us."""
+        with self._lock:
+            self._waiting.pop(key, None)
+            if is_waiting and key in self._open:
+                self._waiting[key] = None
+
+    def forget(self, key: object) -> None:
+        with self._lock:
+            self._open.pop(key, None)
+            self._waiting.pop(key, None)
+
+
+class RequestReader(io.RawIOBase):
+    """Gives each request a limit on its size, and on its time from its first byte."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._deadline: float | None = time.monotonic() + HEAD_SECONDS
+        self._room = limits.REQUEST_HEAD_BYTES
+
+    def expect_another(self) -> None:
+        self._deadline, self._room = None, limits.REQUEST_HEAD_BYTES
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._room <= 0:
+            raise Refused(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+        left = IDLE_SECONDS if self._deadline is None else self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        self._connection.settimeout(left)
+        count = self._connection.recv_into(buffer, min(len(buffer), self._room))
+        self._deadline = self._deadline or time.monotonic() + HEAD_SECONDS
+        self._room -= count
+        return count

@@ -1,0 +1,52 @@
+"""Remember a source's devices, so that one it stops reporting shows as down, not as nothing."""
+
+import time
+
+from msgspec.structs import replace
+
+from gpucollect._model import Device, Reading
+
+# Long enough for an alert to fire. After it, the device is taken to be gone on purpose.
+_VANISHED_SECONDS = 600.0
+
+
+class KnownDevices:
+    """`expects_all`: the source answers for a vendor's hardware, which does not come and go."""
+
+    def __init__(self, *, expects_all: bool) -> None:
+        self._grace = _VANISHED_SECONDS if expects_all else 0.0
+        self._seen: dict[tuple[str | None, str], tuple[float, Device]] = {}
+        self._unplaced = False
+
+    def complete(self, reading: Reading) -> Reading:
+        now = time.monotonic()
+        present = {(d.node, d.id): (now, d) for d in reading.devices if d.up is not None}
+        if reading.error is None or reading.devices:
+            self._unplaced = reading.unplaced
+            # Another name at the same index is a replacement, or the same card at last identified.
+            taken = {(d.node, d.index) for _, d in present.values() if d.index is not None}
+            self._seen = present | {
+                key: (when, device)
+                for key, (when, device) in self._seen.items()
+                if key not in present and (device.node, device.index) not in taken
+                if now - when < self._grace
+            }
+        cause = reading.error or "its source no longer reports it"
+        gone = [_unread(d, cause) for key, (_, d) in self._seen.items() if key not in present]
+        return replace(reading, devices=(*reading.devices, *gone), unplaced=self._unplaced)
+
+
+def _unread(device: Device, error: str) -> Device:
+    return Device(
+        id=device.id,
+        vendor=device.vendor,
+        node=device.node,
+        aliases=device.aliases,
+        model=device.model,
+        index=device.index,
+        driver_version=device.driver_version,
+        pci_bus_id=device.pci_bus_id,
+        power_scope=device.power_scope,
+        up=False,
+        error=error,
+    )

@@ -1,0 +1,158 @@
+"""Look a driver's process IDs up in the host's /proc."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpucollect._model import Device, Process, Reading
+from gpucollect._runtime.processes.cgroup import Membership, parse_cgroup
+
+HIDDEN = (
+    "host PIDs are not visible, so processes are not matched to containers; "
+    "set hostPID: true (docker: --pid=host)"
+)
+
+# The kernel gives the first PID namespace this fixed number.
+_HOST_NAMESPACE = "pid:[4026531836]"
+_START_TIME_FIELD = 22
+_CLOCK_TOLERANCE_SECONDS = 0.02
+_IDLE_RATIO = 0.05
+_IDLE_BYTES = 1 << 30
+_LARGEST_FILE = 64 << 10
+_ACCELERATOR_FILES = ("/dev/nvidia", "/dev/dri/", "/dev/kfd", "/dev/accel/", "/dev/davinci")
+
+
+class Procfs:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self._root = str(Path(root))
+        self._known: dict[int, tuple[str, Membership]] = {}
+
+    def in_host_namespace(self) -> bool | None:
+        """Whether this process has the host's PIDs. `None`: this procfs does not say."""
+        try:
+            return str(Path(self._root, "self/ns/pid").readlink()) == _HOST_NAMESPACE
+        except OSError:
+            return self._is_the_hosts() or None
+
+    def with_tenants(self, reading: Reading, asked: float) -> Reading:
+        """`asked` is the monotonic time before the driver was called."""
+        on_host = self.in_host_namespace()
+        # Older drivers give host PIDs to a container, where they name unrelated processes.
+        verify = on_host is False and not self._is_the_hosts()
+        listed_at = self._uptime_at(asked)
+        pids = {process.pid for device in reading.devices for process in device.processes or ()}
+        known, self._known = self._known, {}
+        found = {
+            pid: self._as_before(pid, known) or self._look_up(pid, listed_at, verify=verify)
+            for pid in pids
+        }
+        # Newer drivers hide other namespaces' processes, so a short list would prove nothing.
+        sees_all = any(found.values()) if on_host is None else on_host
+        devices = tuple(_with_members(device, found, sees_all) for device in reading.devices)
+        is_in_use = any(device.processes or device.utilization_ratio for device in devices)
+        hidden = (HIDDEN,) if is_in_use and not sees_all else ()
+        return replace(reading, devices=devices, warnings=(*reading.warnings, *hidden))
+
+    def _is_the_hosts(self) -> bool:
+        """Only the host has kernel threads."""
+        return "kthreadd" in self._text("2/comm") + self._text("2/stat") or (
+            self._text("1/cgroup").rstrip().endswith("/init.scope")
+            and not Path(self._root, "self").exists()
+        )
+
+    def _uptime_at(self, moment: float) -> float | None:
+        with suppress(IndexError, ValueError):
+            return float(self._text("uptime").split()[0]) - (time.monotonic() - moment)
+        return None
+
+    def _text(self, name: str) -> str:
+        try:
+            return _read(f"{self._root}/{name}", None)
+        except OSError:
+            return ""
+
+    def _as_before(
+        self, pid: int, known: Mapping[int, tuple[str, Membership]]
+    ) -> Membership | None:
+        """If its control group is the same, so is its tenant, even if the PID has been reused."""
+        if pid not in known or self._text(f"{pid}/cgroup") != known[pid][0]:
+            return None
+        self._known[pid] = known[pid]
+        return known[pid][1]
+
+    def _look_up(self, pid: int, listed_at: float | None, *, verify: bool) -> Membership | None:
+        try:
+            # The open folder stays with its process: after an exit, reads fail, reused PID or not.
+            folder = os.open(Path(self._root, str(pid)), os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:
+            return None
+        try:
+            if _is_newer(folder, listed_at) or (verify and not self._uses_accelerator(pid)):
+                return None
+            text = _read("cgroup", folder)
+            if member := parse_cgroup(text):
+                self._known[pid] = text, member
+            return member
+        except OSError:
+            return None
+        finally:
+            os.close(folder)
+
+    def _uses_accelerator(self, pid: int) -> bool:
+        for descriptor in Path(self._root, f"{pid}/fd").iterdir():
+            with suppress(OSError):
+                if str(descriptor.readlink()).startswith(_ACCELERATOR_FILES):
+                    return True
+        return False
+
+
+def _read(name: str, folder: int | None) -> str:
+    descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        return os.read(descriptor, _LARGEST_FILE).decode(errors="replace")
+    finally:
+        os.close(descriptor)
+
+
+def _is_newer(folder: int, listed_at: float | None) -> bool:
+    """A process that started after the driver was asked has inherited the PID."""
+    if listed_at is None:
+        return False
+    # The second field is the process's name, which may hold spaces and brackets.
+    fields = _read("stat", folder).rpartition(")")[2].split()
+    ticks = fields[_START_TIME_FIELD - 3 :][:1]
+    if not (ticks and ticks[0].isdecimal()):
+        return True
+    return int(ticks[0]) / os.sysconf("SC_CLK_TCK") > listed_at + _CLOCK_TOLERANCE_SECONDS
+
+
+def _with_members(device: Device, found: dict[int, Membership | None], sees_all: bool) -> Device:
+    if device.processes is None:
+        return device
+    members = [found[process.pid] for process in device.processes]
+    return replace(
+        device,
+        processes=tuple(map(_located, device.processes, members)),
+        processes_complete=sees_all and all(members) and not _works_unseen(device),
+    )
+
+
+def _works_unseen(device: Device) -> bool:
+    """Some platforms, such as WSL, list nothing however busy the card is."""
+    occupied = {process.partition for process in device.processes or ()}
+    if any(
+        p.id not in occupied and (p.memory_used_bytes or 0) > _IDLE_BYTES for p in device.partitions
+    ):
+        return True
+    is_working = (device.utilization_ratio or 0) > _IDLE_RATIO
+    return is_working and (device.memory_used_bytes or 0) > _IDLE_BYTES and not device.processes
+
+
+def _located(process: Process, member: Membership | None) -> Process:
+    if member is None:
+        return process
+    return replace(process, cgroup=member.path, tenant=process.tenant or member.tenant)

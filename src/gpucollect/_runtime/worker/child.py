@@ -1,0 +1,130 @@
+"""The worker's side: load one plugin, open one source, and read it when asked."""
+
+import fcntl
+import os
+import pickle
+import signal
+import socket
+import time
+from collections import UserDict
+from contextlib import suppress
+from typing import Any, BinaryIO, NoReturn
+
+from msgspec.structs import replace
+
+from gpucollect._io.gc_tuning import search_rarely
+from gpucollect._ledger.validate import conformed, require_reading
+from gpucollect._model import Reading
+from gpucollect._plugins.checks import check_opened
+from gpucollect._plugins.loading import load_one
+from gpucollect._plugins.settings import build_settings
+from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
+from gpucollect._runtime.worker.wire import (
+    Answer,
+    Mend,
+    Note,
+    Read,
+    Request,
+    Start,
+    packed,
+    receive,
+)
+from gpucollect._text import describe, one_line
+
+
+def main(channel_number: int, lifeline: int, mailbox: int) -> NoReturn:
+    _die_with_parent(lifeline)
+    search_rarely()
+    os.set_inheritable(channel_number, False)  # Or a plugin's own child would hide our death.
+    os.set_inheritable(mailbox, False)
+    worker = _Worker(socket.socket(fileno=channel_number), os.fdopen(mailbox, "wb"))
+    with suppress(EOFError, OSError):
+        worker.serve()
+    worker.close()
+    os._exit(0)  # A plugin's threads may be stuck.
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """The kernel kills us when the pipe closes, even while native code holds the interpreter.
+
+    PR_SET_PDEATHSIG would not do: it fires when the thread that started us ends.
+    """
+    with suppress(AttributeError, OSError):  # Elsewhere, we end when the channel does.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        if os.read(lifeline, 1) == b"":  # It closed before we listened.
+            os._exit(0)
+
+
+class _Worker:
+    def __init__(self, channel: socket.socket, mailbox: BinaryIO) -> None:
+        self._channel, self._mailbox = channel, mailbox
+        self._source: Source | None = None
+        self._spec: SourceSpec | None = None
+
+    def serve(self) -> None:
+        start, answer = receive(self._channel, Start), Answer(Reading())
+        while True:
+            request = receive(self._channel, Request)
+            if isinstance(request, Read):
+                answer = self._answer(start, request.deadline)
+            self._channel.sendall(_packed(answer, mend=isinstance(request, Mend)))
+
+    def close(self) -> None:
+        if self._source is not None:
+            with suppress(Exception, SystemExit):
+                self._source.close()
+
+    def _answer(self, start: Start, deadline: float) -> Answer:
+        try:
+            source = self._source or self._open(start)
+            return Answer(require_reading(source.read(max(deadline - time.monotonic(), 0.001))))
+        except BaseException as error:
+            is_absent = isinstance(error, Unavailable) and self._source is None
+            cause = str(error) if is_absent else describe(error)
+            return Answer(Reading(error=cause), is_unavailable=is_absent)
+
+    def _open(self, start: Start) -> Source:
+        of_plugin, of_source, context = pickle.loads(start.settings)
+        if self._spec is None:
+            self._spec = load_one(start.plugin, start.target, start.source, of_plugin)
+            self._notes = _Notes(self._mailbox, start.notes)
+        settings = build_settings(self._spec, of_source, replace(context, worker_notes=self._notes))
+        self._source = check_opened(self._spec.open(settings))
+        return self._source
+
+
+def _packed(answer: Answer, *, mend: bool) -> bytes:
+    if not mend:
+        with suppress(Exception):
+            return packed(answer)
+    rejected: list[str] = []
+    try:
+        reading = conformed(answer.reading, rejected)
+    except Exception as error:
+        reading = Reading(error=describe(error))
+    return packed(Answer(reading, tuple(map(one_line, rejected))))
+
+
+class _Notes(UserDict[str, Any]):
+    """Each change leaves this process at once, so that it outlives a crash."""
+
+    def __init__(self, mailbox: BinaryIO, earlier: dict[str, Any]) -> None:
+        self._mailbox = mailbox
+        self.data = earlier
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.data.get(key, default)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._post(Note(key, value))
+        self.data[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self.data[key]
+        self._post(Note(key, None))
+
+    def _post(self, note: Note) -> None:
+        self._mailbox.write(packed(note))
+        self._mailbox.flush()

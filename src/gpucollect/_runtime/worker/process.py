@@ -1,0 +1,125 @@
+"""One worker process, from the exporter's side."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import msgspec
+
+from gpucollect._runtime.worker.wire import (
+    Answer,
+    Mend,
+    Read,
+    Request,
+    Start,
+    packed,
+    receive,
+    take_notes,
+)
+
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[5:]; "
+    "from gpucollect._runtime.worker.child import main; main(*map(int, sys.argv[2:5]))"
+)
+_EXIT_SECONDS = 0.6
+_KILL_SECONDS = 0.3
+_STANDARD_ERROR = 2
+_NOTES_MILLISECONDS = 100
+_PIPE_BYTES = 64 << 10
+
+
+class WorkerProcess:
+    def __init__(self, start: Start) -> None:
+        self._notes = start.notes
+        self._start: Start | None = start
+        self._channel, theirs = socket.socketpair()
+        # Nothing is ever written to it: it closes when this process ends, however that happens.
+        watched, self._lifeline = os.pipe()
+        # Notes wait in a pipe of their own, so that none of them has to wake us.
+        self._mailbox, for_notes = os.pipe()
+        os.set_blocking(self._mailbox, False)
+        self._mail = bytearray()
+        self._answers = select.poll()
+        self._answers.register(self._channel, select.POLLIN)
+        descriptors = theirs.fileno(), watched, for_notes
+        try:
+            arguments = (f"gpucollect-worker-{start.source}", *map(str, descriptors))
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-c", _PROGRAM, *arguments, *sys.path],
+                stdin=subprocess.DEVNULL,
+                stdout=_STANDARD_ERROR,  # What a plugin prints is not a result.
+                pass_fds=descriptors,
+                process_group=0,  # Ctrl-C is for the exporter, which then closes us in order.
+            )
+        except OSError:
+            self._let_go()
+            raise
+        finally:
+            theirs.close()
+            os.close(watched)
+            os.close(for_notes)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, deadline: float, give_up_at: float) -> Answer:
+        """`EOFError` or `OSError` if it dies, and `TimeoutError` if it stays silent."""
+        if self._start is not None:
+            self._channel.sendall(packed(self._start))
+            self._start = None
+        try:
+            return self._exchange(Read(deadline), give_up_at)
+        except msgspec.ValidationError:  # Decoding is also the check of the reading's values.
+            return self._exchange(Mend(), give_up_at)
+
+    def stop(self, *, gently: bool) -> str:
+        """End it, and say how it ended. One that is stuck inside the kernel stays alive."""
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS if gently else 0)
+        self._kill()  # Even after its death, since its children live on.
+        self._take_notes()
+        self._let_go()
+        status = self._process.poll() or 0
+        if status < 0:
+            return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+        return f"exited with status {status}"
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_KILL_SECONDS)
+
+    def _exchange(self, request: Request, give_up_at: float) -> Answer:
+        self._channel.sendall(packed(request))
+        while not self._answers.poll(1 if self._mail else _NOTES_MILLISECONDS):  # Half a note.
+            self._take_notes()  # Or the pipe could fill, and block the worker.
+            if time.monotonic() > give_up_at:
+                raise TimeoutError
+        self._take_notes()
+        answer: Answer = receive(self._channel, Answer, give_up_at)
+        return answer
+
+    def _take_notes(self) -> None:
+        with suppress(OSError):
+            while chunk := os.read(self._mailbox, _PIPE_BYTES):
+                self._mail += chunk
+        with suppress(msgspec.DecodeError):
+            for note in take_notes(self._mail):
+                if note.value is None:
+                    self._notes.pop(note.key, None)
+                else:
+                    self._notes[note.key] = note.value
+
+    def _let_go(self) -> None:
+        self._channel.close()
+        os.close(self._lifeline)
+        os.close(self._mailbox)

@@ -1,1 +1,0 @@
-"""Metric tables: pure functions from a snapshot to samples."""

@@ -1,1 +1,0 @@
-"""Where snapshots go: a prometheus-client registry, HTTP, a file."""
