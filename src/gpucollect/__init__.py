@@ -26,6 +26,7 @@ from gpucollect._plugins.specs import Schema, Source, SourceSpec, Unavailable, h
 from gpucollect._version import __version__
 
 if TYPE_CHECKING:
+    from gpucollect._io.threads import DaemonThreads
     from gpucollect._ledger.split import Share, split_by_memory
     from gpucollect._outputs.registry import PrometheusCollector
     from gpucollect._runtime.collector import Collector
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Allocation",
     "Collector",
+    "DaemonThreads",
     "Device",
     "Metric",
     "Partition",
@@ -61,6 +63,7 @@ __all__ = [
 # A plugin in a worker process needs only the records, so these are imported when first used.
 _LATE = {
     "Collector": "_runtime.collector",
+    "DaemonThreads": "_io.threads",
     "PrometheusCollector": "_outputs.registry",
     "Share": "_ledger.split",
     "build_snapshot": "_runtime.readings",

@@ -1,26 +1,11 @@
-"""Text that comes from people, and text that goes back to them."""
+"""The wording of messages: one safe line each, with the cause and a hint."""
 
-import codecs
 import difflib
 import re
 import traceback
 from collections.abc import Iterable, Sequence
 
 _LONGEST_MESSAGE = 500
-
-
-def decode(data: bytes) -> str:
-    """Read a file as editors and shells save it: UTF-8 or UTF-16, with or without a BOM."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:  # Our formats start with ASCII, so a zero byte gives UTF-16 away.
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"byte {error.start} is not UTF-8 or UTF-16 text") from None
 
 
 def one_line(text: str, *, longest: int = _LONGEST_MESSAGE) -> str:

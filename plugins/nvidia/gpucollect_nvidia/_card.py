@@ -28,8 +28,8 @@ class Outcome(NamedTuple):
     needs_init: bool = False
 
 
-class Card:
-    """The card at one NVML index. It keeps its identity, which a lost card no longer gives."""
+class CardReader:
+    """Reads the card at one NVML index, and keeps the identity that a lost card no longer gives."""
 
     def __init__(self, index: int, xids: XidWatcher, notes: MutableMapping[str, Any]) -> None:
         self._notes = notes

@@ -8,25 +8,28 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 
-from gpucollect_nvidia._card import Card, Outcome
+from gpucollect import DaemonThreads
+from gpucollect_nvidia._card import CardReader, Outcome
 from gpucollect_nvidia._quarantine import Quarantine
-from gpucollect_nvidia._readers import KeptThread, on_new_thread
 
 _PATIENCE_SECONDS = 0.05
 
 
 class Round:
-    def __init__(self, cards: Sequence[Card], quarantine: Quarantine, reader: KeptThread) -> None:
+    def __init__(
+        self, cards: Sequence[CardReader], quarantine: Quarantine, threads: DaemonThreads
+    ) -> None:
         self.cards = cards
-        self.outcomes: dict[Card, Outcome] = {}
+        self.outcomes: dict[CardReader, Outcome] = {}
         """A card that misses the deadline appears here when its call returns."""
-        self._quarantine, self._reader = quarantine, reader
+        self._quarantine, self._threads = quarantine, threads
         self._is_over = threading.Event()
 
-    def run(self, deadline: float) -> dict[Card, Outcome]:
+    def run(self, deadline: float) -> dict[CardReader, Outcome]:
         """The outcomes that are there by the deadline."""
         share = max(deadline - time.monotonic(), 0) / max(len(self.cards), 2)
         if self._quarantine.goes_one_by_one:
@@ -40,17 +43,17 @@ class Round:
     def _read_at_once(self, patience: float) -> None:
         waiting = deque(self.cards)
         if waiting:
-            self._reader.start(partial(self._work, waiting))
+            self._threads.submit(partial(self._work, waiting))
             self._is_over.wait(patience)
         for _ in range(len(waiting)):
-            on_new_thread(partial(self._work, waiting))
+            self._threads.submit(partial(self._work, waiting))
 
     def _read_in_turn(self, patience: float) -> None:
         """A second card is in the driver only while the first is overdue."""
         for card in self.cards:
-            on_new_thread(partial(self._work, deque([card]))).join(patience)
+            wait([self._threads.submit(partial(self._work, deque([card])))], patience)
 
-    def _work(self, waiting: deque[Card]) -> None:
+    def _work(self, waiting: deque[CardReader]) -> None:
         # The deque is empty, or the exporter that keeps our notes has gone.
         with suppress(IndexError, OSError):
             while True:
@@ -63,7 +66,7 @@ class Round:
                     self._is_over.set()
 
 
-def _outcome_of(card: Card) -> Outcome:
+def _outcome_of(card: CardReader) -> Outcome:
     try:
         return card.read()
     except Exception as error:

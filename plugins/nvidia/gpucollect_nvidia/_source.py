@@ -7,16 +7,16 @@ from typing import Any
 
 import pynvml
 
-from gpucollect import Device, Reading, Unavailable
+from gpucollect import DaemonThreads, Device, Reading, Unavailable
 from gpucollect_nvidia._calls import NO_LIBRARY, explain
-from gpucollect_nvidia._card import Card, Outcome
+from gpucollect_nvidia._card import CardReader, Outcome
 from gpucollect_nvidia._quarantine import Quarantine
-from gpucollect_nvidia._readers import KeptThread
 from gpucollect_nvidia._round import Round
 from gpucollect_nvidia._xid import XidWatcher
 
 _LONGEST_INIT_PAUSE_SECONDS = 60.0
 _BACKGROUND_SECONDS = 0.2
+_MOST_CARDS = 256
 _SET_ASIDE = "it hung or crashed the driver's library, so it is tried only now and then"
 _STUCK = "a driver call has not returned"
 
@@ -26,9 +26,9 @@ class Nvidia:
         """`notes` outlive the process, if it is a worker."""
         self._notes = notes
         self._quarantine = Quarantine(notes)
-        self._cards: list[Card] = []
-        self._unanswered: dict[Card, Round] = {}
-        self._reader = KeptThread()
+        self._cards: list[CardReader] = []
+        self._unanswered: dict[CardReader, Round] = {}
+        self._threads = DaemonThreads("gpucollect-nvidia-card", _MOST_CARDS)
         self._xids = XidWatcher(notes)
         self._initialized = False
         self._init_after: float | None = None
@@ -36,7 +36,7 @@ class Nvidia:
         self._cannot_count = False
         self._init_error = ""
         while f"card:{len(self._cards)}" in notes:
-            self._cards.append(Card(len(self._cards), self._xids, notes))
+            self._cards.append(CardReader(len(self._cards), self._xids, notes))
         try:
             self._init()
         except RuntimeError:
@@ -70,7 +70,7 @@ class Nvidia:
         if self._is_quiet():
             self._shut_down()
         self._xids.close()
-        self._reader.close()
+        self._threads.close(_BACKGROUND_SECONDS)
 
     def _needs_restart(self, *, is_init_due: bool) -> bool:
         """NVML cannot be started again under a stuck call, but it can in a new process."""
@@ -80,10 +80,10 @@ class Nvidia:
             self._quarantine.note_hang()
         return needed
 
-    def _read_cards(self, deadline: float) -> dict[Card, Outcome]:
+    def _read_cards(self, deadline: float) -> dict[CardReader, Outcome]:
         free = (card for card in self._cards if card not in self._unanswered)
         due = [card for card in free if not self._quarantine.holds(card.index)]
-        cycle = Round(due, self._quarantine, self._reader)
+        cycle = Round(due, self._quarantine, self._threads)
         outcomes = cycle.run(deadline)
         self._unanswered |= {card: cycle for card in cycle.cards if card not in outcomes}
         return outcomes
@@ -99,7 +99,7 @@ class Nvidia:
     def _last_known(self, cause: str) -> tuple[Device, ...]:
         return tuple(card.down(cause) for card in self._cards if card.is_identified)
 
-    def _devices(self, outcomes: dict[Card, Outcome]) -> tuple[Device, ...]:
+    def _devices(self, outcomes: dict[CardReader, Outcome]) -> tuple[Device, ...]:
         found = {
             card: outcomes[card].device
             if card in outcomes
@@ -162,5 +162,5 @@ class Nvidia:
             for card in set(self._cards[count:]) - self._unanswered.keys():
                 card.release()
             self._cards = kept + [
-                Card(index, self._xids, self._notes) for index in range(len(kept), count)
+                CardReader(index, self._xids, self._notes) for index in range(len(kept), count)
             ]

@@ -8,7 +8,7 @@ import msgspec
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, explain_if_idle
-from gpucollect._outputs.textfile import write_atomically
+from gpucollect._io.files import write_atomically
 from gpucollect._runtime.collector import warn_of_failures
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gpucollect._io.limits import read_file
-from gpucollect._text import decode, unknown_name
+from gpucollect._io.files import decode, read_file
+from gpucollect._text import unknown_name
 
 
 class Config(Struct, frozen=True, kw_only=True):

@@ -15,8 +15,9 @@ from typing import Any
 import click
 
 from gpucollect._cli.config import Config
+from gpucollect._io.files import read_at_most
 from gpucollect._io.gc_tuning import search_on_a_timer
-from gpucollect._io.limits import OBJECTS_FILE_BYTES, read_at_most
+from gpucollect._io.limits import OBJECTS_FILE_BYTES
 from gpucollect._model import SourceStatus
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
@@ -125,7 +126,7 @@ class Setup:
         if isinstance(files, list | tuple) and "-" in files:
             # kubectl can take longer to answer than a collection may, so wait for it here.
             with usage_errors("standard input"):
-                data = read_at_most(sys.stdin.buffer, OBJECTS_FILE_BYTES)
+                data = read_at_most(sys.stdin.buffer.read, OBJECTS_FILE_BYTES)
             sys.stdin = io.TextIOWrapper(io.BytesIO(data))
         return collector
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
+from gpucollect._io.files import decode
 from gpucollect._io.limits import NESTING, TOO_DEEP
-from gpucollect._text import decode
 
 _NOT_SPACE = re.compile(r"\S")
 

@@ -1,9 +1,11 @@
-"""Run calls on a daemon thread that is kept, since starting one can cost more than the call."""
+"""The one way to make a call that may never return."""
 
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -11,44 +13,54 @@ Result = TypeVar("Result")
 _Queue = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
 
-class Errands:
-    """They run one after another. Its owner must not use it from two threads at once.
+class DaemonThreads:
+    """Like a `ThreadPoolExecutor`, but a call that hangs does not keep Python from exiting.
 
-    An executor would wait for a hung call when Python exits.
+    A thread is started only when none is free, up to `most`, and is kept for later calls. Use the
+    pool itself from one thread at a time.
     """
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._thread: threading.Thread | None = None
-        self._queue = _Queue()
-        self._dismiss: Callable[[], object] | None = None
+    def __init__(self, name: str, most: int = 1) -> None:
+        self._name, self._most = name, most
+        self._threads: list[threading.Thread] = []
+        self._is_open = False
 
     def submit(self, work: Callable[[], Result]) -> Future[Result]:
-        """`RuntimeError` if the process is out of threads."""
-        if not (self._dismiss and self._thread and self._thread.is_alive()):  # Dead after a fork.
-            self._queue = queue = _Queue()
-            self._thread = threading.Thread(
-                target=_run, args=(queue,), name=self._name, daemon=True
-            )
-            self._thread.start()
-            self._dismiss = weakref.finalize(self, queue.put, None)
+        """Start `work`, or queue it. `RuntimeError` if the process is out of threads."""
+        if not (self._is_open and self._threads and self._threads[0].is_alive()):
+            self._open()  # This is the first call, or the first since a `close` or a fork.
+        if not self._free.acquire(blocking=False) and len(self._threads) < self._most:
+            arguments = self._queue, self._free
+            thread = threading.Thread(target=_serve, args=arguments, name=self._name, daemon=True)
+            thread.start()
+            self._threads.append(thread)
         call: Future[Result] = Future()
         self._queue.put((work, call))
         return call
 
-    def dismiss(self, wait_seconds: float = 0) -> None:
-        """Let the thread end after what it has been given."""
-        if self._dismiss:
-            self._dismiss()
-            self._dismiss = None
-        if wait_seconds > 0 and self._thread and self._thread.is_alive():
-            self._thread.join(wait_seconds)
+    def close(self, wait_seconds: float = 0) -> None:
+        """Let the threads end after the calls that they have. A later `submit` starts new ones."""
+        if self._is_open:
+            self._is_open = False
+            self._end_threads()
+        deadline = time.monotonic() + wait_seconds
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _open(self) -> None:
+        self._threads, self._queue, self._free = [], _Queue(), threading.Semaphore(0)
+        self._end_threads = weakref.finalize(self, self._queue.put, None)
+        self._is_open = True
 
 
-def _run(queue: _Queue) -> None:
-    while errand := queue.get():
+def _serve(queue: _Queue, free: threading.Semaphore) -> None:
+    while task := queue.get():
+        work, call = task
         try:
-            errand[1].set_result(errand[0]())
+            report = partial(call.set_result, work())
         except BaseException as error:
-            errand[1].set_exception(error)
-        del errand  # It would keep its owner alive.
+            report = partial(call.set_exception, error)
+        free.release()  # This comes first, or the caller's next call would start another thread.
+        report()
+        del task, work, call, report  # They would keep the pool's owner alive.
+    queue.put(None)

@@ -1,22 +1,18 @@
-"""What the TLS of the API client, the upstream readers and the server have in common."""
+"""The TLS that the HTTP client and the web server have in common."""
 
 import ssl
 import tempfile
+from collections.abc import Sequence
+from pathlib import Path
 
 
-def client_context(*, verify: bool) -> ssl.SSLContext:
-    """It trusts no CA yet."""
-    # Not create_default_context: from Python 3.13 it refuses CAs that Go programs accept.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if not verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
-
-
-def load_identity(context: ssl.SSLContext, certificate_and_key: bytes) -> None:
+def load_identity(context: ssl.SSLContext, pem: bytes, files: Sequence[str | Path] = ()) -> None:
+    """Load a certificate and its key: from their `files` if they have any, else from `pem`."""
+    if files:  # A read-only container has nowhere to write.
+        context.load_cert_chain(files[0], files[-1], password="")
+        return
     # The ssl module loads keys only from files. This one is private, and gone at once.
     with tempfile.NamedTemporaryFile() as file:
-        file.write(certificate_and_key)
+        file.write(pem)
         file.flush()
         context.load_cert_chain(file.name, password="")

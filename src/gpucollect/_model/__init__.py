@@ -4,14 +4,13 @@ Figures are in base units, and `None` always means unknown. The bounds in the an
 what the ledger holds every reading to.
 """
 
+import json
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Annotated, Literal, Self
 
 import msgspec
 from msgspec import Meta, Struct
-
-from gpucollect._text import decode
 
 LARGEST_INTEGER = 2**53
 """What every JSON reader can hold exactly."""
@@ -291,7 +290,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     def from_json(cls, data: bytes | str) -> Self:
         """Read what this or an earlier release wrote. Anything else is a `ValueError`."""
         try:
-            text = data.removeprefix("\ufeff") if isinstance(data, str) else decode(data)
+            text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
+            text = text.removeprefix("\ufeff")
             version = msgspec.json.decode(text, type=_Versioned).version
             if version == _SNAPSHOT_VERSION:
                 return msgspec.json.decode(text, type=cls)

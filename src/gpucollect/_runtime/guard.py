@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from typing import Generic, ParamSpec, TypeVar
 
-from gpucollect._io.threads import Errands
+from gpucollect._io.threads import DaemonThreads
 
 Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
@@ -21,7 +21,7 @@ class Guarded(Generic[Arguments, Item]):
     def __init__(self, function: Callable[Arguments, Iterable[Item]]) -> None:
         self._function = function
         self._left = _LONGEST_SECONDS
-        self._errands = Errands("gpucollect-guarded")
+        self._thread = DaemonThreads("gpucollect-guarded")
         self._stuck: Future[list[Item]] | None = None
 
     def renew(self, seconds: float = _LONGEST_SECONDS) -> None:
@@ -29,7 +29,7 @@ class Guarded(Generic[Arguments, Item]):
 
     def rest(self) -> None:
         """End its thread until the next call."""
-        self._errands.dismiss(0 if self._is_stuck() else 1)
+        self._thread.close(0 if self._is_stuck() else 1)
 
     def _is_stuck(self) -> bool:
         return self._stuck is not None and not self._stuck.done()
@@ -46,7 +46,7 @@ class Guarded(Generic[Arguments, Item]):
                 spent.append(time.monotonic() - started)
 
         if self._left > 0 and not self._is_stuck():
-            call = self._errands.submit(timed)
+            call = self._thread.submit(timed)
             if wait([call], self._left).done:
                 self._left -= max(spent[0] - _FREE_SECONDS, 0)
                 return call.result()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpucollect._io.threads import Errands
+from gpucollect._io.threads import DaemonThreads
 from gpucollect._ledger.report import Report
 from gpucollect._model import Reading
 from gpucollect._plugins.checks import check_opened
@@ -55,7 +55,7 @@ class Runner:
         self._procfs = procfs
         self._relayed = relayed
         self._source: Source | None = None
-        self._errands = Errands(f"gpucollect-{spec.name}")
+        self._thread = DaemonThreads(f"gpucollect-{spec.name}")
         self._call: Future[Report] | None = None
         self._started = 0.0
         self._overdue = False
@@ -76,7 +76,7 @@ class Runner:
         self._started, self._overdue = now, False
         deadline = now + timeout * _SOURCE_SHARE_OF_TIMEOUT
         try:
-            self._call = self._errands.submit(lambda: self._answer(deadline))
+            self._call = self._thread.submit(lambda: self._answer(deadline))
         except RuntimeError as error:  # The process is out of threads, perhaps only for now.
             self._call = Future()
             self._call.set_result(self._report(Reading(error=describe(error))))
@@ -96,19 +96,19 @@ class Runner:
         self._call = self._late = None
         self._inactive = None if report.active else report
         if self._inactive:
-            self._errands.dismiss()
+            self._thread.close()
         return self._remembering(report)
 
     def close(self) -> None:
         """Close the source, after its call if one is stuck. `join` waits for that."""
-        self._errands.submit(self._close_source)
-        self._errands.dismiss()
+        self._thread.submit(self._close_source)
+        self._thread.close()
         if self._estimate:
             self._estimate.rest()
 
     def join(self, deadline: float) -> None:
         if self._call is None or self._call.done():
-            self._errands.dismiss(deadline - time.monotonic())
+            self._thread.close(deadline - time.monotonic())
 
     def _close_source(self) -> None:
         source, self._source = self._source, None

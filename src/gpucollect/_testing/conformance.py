@@ -6,7 +6,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import TypeVar
 
-from gpucollect._io.threads import Errands
+from gpucollect._io.threads import DaemonThreads
 from gpucollect._ledger.attribute import Attribution
 from gpucollect._ledger.holdings import merge_holdings
 from gpucollect._model import Allocation, Reading, Tenant, Usage
@@ -99,13 +99,13 @@ class _Trial:
     def attempt(
         self, what: str, function: Callable[..., Result], *arguments: object
     ) -> Future[Result]:
-        errands = Errands("gpucollect-check")
-        outcome = errands.submit(partial(function, *arguments))
+        thread = DaemonThreads("gpucollect-check")
+        outcome = thread.submit(partial(function, *arguments))
         if not wait([outcome], _PATIENCE_SECONDS).done:
             self.is_stuck = True
             advice = _HONOUR_DEADLINE if what == "read()" else "it must not block"
             raise _CannotGoOn(f"{what} has not returned after {_PATIENCE_SECONDS:g} s; {advice}")
-        errands.dismiss(_PATIENCE_SECONDS)
+        thread.close(_PATIENCE_SECONDS)
         return outcome
 
 

@@ -2,16 +2,11 @@
 
 import base64
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gpucollect._io.files import Stamp, stamp
-from gpucollect._io.limits import read_file
-from gpucollect._text import decode
-
-if TYPE_CHECKING:
-    import ssl
+from gpucollect._io.files import decode, read_file
 
 
 class Access(Struct, frozen=True, kw_only=True):
@@ -32,31 +27,10 @@ class Access(Struct, frozen=True, kw_only=True):
             raise ValueError("password-file needs username")
         if self.key_file and not self.cert_file:
             raise ValueError("key-file needs cert-file")
-        for name in (*_tls_files(self), self.bearer_token_file, self.password_file):
+        tls_files = self.ca_file, self.cert_file, self.key_file
+        for name in (*tls_files, self.bearer_token_file, self.password_file):
             if name and not Path(name).exists():
                 raise ValueError(f"no such file: {name}")
-
-
-def _tls_files(access: Access) -> list[str]:
-    return [name for name in (access.ca_file, access.cert_file, access.key_file) if name]
-
-
-def tls_stamps(access: Access) -> list[Stamp]:
-    return [stamp(Path(name)) for name in _tls_files(access)]
-
-
-def tls_context(access: Access) -> "ssl.SSLContext":
-    from gpucollect._io.tls import client_context
-
-    context = client_context(verify=not access.insecure_skip_verify)
-    if not access.insecure_skip_verify:
-        if access.ca_file:
-            context.load_verify_locations(access.ca_file)
-        else:
-            context.load_default_certs()
-    if access.cert_file:
-        context.load_cert_chain(access.cert_file, access.key_file or None, password="")
-    return context
 
 
 def authorization(access: Access, from_url: str | None) -> tuple[str | None, list[str]]:

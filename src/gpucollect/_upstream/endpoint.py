@@ -2,39 +2,19 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
 from urllib.parse import unquote, urlencode
 
 import urllib3
-from urllib3.exceptions import HTTPError, LocationParseError, ProtocolError, ReadTimeoutError
+from urllib3.exceptions import HTTPError, LocationParseError, ProtocolError
 
 from gpucollect._io import limits
-from gpucollect._io.cutoff import cutoff, cuttable
-from gpucollect._text import describe, one_line
-from gpucollect._upstream.access import Access, authorization, tls_context, tls_stamps
+from gpucollect._io.cutoff import cutoff
+from gpucollect._io.files import read_file
+from gpucollect._io.http import HttpClient, Tls, cause, read_body
+from gpucollect._text import one_line
+from gpucollect._upstream.access import Access, authorization
 from gpucollect._upstream.records import ConnectionDropped, Reply, UpstreamError
-
-_CHUNK = 64 << 10
-
-
-def cause(error: BaseException) -> str:
-    """The innermost reason, without urllib3's wrappers and their object addresses."""
-    while isinstance(error, HTTPError):
-        inner = next((a for a in error.args if isinstance(a, BaseException)), error.__cause__)
-        if inner is None:
-            break
-        error = inner
-    return "timed out" if isinstance(error, TimeoutError | ReadTimeoutError) else describe(error)
-
-
-def read_body(response: urllib3.BaseHTTPResponse, limit: int) -> bytearray:
-    """The limit is on what it decompresses to."""
-    body = bytearray()
-    while chunk := response.read1(_CHUNK, decode_content=True):
-        body += chunk
-        if len(body) > limit:
-            raise ValueError(f"the reply is over {limit >> 20} MiB")
-    return body
 
 
 class Endpoint:
@@ -54,12 +34,12 @@ class Endpoint:
         prefix = (parts.path or "").rstrip("/").removesuffix(path)
         self.url = f"{parts.scheme}://{parts.netloc}{prefix}{path}"
         self._query = parts.query or ""
-        self._is_tls = parts.scheme == "https"
         self._access = access or Access()
         self._user_and_password = unquote(parts.auth) if parts.auth else None
         self._secrets: list[str] = []
         self._largest = limits.UPSTREAM_BODY_BYTES * limits.scale(cluster=cluster)
-        self._pool: tuple[object, urllib3.PoolManager] | None = None
+        # npu-exporter resets a client's sixth connection, idle ones included.
+        self._client = HttpClient(connections=1)
 
     def get(self, deadline: float, parameters: Mapping[str, str] | None = None) -> Reply:
         query = "&".join(filter(None, (self._query, urlencode(parameters or {}))))
@@ -83,16 +63,9 @@ class Endpoint:
         return text
 
     def _exchange(self, url: str, seconds: float) -> Reply:
-        headers = urllib3.make_headers(accept_encoding="gzip", user_agent="gpucollect")
         credentials, self._secrets = authorization(self._access, self._user_and_password)
-        response = self._current_pool().request(
-            "GET",
-            url,
-            headers=headers | ({"Authorization": credentials} if credentials else {}),
-            timeout=urllib3.Timeout(total=seconds),
-            redirect=False,
-            preload_content=False,
-        )
+        tls = _tls(self._access) if self.url.startswith("https:") else None
+        response = self._client.get(url, tls, credentials, urllib3.Timeout(total=seconds))
         try:
             return Reply(response.status, read_body(response, self._largest))
         except BaseException:
@@ -101,19 +74,15 @@ class Endpoint:
         finally:
             response.release_conn()
 
-    def _current_pool(self) -> urllib3.PoolManager:
-        stamps = tls_stamps(self._access)
-        if self._pool is None or self._pool[0] != stamps:
-            self.close()
-            options: dict[str, Any] = (
-                {"ssl_context": tls_context(self._access)} if self._is_tls else {}
-            )
-            if self._is_tls and self._access.insecure_skip_verify:
-                options["cert_reqs"] = "CERT_NONE"
-            # npu-exporter resets a client's sixth connection, idle ones included.
-            self._pool = stamps, cuttable(urllib3.PoolManager(maxsize=1, retries=False, **options))
-        return self._pool[1]
-
     def close(self) -> None:
-        if self._pool:
-            self._pool[1].clear()
+        self._client.close()
+
+
+def _tls(access: Access) -> Tls:
+    """The files are read for each request, since they can be renewed at any time."""
+    ca = read_file(Path(access.ca_file)) if access.ca_file else b""
+    if access.ca_file and not ca:  # The system's CAs must not stand in for it.
+        raise ValueError(f"{access.ca_file} is empty")
+    files = tuple(filter(None, (access.cert_file, access.key_file)))
+    identity = b"\n".join(read_file(Path(name)) for name in files)
+    return Tls(not access.insecure_skip_verify, ca, identity, files)

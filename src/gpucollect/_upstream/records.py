@@ -18,15 +18,13 @@ class ConnectionDropped(UpstreamError):
 
 class Reply(NamedTuple):
     status: int
-    body: bytearray
+    body: bytes
 
     @property
     def problem(self) -> str:
-        is_redirect = 300 <= self.status < 400
-        return (
-            f"HTTP {self.status}"
-            + "; redirects are not followed, so give the final URL" * is_redirect
-        )
+        if 300 <= self.status < 400:
+            return f"HTTP {self.status}; redirects are not followed, so give the final URL"
+        return f"HTTP {self.status}"
 
 
 class Point(Struct, frozen=True, kw_only=True):

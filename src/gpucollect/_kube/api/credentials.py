@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpucollect._io.files import decode
 from gpucollect._kube.api.kubeconfig import Access, Exec
-from gpucollect._text import decode
 
 _EXEC_TIMEOUT_SECONDS = 60
 _RENEW_EARLY = timedelta(seconds=10)

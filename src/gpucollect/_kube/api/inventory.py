@@ -7,12 +7,12 @@ from urllib.parse import quote
 
 from urllib3.exceptions import HTTPError
 
+from gpucollect._io.http import cause
 from gpucollect._kube.api.client import ApiError, Client
 from gpucollect._kube.api.listing import CORE, DRA, GONE, NOT_FOUND, Object, pages
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
 from gpucollect._kube.scheduler.dra import uses_claims
-from gpucollect._upstream.endpoint import cause
 
 _FORBIDDEN = 403
 _TOO_MANY_REQUESTS = 429

@@ -9,9 +9,9 @@ from msgspec import Raw, Struct, field
 from gpucollect._io import limits
 from gpucollect._io.cutoff import cutoff
 from gpucollect._io.documents import without_nulls
+from gpucollect._io.http import read_body
 from gpucollect._kube.api.client import ApiError, Client
 from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
-from gpucollect._upstream.endpoint import read_body
 
 Object = TypeVar("Object", Node, Pod, ResourceClaim, ResourceSlice)
 Decoded = TypeVar("Decoded")
@@ -65,7 +65,7 @@ def pages(
             return
 
 
-def decode(raw: Raw | bytearray, kind: type[Decoded]) -> Decoded:
+def decode(raw: Raw | bytes, kind: type[Decoded]) -> Decoded:
     try:
         return msgspec.json.decode(raw, type=kind)
     except msgspec.ValidationError:  # A proxy that encodes objects again may add nulls.

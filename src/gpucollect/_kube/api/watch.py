@@ -13,10 +13,10 @@ from msgspec import Raw, Struct
 
 from gpucollect._io import limits
 from gpucollect._io.cutoff import cutoff
+from gpucollect._io.http import cause
 from gpucollect._kube.api.client import ApiError, Client, Status
 from gpucollect._kube.api.listing import CORE, GONE, Object, Versioned, decode, pages
 from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
-from gpucollect._upstream.endpoint import cause
 
 _EVENT_SECONDS = 15.0
 _WATCH_SECONDS = (300, 600)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from gpucollect._io.documents import load_documents
-from gpucollect._io.limits import read_file
+from gpucollect._io.files import read_file
 from gpucollect._text import unknown_name
 
 Version = Literal["TLS10", "TLS11", "TLS12", "TLS13"]

@@ -5,18 +5,17 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from http import HTTPStatus
+from http.client import HTTPException
 from typing import Any
 
 from gpucollect._io import limits
-from gpucollect._outputs.web.request import Refused
 
 IDLE_SECONDS = 120.0
 HEAD_SECONDS = 10.0
 
 
 class Connections:
-    """When it is full, the client that has kept us waiting longest makes room."""
+    """The open connections. At the limit, the client that has kept us waiting longest goes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -69,7 +68,7 @@ class RequestReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         if self._room <= 0:
-            raise Refused(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+            raise HTTPException("the request is too large")  # http.server answers 431 to this.
         left = IDLE_SECONDS if self._deadline is None else self._deadline - time.monotonic()
         if left <= 0:
             raise TimeoutError

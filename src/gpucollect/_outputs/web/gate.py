@@ -13,7 +13,7 @@ from typing import Any
 
 import bcrypt
 
-from gpucollect._io.files import stamp_if_there
+from gpucollect._io.files import stamp
 from gpucollect._outputs.web.config import WebConfig, load_web_config
 from gpucollect._outputs.web.tls import files_of, server_context
 from gpucollect._runtime.problem_log import log
@@ -125,4 +125,4 @@ class Gate:
 
 
 def _stamps(files: Sequence[Path]) -> list[object]:
-    return [stamp_if_there(file) for file in files]
+    return [stamp(file) for file in files]

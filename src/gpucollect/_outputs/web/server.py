@@ -2,16 +2,16 @@
 
 import io
 import socket
+import ssl
 import sys
-import time
 from collections.abc import Mapping
 from http import HTTPStatus
-from socketserver import BaseRequestHandler, ThreadingTCPServer
+from http.client import HTTPException
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 from typing import TYPE_CHECKING, Any
-from wsgiref.handlers import format_date_time
 
 from gpucollect._outputs.web.connections import HEAD_SECONDS, Connections, RequestReader
-from gpucollect._outputs.web.request import Refused, Request, read_request
 from gpucollect._outputs.web.routes import TEXT, Accepted, Response, Route
 from gpucollect._runtime.collector import CollectorClosed
 from gpucollect._runtime.problem_log import log
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from gpucollect._outputs.web.gate import Gate
 
 _SEND_SECONDS = 30.0
-_ONE_WRITE_BYTES = 1 << 20
 
 
 class Server(ThreadingTCPServer):
@@ -37,7 +36,7 @@ class Server(ThreadingTCPServer):
         dual_stack = not host and socket.has_dualstack_ipv6()
         if dual_stack or ":" in host:
             self.address_family = socket.AF_INET6
-        super().__init__((host, port), BaseRequestHandler)
+        super().__init__((host, port), _Handler)
 
     @property
     def url(self) -> str:
@@ -55,16 +54,15 @@ class Server(ThreadingTCPServer):
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         """This runs on the client's own thread, so a slow handshake holds nobody else up."""
-        request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         context = self.gate.policy().context if self.gate else None
         if context is None:
-            _Conversation(request, request, self).hold()
+            _Handler(request, request, self)
             return
         request.settimeout(HEAD_SECONDS)
         with context.wrap_socket(request, True, do_handshake_on_connect=False) as connection:
             self.connections.replace(request, connection)
             connection.do_handshake()
-            _Conversation(connection, request, self).hold()
+            _Handler(connection, request, self)
 
     def shutdown_request(self, request: Any) -> None:
         self.connections.forget(request)
@@ -73,78 +71,94 @@ class Server(ThreadingTCPServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         error = sys.exception()
         # A client that hangs up or fails its handshake is not our fault.
-        if error and not isinstance(error, OSError | CollectorClosed):
+        if error and not isinstance(error, OSError | HTTPException | CollectorClosed):
             log.error("a request failed: %s", describe(error))
 
 
-class _Conversation:
-    """The requests of one connection."""
+class _Handler(BaseHTTPRequestHandler):
+    """Answers the requests of one connection."""
+
+    server: Server
+    protocol_version = "HTTP/1.1"
+    default_request_version = "HTTP/1.0"  # Or a refusal would have no status line.
+    wbufsize = 64 << 10
+    disable_nagle_algorithm = True
 
     def __init__(self, connection: socket.socket, key: object, server: Server) -> None:
-        self._connection, self._key, self._server = connection, key, server
+        self._key = key
+        super().__init__(connection, None, server)
 
-    def hold(self) -> None:
-        reader = RequestReader(self._connection)
-        stream = io.BufferedReader(reader)
-        try:
-            while (request := read_request(stream)) and self._answer(request):
-                reader.expect_another()
-        except Refused as refusal:
-            self._send(refusal.status, _plain(refusal.status.phrase), is_last=True)
+    def setup(self) -> None:
+        super().setup()
+        self.rfile.close()
+        self._reader = RequestReader(self.connection)
+        self.rfile = io.BufferedReader(self._reader)
 
-    def _answer(self, request: Request) -> bool:
-        """Whether another may follow."""
-        self._server.connections.set_waiting(self._key, False)
-        route, headers = self._server.routes.get(request.path), request.headers
-        status = self._refusal(route, headers.get("authorization", "")) or HTTPStatus.OK
-        if status != HTTPStatus.OK:
-            response = _plain(status.phrase)
+    def do_GET(self) -> None:
+        self.server.connections.set_waiting(self._key, False)
+        route = self.server.routes.get("/" + self.path.partition("?")[0].lstrip("/"))
+        # A body that we do not read would be taken for the next request.
+        has_body = self._header("Content-Length").strip("0") or "Transfer-Encoding" in self.headers
+        self.close_connection |= bool(has_body) or self.request_version != "HTTP/1.1"
+        if refusal := self._refusal(route):
+            self.close_connection |= refusal != HTTPStatus.UNAUTHORIZED
+            self._send(refusal, _plain(refusal.phrase))
         elif route is None:
-            status, response = (
-                HTTPStatus.NOT_FOUND,
-                _plain("not found; the metrics are at /metrics"),
-            )
+            self._send(HTTPStatus.NOT_FOUND, _plain("not found; the metrics are at /metrics"))
         else:
-            accepted = Accepted(headers.get("accept", ""), headers.get("accept-encoding", ""))
+            accepted = Accepted(self._header("Accept"), self._header("Accept-Encoding"))
             body, own = route.respond(accepted)
-            response = Response(body, {"Content-Type": route.content_type, **own})
-        is_last = request.is_last or status == HTTPStatus.FORBIDDEN
-        self._send(status, response, is_last=is_last, with_body=request.method != "HEAD")
-        return not is_last
+            self._send(HTTPStatus.OK, Response(body, {"Content-Type": route.content_type, **own}))
+        self._reader.expect_another()
 
-    def _refusal(self, route: Route | None, authorization: str) -> HTTPStatus | None:
-        if self._server.gate is None:
+    def do_HEAD(self) -> None:
+        self.do_GET()
+
+    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
+        """Refuse in plain text, without repeating what the client sent."""
+        self.close_connection = True
+        self._send(HTTPStatus(code), _plain(HTTPStatus(code).phrase))
+
+    def log_message(self, format: str, *arguments: object) -> None:
+        """Requests are not logged."""
+
+    def version_string(self) -> str:
+        return "gpucollect"
+
+    def _header(self, name: str) -> str:
+        return ", ".join(self.headers.get_all(name, ()))
+
+    def _refusal(self, route: Route | None) -> HTTPStatus | None:
+        if self.headers.defects:  # The headers after a malformed one have not been read.
+            return HTTPStatus.BAD_REQUEST
+        if self.server.gate is None:
             return None
-        import ssl
-
-        policy, connection = self._server.gate.policy(), self._connection
-        certificate = connection.getpeercert() if isinstance(connection, ssl.SSLSocket) else None
+        policy, is_tls = self.server.gate.policy(), isinstance(self.connection, ssl.SSLSocket)
+        certificate = self.connection.getpeercert() if is_tls else None
         # A connection can be older than the setting that would have kept it out.
-        is_tls = isinstance(connection, ssl.SSLSocket)
         lacks = {"TLS"} if not is_tls else set() if certificate else {"client certificates"}
         if lacks & policy.protections or not policy.admits_certificate(certificate):
             return HTTPStatus.FORBIDDEN
         is_open = route is not None and not route.needs_password
-        return None if is_open or policy.admits(authorization) else HTTPStatus.UNAUTHORIZED
+        is_admitted = is_open or policy.admits(self._header("Authorization"))
+        return None if is_admitted else HTTPStatus.UNAUTHORIZED
 
-    def _send(
-        self, status: HTTPStatus, response: Response, *, is_last: bool, with_body: bool = True
-    ) -> None:
-        self._server.connections.set_waiting(self._key, True)
-        self._connection.settimeout(_SEND_SECONDS)
-        date = format_date_time(time.time())
-        headers = {"Server": "gpucollect", "Date": date, "X-Content-Type-Options": "nosniff"}
-        headers |= self._server.gate.policy().headers if self._server.gate else {}
+    def _send(self, status: HTTPStatus, response: Response) -> None:
+        self.server.connections.set_waiting(self._key, True)
+        self.connection.settimeout(_SEND_SECONDS)
+        headers = {"X-Content-Type-Options": "nosniff"}
+        headers |= self.server.gate.policy().headers if self.server.gate else {}
         headers |= {**response.headers, "Content-Length": str(len(response.body))}
         if status == HTTPStatus.UNAUTHORIZED:
             headers["WWW-Authenticate"] = 'Basic realm="gpucollect"'
-        if is_last:
+        if self.close_connection:
             headers["Connection"] = "close"
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        head = f"HTTP/1.1 {status.value} {status.phrase}\r\n{lines}\r\n".encode("latin-1")
-        body = response.body if with_body else b""
-        for part in (head + body,) if len(body) < _ONE_WRITE_BYTES else (head, body):
-            self._connection.sendall(part)
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(response.body)
 
 
 def _plain(text: str) -> Response:

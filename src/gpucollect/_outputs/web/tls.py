@@ -4,10 +4,9 @@ import re
 import ssl
 from pathlib import Path
 
-from gpucollect._io.limits import read_file
+from gpucollect._io.files import decode, read_file
 from gpucollect._io.tls import load_identity
 from gpucollect._outputs.web.config import Tls
-from gpucollect._text import decode
 
 _VERSIONS = {
     "TLS10": ssl.TLSVersion.TLSv1,
@@ -42,8 +41,10 @@ def server_context(tls: Tls, folder: Path) -> ssl.SSLContext:
     context.minimum_version = _VERSIONS[tls.min_version]
     context.maximum_version = _VERSIONS[tls.max_version]
     chain = pem(tls.cert, tls.cert_file) + "\n" + pem(tls.key, tls.key_file)
+    names = tls.cert_file, tls.key_file
+    files = [folder / name for name in names]
     try:
-        _load_chain(context, tls, folder, chain)
+        load_identity(context, chain.encode(), files if all(names) else ())
     except ssl.SSLError:
         raise ValueError(
             "the certificate and key are not a matching, unencrypted PEM pair"
@@ -62,13 +63,6 @@ def server_context(tls: Tls, folder: Path) -> ssl.SSLContext:
         curve = min(tls.curve_preferences)
         context.set_ecdh_curve(_CURVES.get(curve, curve))
     return context
-
-
-def _load_chain(context: ssl.SSLContext, tls: Tls, folder: Path, chain: str) -> None:
-    if tls.cert_file and tls.key_file:  # A read-only container has nowhere to write.
-        context.load_cert_chain(folder / tls.cert_file, folder / tls.key_file, password="")
-    else:
-        load_identity(context, chain.encode())
 
 
 def _openssl_name(name: str) -> str:

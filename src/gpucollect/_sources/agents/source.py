@@ -3,10 +3,11 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from msgspec.structs import replace
 
+from gpucollect._io.threads import DaemonThreads
 from gpucollect._model import UNKNOWN_NODE, Reading
 from gpucollect._sources.agents import Settings
 from gpucollect._sources.agents.series import NAMES, to_reading
@@ -38,6 +39,7 @@ class Agents:
         self._cluster_exporters, self._whole_cluster = cluster_exporters, settings.whole_cluster
         self._names = {*NAMES, *(settings.declared_metrics if settings.vendor_metrics else ())}
         self._exporters = [Exporter(url, access=settings) for url in settings.url if url]
+        self._threads = DaemonThreads("gpucollect-agents", _REQUESTS_AT_ONCE)
         self._prometheus = None
         if url := settings.prometheus_url:
             self._prometheus = InstantPrometheus(
@@ -63,8 +65,8 @@ class Agents:
                 return str(error)
             return scrape if scrape.points else f"{exporter.url}: {_NOTHING}"
 
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            answers = list(pool.map(fetch, self._exporters))
+        calls = [self._threads.submit(partial(fetch, one)) for one in self._exporters]
+        answers = [call.result() for call in calls]
         scrapes = [answer for answer in answers if isinstance(answer, Scrape)]
         return self._reading(
             [scrape.points for scrape in scrapes],
@@ -92,3 +94,4 @@ class Agents:
     def close(self) -> None:
         for reader in filter(None, (self._prometheus, *self._exporters)):
             reader.close()
+        self._threads.close(wait_seconds=1)

@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpucollect._io.documents import load_documents
-from gpucollect._io.files import stamp_if_there
-from gpucollect._io.limits import OBJECTS_FILE_BYTES, read_at_most, read_file
+from gpucollect._io.files import read_at_most, read_file, stamp
+from gpucollect._io.limits import OBJECTS_FILE_BYTES
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.scheduler.hami.pods import node_of
 from gpucollect._kube.scheduler.reading import ClusterReader, NodeReader, Options
@@ -48,7 +48,7 @@ class Files:
             if name != "-" and path.is_file():
                 return read_file(path, OBJECTS_FILE_BYTES)
             self._streams[name] = (
-                read_at_most(sys.stdin.buffer, OBJECTS_FILE_BYTES)
+                read_at_most(sys.stdin.buffer.read, OBJECTS_FILE_BYTES)
                 if name == "-"
                 else read_file(path, OBJECTS_FILE_BYTES)
             )
@@ -109,6 +109,6 @@ class FileSource:
 
 def _stamp(name: str) -> object:
     path = Path(name).expanduser()
-    found = stamp_if_there(path)
+    found = stamp(path)
     # A pipe is read only once, so what is written to it later is no change.
     return found if found is None or path.is_file() else False

@@ -1,6 +1,8 @@
 """The page at `/`. It is one document, so a proxy's path prefix cannot break it."""
 
 import base64
+import hashlib
+import html
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -14,8 +16,6 @@ from gpucollect._version import __version__
 @cache
 def document(name: str) -> tuple[bytes, dict[str, str]]:
     """The page, and the headers under which only its own script and style can run."""
-    import html
-
     frame, style, script = (
         Path(__file__).with_name(f"page.{ending}").read_text("utf-8")
         for ending in ("html", "css", "js")
@@ -38,6 +38,4 @@ def overview(snapshot: Snapshot) -> bytes:
 
 
 def _hash(text: str) -> str:
-    import hashlib  # It loads OpenSSL, which an exporter that nobody looks at can do without.
-
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

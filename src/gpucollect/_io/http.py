@@ -1,0 +1,110 @@
+"""The one HTTP client. It follows no redirect and repeats no request by itself."""
+
+import socket
+import ssl
+import threading
+from functools import partial
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import urllib3
+from urllib3.connection import HTTPConnection
+from urllib3.exceptions import HTTPError, ReadTimeoutError
+
+from gpucollect._io.cutoff import cuttable
+from gpucollect._io.files import read_at_most
+from gpucollect._io.tls import load_identity
+from gpucollect._text import describe
+from gpucollect._version import __version__
+
+# A quiet watch and a dead server look alike, so the kernel probes: 30 s idle, then 3 times 10 s.
+_KEEPALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), value)
+    for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3))
+    if hasattr(socket, name)
+]
+
+
+class Tls(NamedTuple):
+    """Whom to trust and what to present. When it changes, the client connects anew."""
+
+    verify: bool
+    ca: bytes
+    """In PEM. If it is empty, the system's are trusted."""
+    identity: bytes
+    """A certificate and its key, in PEM."""
+    identity_files: tuple[str, ...] = ()
+    server_name: str = ""
+
+
+class HttpClient:
+    def __init__(self, *, connections: int, accept: str = "*/*", proxy_url: str = "") -> None:
+        self._connections, self._proxy_url = connections, proxy_url
+        agent = f"gpucollect/{__version__}"
+        self._headers = {"Accept": accept, "Accept-Encoding": "gzip", "User-Agent": agent}
+        self._lock = threading.Lock()
+        self._pool: tuple[Tls | None, urllib3.PoolManager] | None = None
+
+    def get(
+        self, url: str, tls: Tls | None, authorization: str | None, timeout: urllib3.Timeout
+    ) -> urllib3.BaseHTTPResponse:
+        """The reply, whatever its status, with its body still unread."""
+        with self._lock:
+            if self._pool is None or self._pool[0] != tls:
+                self.close()
+                self._pool = tls, cuttable(self._new_pool(tls))
+            pool = self._pool[1]
+        headers = self._headers | ({"Authorization": authorization} if authorization else {})
+        return pool.request(
+            "GET", url, headers=headers, timeout=timeout, redirect=False, preload_content=False
+        )
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool[1].clear()
+
+    def _new_pool(self, tls: Tls | None) -> urllib3.PoolManager:
+        options: dict[str, Any] = {
+            "maxsize": self._connections,
+            "retries": False,
+            "socket_options": [*HTTPConnection.default_socket_options, *_KEEPALIVE],
+        }
+        if tls:
+            options["ssl_context"] = _context(tls)
+            options["server_hostname"] = tls.server_name or None
+            options["cert_reqs"] = options["ssl_context"].verify_mode
+        if not self._proxy_url:
+            return urllib3.PoolManager(**options)
+        auth = urllib3.util.parse_url(self._proxy_url).auth
+        headers = urllib3.make_headers(proxy_basic_auth=auth and unquote(auth))
+        return urllib3.ProxyManager(self._proxy_url, proxy_headers=headers, **options)
+
+
+def _context(tls: Tls) -> ssl.SSLContext:
+    # From Python 3.13, create_default_context refuses CAs that Go programs accept.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if not tls.verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    elif tls.ca:
+        context.load_verify_locations(cadata=tls.ca.decode("ascii", errors="ignore"))
+    else:
+        context.load_default_certs()
+    if tls.identity or tls.identity_files:
+        load_identity(context, tls.identity, tls.identity_files)
+    return context
+
+
+def read_body(response: urllib3.BaseHTTPResponse, limit: int) -> bytes:
+    """The limit is on what the body decompresses to."""
+    return read_at_most(partial(response.read1, decode_content=True), limit, "the reply")
+
+
+def cause(error: BaseException) -> str:
+    """The innermost reason, without urllib3's wrappers and their object addresses."""
+    while isinstance(error, HTTPError):
+        inner = next((a for a in error.args if isinstance(a, BaseException)), error.__cause__)
+        if inner is None:
+            break
+        error = inner
+    return "timed out" if isinstance(error, TimeoutError | ReadTimeoutError) else describe(error)
