@@ -72,7 +72,7 @@ def _metrics() -> list[gpucollect.Metric]:
 def _api_page() -> Iterator[str]:
     yield _API_INTRODUCTION
     yield "| Type | Is |\n|---|---|"
-    model = (api.ROOT / "src/gpucollect/_model/__init__.py").read_text()
+    model = (api.ROOT / "src/gpucollect/_model/records.py").read_text()
     for name, meaning in re.findall(r"^(\w+) = ((?:Annotated|Literal).*)$", model, re.MULTILINE):
         yield f"| `{name}` | `{meaning}` |"
     for module, members in api.exported():

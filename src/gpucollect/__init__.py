@@ -7,7 +7,8 @@ The public API is the names below, and those of `gpucollect.kubernetes`, `gpucol
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gpucollect._model import (
+from gpucollect._model.groups import Occupancy, Tenancy
+from gpucollect._model.records import (
     Allocation,
     Device,
     Metric,
@@ -17,11 +18,11 @@ from gpucollect._model import (
     Reading,
     Registration,
     Sample,
-    Snapshot,
-    SourceStatus,
     Tenant,
     Usage,
 )
+from gpucollect._model.snapshot import Snapshot, SourceStatus
+from gpucollect._model.sums import held_at_once
 from gpucollect._plugins.specs import Schema, Source, SourceSpec, Unavailable, hookimpl
 from gpucollect._version import __version__
 
@@ -38,6 +39,7 @@ __all__ = [
     "DaemonThreads",
     "Device",
     "Metric",
+    "Occupancy",
     "Partition",
     "Pod",
     "Process",
@@ -51,11 +53,13 @@ __all__ = [
     "Source",
     "SourceSpec",
     "SourceStatus",
+    "Tenancy",
     "Tenant",
     "Unavailable",
     "Usage",
     "__version__",
     "build_snapshot",
+    "held_at_once",
     "hookimpl",
     "split_by_memory",
 ]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpucollect._model import Reading
+from gpucollect._model.records import Reading
 from gpucollect._runtime.worker import supervisor
 from gpucollect._runtime.worker.wire import Answer, Start
 from support.cli import collect, run

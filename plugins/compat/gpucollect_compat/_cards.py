@@ -1,61 +1,41 @@
-"""A snapshot regrouped as these exporters see it: by card, then by container or pod."""
+"""The figures that these exporters give for a card, and for a container on it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
-from gpucollect import Allocation, Device, Snapshot, Tenant, Usage
+from gpucollect import Allocation, Device, Occupancy, Snapshot, Tenancy, Tenant
 
 _NVIDIA = "gpucollect_nvidia_"
 
 
-@dataclass
-class Container:
+class Container(NamedTuple):
     """One tenant on one card, in however many partitions of it."""
 
     device: Device
     tenant: Tenant
+    parts: list[Tenancy]
     position: int
-    """Among the tenant's cards."""
-    pod_uid: str
-    held: list[Allocation] = field(default_factory=list)
-    used: list[Usage] = field(default_factory=list)
+    """Which of the tenant's cards this is."""
+
+    @property
+    def held(self) -> list[Allocation]:
+        return [part.allocation for part in self.parts if part.allocation]
 
     @property
     def allocated_bytes(self) -> float | None:
         return total(one.memory_bytes for one in self.held)
 
-    @property
-    def used_bytes(self) -> float | None:
-        return total(row.memory_bytes for row in self.used)
-
-    @property
-    def utilization_ratio(self) -> float | None:
-        return total(row.utilization_ratio for row in self.used)
+    def used(self, field: str) -> float | None:
+        return total(getattr(part.usage, field) for part in self.parts)
 
 
-@dataclass
-class Card:
-    device: Device
-    containers: list[Container] = field(default_factory=list)
-
-    @property
-    def limit_bytes(self) -> int | None:
-        size = total(part.memory_total_bytes for part in self.device.partitions)
-        return (
-            self.device.memory_allocatable_bytes
-            or self.device.memory_total_bytes
-            or (int(size) if size else None)
-        )
-
-    @property
-    def used_bytes(self) -> float | None:
-        """With MIG on, an unprivileged reader gets the instances' memory but not the card's."""
-        own = self.device.memory_used_bytes
-        return (
-            total(part.memory_used_bytes for part in self.device.partitions) if own is None else own
-        )
+class CardFigures:
+    def __init__(self, occupancy: Occupancy, containers: list[Container]) -> None:
+        self.device, self.containers = occupancy.device, containers
+        self.limit_bytes = self.device.memory_allocatable_bytes or occupancy.memory_total_bytes
+        self.used_bytes = occupancy.memory_used_bytes
 
     @property
     def all_cores(self) -> int:
@@ -101,40 +81,27 @@ class Card:
         return {(s.name, *sorted(s.labels.items())): s.value for s in self.device.samples}
 
 
-def cards_of(snapshot: Snapshot) -> Iterator[Card]:
-    rows: dict[tuple[str | None, str | None], list[Allocation | Usage]] = defaultdict(list)
-    for row in snapshot.allocations + snapshot.usage:
-        rows[row.node, row.device_id].append(row)
-    uids = {(p.node, p.namespace, p.name): p.uids[0] for p in snapshot.pods if p.uids}
-    positions: Counter[tuple[str | None, Tenant]] = Counter()
-    for device in sorted(snapshot.devices, key=lambda d: (d.node, d.vendor, d.index or 0, d.id)):
-        card, own = Card(device), {}
-        for row in rows[device.node, device.id]:
-            if (tenant := row.tenant) not in own:
-                uid = uids.get((device.node, tenant.namespace, tenant.pod), "")
-                own[tenant] = Container(device, tenant, positions[device.node, tenant], uid)
-                positions[device.node, tenant] += 1
-            if isinstance(row, Allocation):
-                own[tenant].held.append(row)
-            else:
-                own[tenant].used.append(row)
-        card.containers += own.values()
-        yield card
+def cards_of(snapshot: Snapshot) -> Iterator[CardFigures]:
+    cards_seen: Counter[tuple[str | None, Tenant]] = Counter()
+    for occupancy in sorted(snapshot.by_device(), key=lambda one: _order(one.device)):
+        device, containers = occupancy.device, dict[Tenant, Container]()
+        # Holders come first.
+        for part in sorted(occupancy.tenancies, key=lambda part: part.allocation is None):
+            if (tenant := part.tenant) not in containers:
+                containers[tenant] = Container(device, tenant, [], cards_seen[device.node, tenant])
+                cards_seen[device.node, tenant] += 1
+            containers[tenant].parts.append(part)
+        yield CardFigures(occupancy, list(containers.values()))
+
+
+def _order(device: Device) -> tuple[str, str, int, str]:
+    return device.node or "", device.vendor, device.index or 0, device.id
 
 
 def total(values: Iterable[float | None]) -> float | None:
     """`None` if there are none, or any is unknown."""
     found = list(values)
     return sum(filter(None, found)) if found and None not in found else None
-
-
-def peak(pod: Sequence[Allocation], amount: Callable[[Allocation], float | None]) -> float | None:
-    """Init containers run one by one before the others, so a pod holds its largest stage."""
-    stages = defaultdict(list)
-    for held in pod:
-        stages[held.tenant if held.init else None].append(amount(held))
-    totals = [total(stage) for stage in stages.values()]
-    return None if None in totals else max(one or 0 for one in totals)
 
 
 def cores(held: Allocation) -> float | None:

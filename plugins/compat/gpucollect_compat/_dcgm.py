@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpucollect import Device, Partition
-from gpucollect_compat._cards import Card, Container
+from gpucollect_compat._cards import CardFigures, Container
 from gpucollect_compat._table import MIB, Family, Found, Labels, schema, text, times
 
 
 class _Part(NamedTuple):
     """A MIG instance, or a card that has none."""
 
-    card: Card
+    card: CardFigures
     figures: Device | Partition
 
     @property
@@ -19,7 +19,7 @@ class _Part(NamedTuple):
         return {"partition": self.figures.id} if isinstance(self.figures, Partition) else {}
 
 
-def _labels(card: Card, partition: Partition | None) -> Labels:
+def _labels(card: CardFigures, partition: Partition | None) -> Labels:
     device = card.device
     domain, colon, rest = text(device.pci_bus_id).upper().partition(":")
     labels = {
@@ -37,10 +37,10 @@ def _labels(card: Card, partition: Partition | None) -> Labels:
     return labels | _sole_tenant(card, partition)
 
 
-def _sole_tenant(card: Card, partition: Partition | None) -> Labels:
+def _sole_tenant(card: CardFigures, partition: Partition | None) -> Labels:
     """A figure that several tenants cause is nobody's, so it keeps one series that names none."""
     name = partition.id if partition else None
-    inside = [c for c in card.containers if any(name in (None, row.partition) for row in c.used)]
+    inside = [c for c in card.containers if any(name in (None, p.usage.partition) for p in c.parts)]
     if len(inside) == 1 and _stands_for(inside[0], name):
         tenant = inside[0].tenant
         names = {"namespace": tenant.namespace, "pod": tenant.pod, "container": tenant.container}
@@ -53,29 +53,29 @@ def _sole_tenant(card: Card, partition: Partition | None) -> Labels:
 
 def _stands_for(container: Container, partition: str | None) -> bool:
     """Slurm's allocations are not known, so a job need only use the card."""
-    rows = container.used if container.tenant.hpc_job else container.held
-    return any(row.partition == partition for row in rows)
+    parts = (part for part in container.parts if part.allocation or part.tenant.hpc_job)
+    return any(part.usage.partition == partition for part in parts)
 
 
-def _card(card: Card) -> Found:
+def _card(card: CardFigures) -> Found:
     if card.device.vendor == "nvidia":
         yield _labels(card, None), card
 
 
-def _parts(card: Card) -> Found:
+def _parts(card: CardFigures) -> Found:
     """A card's memory is not given beside its instances', or a sum would count it twice."""
     if card.device.vendor == "nvidia":
         for partition in card.device.partitions or [None]:
             yield _labels(card, partition), _Part(card, partition or card.device)
 
 
-def _xid(card: Card) -> Found:
+def _xid(card: CardFigures) -> Found:
     for labels, _ in _card(card):
         message = f"XID {card.last_xid}" if card.last_xid else "No Error"
         yield labels | {"err_code": text(card.last_xid), "err_msg": message}, card
 
 
-def _own(ending: str, factor: float = 1, **labels: str) -> Callable[[Card], float | None]:
+def _own(ending: str, factor: float = 1, **labels: str) -> Callable[[CardFigures], float | None]:
     return lambda card: times(card.nvidia(ending, **labels), factor)
 
 

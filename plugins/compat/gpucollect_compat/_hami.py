@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from gpucollect import Allocation
-from gpucollect_compat._cards import Card, Container, cores, peak, total
+from gpucollect import Allocation, held_at_once
+from gpucollect_compat._cards import CardFigures, Container, cores
 from gpucollect_compat._table import MIB, Family, Found, Labels, Subjects, over, schema, text, times
 
 _ZONE = {"zone": "vGPU"}
@@ -25,11 +25,11 @@ _LEGACY_LABELS = {
 class _Share(NamedTuple):
     """One pod's part of one card."""
 
-    card: Card
+    card: CardFigures
     held: Sequence[Allocation]
 
 
-def _card_labels(card: Card) -> Labels:
+def _card_labels(card: CardFigures) -> Labels:
     device = card.device
     registered = device.registration.index if device.registration else None
     return _ZONE | {
@@ -40,19 +40,19 @@ def _card_labels(card: Card) -> Labels:
     }
 
 
-def _card(card: Card) -> Found:
+def _card(card: CardFigures) -> Found:
     yield _card_labels(card), card
 
 
-def _untyped_card(card: Card) -> Found:
+def _untyped_card(card: CardFigures) -> Found:
     yield {k: v for k, v in _card_labels(card).items() if k != "device_type"}, card
 
 
-def _card_with_cores(card: Card) -> Found:
+def _card_with_cores(card: CardFigures) -> Found:
     yield _card_labels(card) | {"device_cores": str(card.all_cores)}, card
 
 
-def _overview(card: Card) -> Found:
+def _overview(card: CardFigures) -> Found:
     mib = text(card.limit_bytes and card.limit_bytes // MIB)
     yield (
         _card_labels(card) | {"device_cores": str(card.all_cores), "device_memory_limit": mib},
@@ -60,29 +60,29 @@ def _overview(card: Card) -> Found:
     )
 
 
-def _shares(card: Card) -> Found:
+def _shares(card: CardFigures) -> Found:
     for held in card.pods:
-        if (tenant := held[0].tenant).namespace:
+        if (tenant := held[0].tenant).kind == "pod":
             labels = {"namespace": tenant.namespace, "pod": tenant.pod, "container_index": "0"}
             place = {"node": text(card.device.node), "device_uuid": card.device.id}
             yield _ZONE | labels | place, _Share(card, held)
 
 
-def _shares_with_cores(card: Card) -> Found:
+def _shares_with_cores(card: CardFigures) -> Found:
     for labels, share in _shares(card):
         yield labels | {"device_used_core": text(_cores_of(share))}, share
 
 
-def _host(card: Card) -> Found:
+def _host(card: CardFigures) -> Found:
     device = card.device
     word = _VENDOR_WORDS.get(device.vendor, device.vendor)
     own = {"device_index": text(device.index), "node_name": text(device.node)}
     yield _card_labels(card) | own | {"device_type": f"{word}-{device.model or ''}"}, card
 
 
-def _containers(card: Card) -> Found:
+def _containers(card: CardFigures) -> Found:
     for container in card.containers:
-        if (tenant := container.tenant).namespace:
+        if (tenant := container.tenant).kind == "pod":
             labels = {
                 "namespace": tenant.namespace,
                 "pod": tenant.pod,
@@ -92,33 +92,37 @@ def _containers(card: Card) -> Found:
             yield _ZONE | labels | place, container
 
 
-def _allocated(card: Card) -> float | None:
+def _allocated(card: CardFigures) -> float | None:
     return card.device.memory_allocated_bytes
 
 
-def _cores_taken(card: Card) -> float | None:
+def _cores_taken(card: CardFigures) -> float | None:
     if card.device.tenants is None:
         return None
-    return sum(peak(pod, lambda held: cores(held) or 0) or 0 for pod in card.pods)
+    return held_at_once([held for pod in card.pods for held in pod], lambda held: cores(held) or 0)
 
 
 def _memory_of(share: _Share) -> float | None:
-    return peak(share.held, lambda held: held.memory_bytes)
+    return held_at_once(share.held, lambda held: held.memory_bytes)
 
 
 def _cores_of(share: _Share) -> float | None:
-    return peak(share.held, cores)
+    return held_at_once(share.held, cores)
 
 
-def _since_2_9(card: Card, count: float | None) -> float | None:
+def _since_2_9(card: CardFigures, count: float | None) -> float | None:
     """AMD's compute units became percent, under the new names only."""
     if card.device.vendor == "amd" and card.all_cores and count is not None:
         return math.ceil(100 * count / card.all_cores)
     return count
 
 
+def _memory_used(container: Container) -> float | None:
+    return container.used("memory_bytes")
+
+
 def _memory_limit(container: Container) -> float | None:
-    return total(row.memory_limit_bytes for row in container.used) or container.allocated_bytes
+    return container.used("memory_limit_bytes") or container.allocated_bytes
 
 
 class _Row(NamedTuple):
@@ -175,14 +179,14 @@ _TABLE = (
          "Time that memory was read or written, from 0 to 100.",
          _host, lambda c: times(c.nvidia("memory_busy_ratio"), 100)),
     _Row("hami_vgpu_memory_used_bytes", "vGPU_device_memory_usage_in_bytes",
-         "Memory that the container uses, in bytes.", _containers, lambda c: c.used_bytes),
+         "Memory that the container uses, in bytes.", _containers, _memory_used),
     _Row("hami_vgpu_memory_limit_bytes", "vGPU_device_memory_limit_in_bytes",
          "Memory that the container is held to, in bytes.", _containers, _memory_limit),
     _Row("hami_container_device_memory_bytes", "Device_memory_desc_of_container",
-         "Memory that the container uses, in bytes.", _containers, lambda c: c.used_bytes),
+         "Memory that the container uses, in bytes.", _containers, _memory_used),
     _Row("hami_container_device_utilization_ratio", "Device_utilization_desc_of_container",
          "The container's use of the whole card, from 0 to 100.",
-         _containers, lambda c: times(c.utilization_ratio, 100)),
+         _containers, lambda c: times(c.used("utilization_ratio"), 100)),
 )
 # fmt: on
 
@@ -193,7 +197,7 @@ def _with_legacy_labels(subjects: Subjects) -> Subjects:
         {"node": "nodename"} if subjects in (_shares, _shares_with_cores) else {}
     )
 
-    def renamed(card: Card) -> Found:
+    def renamed(card: CardFigures) -> Found:
         for labels, subject in subjects(card):
             kept = ((key, value) for key, value in labels.items() if key != "node_name")
             yield {names.get(key) or key.replace("_", ""): value for key, value in kept}, subject

@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from gpucollect import Metric, Sample, Schema, Snapshot
-from gpucollect_compat._cards import Card, cards_of
+from gpucollect_compat._cards import CardFigures, cards_of
 
 MIB = 1 << 20
 
 Labels = dict[str, str]
 Found = Iterator[tuple[Labels, Any]]
-Subjects = Callable[[Card], Found]
+Subjects = Callable[[CardFigures], Found]
 
 
 class Family(NamedTuple):

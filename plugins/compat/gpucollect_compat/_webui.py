@@ -1,7 +1,7 @@
 """HAMi-WebUI's families, in MiB and percent."""
 
 from gpucollect import Allocation, Device
-from gpucollect_compat._cards import Card, Container, cores, total
+from gpucollect_compat._cards import CardFigures, Container, cores, total
 from gpucollect_compat._table import MIB, Family, Found, Labels, over, schema, text, times
 
 _PROVIDERS = {"nvidia": "NVIDIA", "ascend": "Ascend", "hygon": "DCU", "cambricon": "MLU"}
@@ -11,7 +11,7 @@ _NO_DRIVER_VERSION = "暂无"
 _310P_CORES = {3072 * MIB: 13, 6144 * MIB: 25, 12288 * MIB: 50}
 
 
-def _common(card: Card) -> Labels:
+def _common(card: CardFigures) -> Labels:
     vendor = card.device.vendor
     return {
         "node": text(card.device.node),
@@ -21,7 +21,7 @@ def _common(card: Card) -> Labels:
     }
 
 
-def _card(card: Card) -> Found:
+def _card(card: CardFigures) -> Found:
     device = card.device
     driver = _NO_DRIVER_VERSION if device.vendor == "ascend" else text(device.driver_version)
     number = "" if device.index is None else f"{device.vendor}-{device.index}"
@@ -29,20 +29,21 @@ def _card(card: Card) -> Found:
     yield _common(card) | {"driver_version": driver, "device_no": number}, card
 
 
-def _tasks(card: Card) -> Found:
+def _tasks(card: CardFigures) -> Found:
     common = _common(card)
     if card.device.vendor == "ascend" and card.device.registration:
         common["provider"] = card.type or common["provider"]
     for container in card.containers:
-        if (tenant := container.tenant).namespace:
+        if (tenant := container.tenant).kind == "pod":
             names = {"pod_name": tenant.pod, "container_name": tenant.container}
             yield common | names | {"namespace_name": tenant.namespace}, container
 
 
-def _holders(card: Card) -> Found:
+def _holders(card: CardFigures) -> Found:
     for labels, container in _tasks(card):
         if container.held:
-            key = f"{container.tenant.container}:{container.pod_uid}"
+            pod = container.parts[0].pod
+            key = f"{container.tenant.container}:{pod.uids[0] if pod and pod.uids else ''}"
             yield labels | {"container_pod_uuid": key}, container
 
 
@@ -69,16 +70,20 @@ def _cores(held: Allocation, device: Device) -> float:
     return int(100 * share + 0.5)
 
 
-def _health(card: Card) -> float | None:
+def _health(card: CardFigures) -> float | None:
     """An XID code, so 0 is healthy. A card that is unwell for another cause has no code."""
     return card.last_xid or (0 if card.device.healthy and card.device.up else None)
 
 
-def _busy(card: Card) -> float | None:
+def _busy(card: CardFigures) -> float | None:
     return times(card.device.utilization_ratio, 100)
 
 
-def _slots(card: Card) -> float | None:
+def _busy_by(container: Container) -> float | None:
+    return times(container.used("utilization_ratio"), 100)
+
+
+def _slots(card: CardFigures) -> float | None:
     return card.device.registration.slots if card.device.registration else None
 
 
@@ -117,13 +122,13 @@ _TABLE = (
     Family("hami_container_vcore_allocated", "Cores that the container holds, in percent.",
            _holders, _cores_held),
     Family("hami_container_memory_used", "Memory that the container uses, in MiB.",
-           _tasks, lambda c: over(c.used_bytes, MIB)),
+           _tasks, lambda c: over(c.used("memory_bytes"), MIB)),
     Family("hami_container_memory_util", "Memory used, in percent of what the container holds.",
-           _tasks, lambda c: _percent(c.used_bytes, c.allocated_bytes)),
+           _tasks, lambda c: _percent(c.used("memory_bytes"), c.allocated_bytes)),
     Family("hami_container_core_used", "The container's use of the whole card, in percent.",
-           _tasks, lambda c: times(c.utilization_ratio, 100)),
+           _tasks, _busy_by),
     Family("hami_container_core_util", "Compute used, in percent of what the container holds.",
-           _tasks, lambda c: _percent(times(c.utilization_ratio, 100), _cores_held(c))),
+           _tasks, lambda c: _percent(_busy_by(c), _cores_held(c))),
 )
 # fmt: on
 

@@ -9,7 +9,7 @@ import click
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup
-from gpucollect._model import Snapshot
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._runtime.collector import Collector
 from gpucollect._runtime.problem_log import log
 from gpucollect._runtime.processes.procfs import Procfs

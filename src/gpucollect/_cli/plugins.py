@@ -7,7 +7,7 @@ import click
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup
-from gpucollect._model import SourceStatus
+from gpucollect._model.snapshot import SourceStatus
 from gpucollect._plugins.loading import Plugin
 from gpucollect._runtime.problem_log import log
 from gpucollect._text import one_line

@@ -11,7 +11,7 @@ import click
 
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup, explain_if_idle, seconds, usage_errors
-from gpucollect._model import Snapshot
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._runtime.collector import CollectorClosed, warn_of_failures
 from gpucollect._runtime.periodic import Periodic
 from gpucollect._runtime.problem_log import log

@@ -18,7 +18,7 @@ from gpucollect._cli.config import Config
 from gpucollect._io.files import read_at_most
 from gpucollect._io.gc_tuning import search_on_a_timer
 from gpucollect._io.limits import OBJECTS_FILE_BYTES
-from gpucollect._model import SourceStatus
+from gpucollect._model.snapshot import SourceStatus
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
 from gpucollect._plugins.discovery import select_sources

@@ -12,7 +12,8 @@ from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Pod
 from gpucollect._kube.scheduler.reading import ClusterReader
 from gpucollect._kube.scheduler.resources import Catalogue
-from gpucollect._model import UNKNOWN_NODE, Reading, Snapshot
+from gpucollect._model.records import UNKNOWN_NODE, Reading
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins.settings import build_settings, context_for
 from gpucollect._plugins.specs import SourceSpec
 from gpucollect._runtime.readings import build_snapshot

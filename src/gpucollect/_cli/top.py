@@ -14,7 +14,7 @@ from gpucollect._cli import tables
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, seconds
-from gpucollect._model import Snapshot
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._runtime.problem_log import log
 
 _DEFAULT_INTERVAL = 2

@@ -1,9 +1,10 @@
 """What a pod's containers ask for, and where they are in their lives."""
 
+from msgspec.structs import replace
+
 from gpucollect._kube.objects import Container, ContainerState, Pod, Quantities
 from gpucollect._kube.quantity import amount_of
-from gpucollect._model import Allocation, Tenant
-from gpucollect._vendors.device_ids import Held
+from gpucollect._model.records import Allocation, Tenant
 
 
 def is_finished(pod: Pod) -> bool:
@@ -16,8 +17,8 @@ def all_containers(pod: Pod) -> list[Container]:
 
 def live_containers(pod: Pod) -> list[Container]:
     """All but the init containers that are done."""
-    is_over = init_is_over(pod)
-    return [c for c in all_containers(pod) if not (is_over and is_plain_init(pod, c))]
+    done = init_stages(pod) if init_is_over(pod) else {}
+    return [container for container in all_containers(pod) if container.name not in done]
 
 
 def runtime_ids(pod: Pod) -> dict[str, str]:
@@ -31,12 +32,15 @@ def runtime_ids(pod: Pod) -> dict[str, str]:
     return ids | {one.name: one.container_id.rpartition("://")[2] for one in started}
 
 
-def holding(held: Held, pod: Pod, container: Container | None) -> Allocation:
-    name = container.name if container else ""
-    return held.by(
-        Tenant(namespace=pod.namespace, pod=pod.metadata.name, container=name),
+def holding(held: Allocation, pod: Pod, container: Container | None) -> Allocation:
+    """`held`, as the allocation of this container or, without one, of the pod."""
+    name, inits = container.name if container else "", init_stages(pod)
+    return replace(
+        held,
+        tenant=Tenant(namespace=pod.namespace, pod=pod.metadata.name, container=name),
         running=is_running(pod, container),
-        init=container is not None and is_plain_init(pod, container),
+        init=name in inits,
+        sidecars=inits.get(name, ()),
     )
 
 
@@ -56,13 +60,20 @@ def _is_zero(amount: str | int | float) -> bool:
         return False
 
 
-def is_plain_init(pod: Pod, container: Container) -> bool:
-    """A sidecar is listed among the init containers, but runs beside the app."""
-    return container.restart_policy != "Always" and container in pod.spec.init_containers
+def init_stages(pod: Pod) -> dict[str, tuple[str, ...]]:
+    """Each init container, with the sidecars that are listed before it and so run beside it."""
+    stages: dict[str, tuple[str, ...]] = {}
+    sidecars: tuple[str, ...] = ()
+    for container in pod.spec.init_containers:
+        if container.restart_policy == "Always":
+            sidecars += (container.name,)
+        elif container.name:
+            stages[container.name] = sidecars
+    return stages
 
 
 def init_is_over(pod: Pod) -> bool:
-    states = [_state(pod, c) for c in pod.spec.init_containers if is_plain_init(pod, c)]
+    states = [_state(pod, name) for name in init_stages(pod)]
     if not any(states):
         return _has_started(pod)
     return all(s and s.terminated and s.terminated.exit_code == 0 for s in states)
@@ -70,7 +81,7 @@ def init_is_over(pod: Pod) -> bool:
 
 def is_running(pod: Pod, container: Container | None) -> bool:
     """By the container's own status, or by the pod's phase if there is none."""
-    state = None if container is None else _state(pod, container)
+    state = None if container is None else _state(pod, container.name)
     return _has_started(pod) if state is None else state.running is not None
 
 
@@ -79,6 +90,6 @@ def _has_started(pod: Pod) -> bool:
     return pod.status.phase != "Pending"
 
 
-def _state(pod: Pod, container: Container) -> ContainerState | None:
+def _state(pod: Pod, name: str) -> ContainerState | None:
     statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
-    return next((status.state for status in statuses if status.name == container.name), None)
+    return next((status.state for status in statuses if status.name == name), None)

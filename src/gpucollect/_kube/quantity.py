@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
-Amount = int | Fraction
+from gpucollect._model.sums import Amount
 
 _SUFFIXES = {
     **{f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)},

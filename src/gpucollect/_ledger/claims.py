@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gpucollect._model import Allocation, Device, Tenant, Usage
+from gpucollect._model.records import Allocation, Device, Tenant, Usage
 
 # A tenant's own count and the card's figure are read a moment apart.
 _SLACK_BYTES = 512 << 20

@@ -1,31 +1,15 @@
 """Add up the allocations on one device."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from gpucollect._model import LARGEST_INTEGER, Allocation, Device, Tenant
+from gpucollect._model.records import Allocation, Device, Tenant
+from gpucollect._model.sums import held_at_once, sum_if_known, tidy
 
-Number = TypeVar("Number", int, float)
 Slot = tuple[Tenant, str | None]
 """A tenant and the partition it is in: the identity of a tenant's series on one device."""
-
-
-def sum_if_known(values: Iterable[Number | None]) -> Number | None:
-    """The sum, or `None` if any part is unknown or no record could hold it."""
-    total: Number = 0
-    for value in values:
-        if value is None:
-            return None
-        total += value
-    return total if total <= LARGEST_INTEGER else None
-
-
-def tidy(ratio: float) -> float:
-    """Drop the noise that float arithmetic leaves, as in 0.1 + 0.2."""
-    return round(ratio, 12)
 
 
 def merge_holdings(device: Device, allocations: Iterable[Allocation]) -> dict[Slot, Allocation]:
@@ -95,31 +79,14 @@ def _capacity(device: Device, partition: str | None) -> int | None:
 
 def with_totals(device: Device, holdings: Sequence[Allocation]) -> Device:
     """The device with the sums of what is held of it."""
-    pods: dict[tuple[str, str], list[Allocation]] = defaultdict(list)
-    if any(holding.init for holding in holdings):  # Else a plain sum does.
-        for holding in holdings:
-            pods[holding.tenant.namespace, holding.tenant.pod].append(holding)
-
-    def total(amount: Callable[[Allocation], float]) -> float:
-        return (
-            sum(_peak(pod, amount) for pod in pods.values()) if pods else sum(map(amount, holdings))
-        )
-
-    memory_known = sum_if_known([holding.memory_bytes for holding in holdings]) is not None
-    slots_of = {h.tenant: h for h in holdings}
+    memory = held_at_once(holdings, lambda held: held.memory_bytes)
+    compute = held_at_once(holdings, lambda held: held.compute_ratio or 0)
+    # A tenant in two partitions is still one tenant.
+    one_each = {held.tenant: held for held in holdings}.values()
     return replace(
         device,
-        memory_allocated_bytes=int(total(lambda h: h.memory_bytes or 0)) if memory_known else None,
-        compute_allocated_ratio=tidy(float(total(lambda h: h.compute_ratio or 0))),
-        # A tenant in two partitions is still one tenant.
-        tenants=int(total(lambda h: slots_of[h.tenant] is h)),
-        shares=int(total(lambda h: h.shares)),
+        memory_allocated_bytes=None if memory is None else int(memory),
+        compute_allocated_ratio=tidy(float(compute or 0)),
+        tenants=int(held_at_once(one_each, lambda held: 1) or 0),
+        shares=int(held_at_once(holdings, lambda held: held.shares) or 0),
     )
-
-
-def _peak(pod: Iterable[Allocation], amount: Callable[[Allocation], float]) -> float:
-    """Init containers run one by one before the others, so a pod needs only its largest stage."""
-    stages: dict[Tenant | None, float] = defaultdict(int)
-    for holding in pod:
-        stages[holding.tenant if holding.init else None] += amount(holding)
-    return max(stages.values())

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import asdict, replace
 
 from gpucollect._ledger.report import Estimate, Report
-from gpucollect._model import Allocation, Device, Reading, Usage
+from gpucollect._model.records import Allocation, Device, Reading, Usage
 
 Row = TypeVar("Row", Allocation, Usage)
 

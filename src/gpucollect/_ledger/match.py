@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpucollect._ledger.claims import believed_claims
 from gpucollect._ledger.join import Account
-from gpucollect._model import Allocation, Device, Process, Tenant, Usage
+from gpucollect._model.records import Allocation, Device, Process, Tenant, Usage
 
 
 class Matched(NamedTuple):
@@ -26,7 +26,7 @@ def match_use_to_holders(account: Account, known_pods: Collection[tuple[str, str
         unrecognizable = [
             holder
             for holder in held
-            if holder.tenant.namespace
+            if holder.tenant.kind == "pod"
             and (device.node, holder.tenant.namespace, holder.tenant.pod) not in known_pods
         ]
         device = _with_matched_processes(device, held)
@@ -74,7 +74,7 @@ def _with_unnamed_pods_settled(
         unnamed = {
             process: process.tenant.pod
             for process in device.processes or ()
-            if process.tenant and process.tenant.pod and not process.tenant.namespace
+            if process.tenant and process.tenant.kind == "unnamed-pod"
             if holder.partition in (None, process.partition)
         }
         complete = complete and not unnamed

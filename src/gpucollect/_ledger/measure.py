@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, Literal
 
-from gpucollect._ledger.holdings import Slot, sum_if_known, tidy
-from gpucollect._model import Device, Method, Process, Tenant, Usage
+from gpucollect._ledger.holdings import Slot
+from gpucollect._model.records import Device, Method, Process, Tenant, Usage
+from gpucollect._model.sums import sum_if_known, tidy
 
 Quantity = Literal["memory_bytes", "utilization_ratio"]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence, Set
 from msgspec.structs import replace
 
 from gpucollect._ledger.report import Report
-from gpucollect._model import Device, Reading
+from gpucollect._model.records import Device, Reading
 
 Homes = dict[tuple[str | None, str | None], set[str]]
 """The nodes that claim each (vendor, ID). A vendor of `None` was not stated."""

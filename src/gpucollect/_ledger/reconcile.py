@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from gpucollect._ledger.report import Report
-from gpucollect._model import SHORT_ID, Allocation, Device, Pod, Tenant, Usage
+from gpucollect._model.records import SHORT_ID, Allocation, Device, Pod, Tenant, Usage
 
 _UNNAMED = (
     "some pods hold devices that no source can name, so those are not shown; "
@@ -25,11 +25,11 @@ _Holding = tuple[str, str | None, Tenant]
 
 
 def reconcile(reports: Sequence[Report], node: str) -> list[Report]:
-    directory = _Directory(reports, node)
-    return [directory.apply(report) if report.active else report for report in reports]
+    reconciler = _Reconciler(reports, node)
+    return [reconciler.apply(report) if report.active else report for report in reports]
 
 
-class _Directory:
+class _Reconciler:
     def __init__(self, reports: Sequence[Report], node: str) -> None:
         self._node = node
         self._pods = {uid: pod for r in reports for pod in r.reading.pods for uid in pod.uids}
@@ -106,13 +106,15 @@ class _Directory:
                 held = replace(held, running=False)
             if held.uncertain and self._is_in_outage:
                 held = replace(held, device_id=None)
-            held = replace(self._resolved(held), source=source)
+            held = replace(
+                self._resolved(held), tenant=self._named(held.tenant, held.node), source=source
+            )
             yield self._in_known_partition(held) if self._partitioned else held
 
     def _is_of_deleted_pod(self, held: Allocation) -> bool:
         """An agent's account is a scrape old. A file may be older, so it needs a successor."""
         is_replaced = (held.node, held.device_id) in self._taken
-        return bool(held.tenant.namespace) and (held.node in self._watched or is_replaced)
+        return held.tenant.kind == "pod" and (held.node in self._watched or is_replaced)
 
     def _is_outranked(self, held: Allocation, source: str) -> bool:
         return bool(held.tenant.pod) and any(
@@ -148,18 +150,25 @@ class _Directory:
     def _with_named_processes(self, device: Device) -> Device:
         if not (device.processes and self._pods):
             return device
-        named = (replace(p, tenant=p.tenant and self._named(p.tenant)) for p in device.processes)
+        named = (
+            replace(p, tenant=p.tenant and self._named(p.tenant, device.node))
+            for p in device.processes
+        )
         return replace(device, processes=tuple(named))
 
     def _named_usage(self, row: Usage, source: str) -> Usage:
-        return replace(row, tenant=self._named(row.tenant), source=source)
+        return replace(row, tenant=self._named(row.tenant, row.node), source=source)
 
-    def _named(self, tenant: Tenant) -> Tenant:
+    def _named(self, tenant: Tenant, node: str | None) -> Tenant:
+        """The tenant with its pod's name and UID, where a source knows the pod."""
+        if tenant.kind == "pod":
+            pod = self._by_name.get((node or self._node, tenant.namespace, tenant.pod))
+            return replace(tenant, uid=pod.uid) if pod and not tenant.uid else tenant
         pod = self._pods.get(tenant.pod) if tenant.pod else self._by_container.get(tenant.container)
         if pod is None or tenant.namespace:
             return tenant
-        container = _container_name(pod, tenant.container)
-        return replace(tenant, namespace=pod.namespace, pod=pod.name, container=container)
+        names = {"namespace": pod.namespace, "pod": pod.name, "uid": pod.uid}
+        return replace(tenant, **names, container=_container_name(pod, tenant.container))
 
 
 def _doubt(held: Allocation) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from gpucollect._model import Allocation, Device, Metric, Reading, Usage
+from gpucollect._model.records import Allocation, Device, Metric, Reading, Usage
 
 Estimate = Callable[[Device, Sequence[Allocation]], Iterable[Usage]]
 

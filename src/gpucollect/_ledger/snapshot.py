@@ -12,7 +12,8 @@ from gpucollect._ledger.match import match_use_to_holders
 from gpucollect._ledger.place import place
 from gpucollect._ledger.reconcile import reconcile
 from gpucollect._ledger.report import Report
-from gpucollect._model import Allocation, Device, Snapshot, SourceStatus, Usage
+from gpucollect._model.records import Allocation, Device, Usage
+from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._text import one_line, some
 
 

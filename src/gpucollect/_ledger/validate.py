@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from gpucollect._model import (
+from gpucollect._model.records import (
     Allocation,
     Device,
     Partition,

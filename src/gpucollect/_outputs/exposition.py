@@ -8,7 +8,8 @@ from itertools import chain
 from msgspec.structs import replace
 
 from gpucollect._ledger.validate import LABEL_NAME, conform
-from gpucollect._model import Metric, Sample, Snapshot
+from gpucollect._model.records import Metric, Sample
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._outputs.native import IDENTITY, NATIVE, vendor_samples
 from gpucollect._outputs.text import Group, Renderer
 from gpucollect._plugins.checks import check_schema, check_schemas_together, family_of

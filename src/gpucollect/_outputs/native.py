@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpucollect._model import Allocation, Device, Metric, Sample, Snapshot, Usage
+from gpucollect._model.records import Allocation, Device, Metric, Sample, Usage
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins.specs import Schema
 from gpucollect._text import pod_label_name
 from gpucollect._version import __version__

@@ -6,7 +6,7 @@ prometheus-client is imported late, because importing it fills a process-wide re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gpucollect._model import Metric
+from gpucollect._model.records import Metric
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
 from gpucollect._plugins.checks import family_of

@@ -7,7 +7,7 @@ change; docs/performance.md has the difference. A property test holds the two eq
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from gpucollect._model import Metric, Sample
+from gpucollect._model.records import Metric, Sample
 
 Group = tuple[Mapping[str, str], Sequence[Sample]]
 """Labels, and samples that have them besides their own."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpucollect._model import Metric
+from gpucollect._model.records import Metric
 from gpucollect._plugins.settings import Configurable, settings_of
 from gpucollect._plugins.specs import Schema, Source, SourceSpec
 

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 import pluggy
 from msgspec import Struct
 
-from gpucollect._model import Allocation, Device, Metric, Reading, Sample, Snapshot, Usage
+from gpucollect._model.records import Allocation, Device, Metric, Reading, Sample, Usage
+from gpucollect._model.snapshot import Snapshot
 
 API_VERSION = 1
 GROUP = "gpucollect"

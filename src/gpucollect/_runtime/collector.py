@@ -9,7 +9,8 @@ from functools import partial
 from typing import NoReturn, Self
 
 from gpucollect._ledger.snapshot import snapshot_from_reports
-from gpucollect._model import UNKNOWN_NODE, Snapshot
+from gpucollect._model.records import UNKNOWN_NODE
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins.checks import check_sources
 from gpucollect._plugins.discovery import discover, select_sources, silent_names
 from gpucollect._plugins.loading import Plugin

@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from gpucollect._model import Device, Reading
+from gpucollect._model.records import Device, Reading
 
 # Long enough for an alert to fire. After it, the device is taken to be gone on purpose.
 _VANISHED_SECONDS = 600.0

@@ -3,7 +3,7 @@
 import threading
 import time
 
-from gpucollect._model import Snapshot
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._runtime.collector import Collector, CollectorClosed
 
 

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Hashable, Iterator
 
-from gpucollect._model import Snapshot
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._text import one_line
 
 log = logging.getLogger("gpucollect")

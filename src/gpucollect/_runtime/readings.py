@@ -10,7 +10,8 @@ from gpucollect._io import limits
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.snapshot import snapshot_from_reports
 from gpucollect._ledger.validate import conformed, consistent, require_reading
-from gpucollect._model import Reading, Snapshot
+from gpucollect._model.records import Reading
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins.checks import check_sources
 from gpucollect._plugins.specs import SourceSpec
 from gpucollect._text import unknown_name

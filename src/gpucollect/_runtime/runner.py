@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpucollect._io.threads import DaemonThreads
 from gpucollect._ledger.report import Report
-from gpucollect._model import Reading
+from gpucollect._model.records import Reading
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._runtime.guard import Guarded

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpucollect._model import Allocation, Device, Reading, Tenant, Usage
+from gpucollect._model.records import Allocation, Device, Reading, Tenant, Usage
 from gpucollect._plugins.specs import SourceSpec
 
 NODE = "test-node"

@@ -9,7 +9,7 @@ from typing import TypeVar
 from gpucollect._io.threads import DaemonThreads
 from gpucollect._ledger.attribute import Attribution
 from gpucollect._ledger.holdings import merge_holdings
-from gpucollect._model import Allocation, Reading, Tenant, Usage
+from gpucollect._model.records import Allocation, Reading, Tenant, Usage
 from gpucollect._plugins.checks import check_opened, check_sources
 from gpucollect._plugins.settings import build_settings, context_for
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable

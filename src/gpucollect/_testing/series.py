@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from gpucollect._ledger.validate import series_key
-from gpucollect._model import Sample, Snapshot
+from gpucollect._model.records import Sample
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
 from gpucollect._plugins.specs import Schema, SourceSpec

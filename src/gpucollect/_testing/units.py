@@ -6,7 +6,7 @@ from numbers import Real
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from gpucollect._model import Allocation, Reading, Sample
+from gpucollect._model.records import Allocation, Reading, Sample
 
 _MIB = 1 << 20
 # Any card's size in MiB is below this, and so is that of a card up to 128 GiB in KiB.

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from gpucollect._model import Reading
+from gpucollect._model.records import Reading
 from gpucollect._upstream.access import Access
 from gpucollect._upstream.exporter import Exporter
 from gpucollect._upstream.prometheus import Prometheus

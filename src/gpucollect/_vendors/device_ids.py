@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from gpucollect._model import Allocation, Tenant
+from gpucollect._model.records import Allocation, Tenant
 
 _GIB = 1 << 30
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -33,8 +33,8 @@ class Held(NamedTuple):
     compute_ratio: float | None = None
     uncertain: bool = False
 
-    def by(self, tenant: Tenant, *, running: bool = True, init: bool = False) -> Allocation:
-        return Allocation(tenant=tenant, running=running, init=init, **self._asdict())
+    def by(self, tenant: Tenant = Tenant()) -> Allocation:  # noqa: B008
+        return Allocation(tenant=tenant, **self._asdict())
 
 
 def parse_device_id(name: str) -> Held | None:

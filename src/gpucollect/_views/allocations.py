@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Node
-from gpucollect._kube.quantity import Amount
 from gpucollect._kube.scheduler.demand import Choice, Demand, market_of
 from gpucollect._kube.scheduler.dra_demand import add_dra
 from gpucollect._kube.selector import Labels
+from gpucollect._model.sums import Amount
 from gpucollect._text import unknown_name
 from gpucollect._views.table import Column, Order, Row, in_order
 from gpucollect._views.words import figure, rough_size

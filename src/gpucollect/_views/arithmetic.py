@@ -3,7 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
-from gpucollect._model import Allocation, Device, Method, Partition, Process, Usage
+from gpucollect._model.records import Allocation, Device, Method, Partition, Process, Usage
 from gpucollect._views import words
 
 Quantity = Literal["memory", "utilization"]

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
-from gpucollect._model import Allocation, Device, Snapshot, Tenant, Usage
+from gpucollect._model.records import Allocation, Device, Tenant, Usage
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._text import some
 from gpucollect._views.arithmetic import Card, Quantity, Working
 from gpucollect._views.findings import Finding

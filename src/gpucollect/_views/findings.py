@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpucollect._model import UNKNOWN_NODE, Allocation, Device, Snapshot, SourceStatus
+from gpucollect._model.records import UNKNOWN_NODE, Allocation, Device
+from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._text import some
 from gpucollect._views.words import tenant_name
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from gpucollect._ledger.holdings import sum_if_known, tidy
-from gpucollect._model import Allocation, Device, Method, Partition, Snapshot, SourceStatus, Usage
+from gpucollect._model.groups import Occupancy, Tenancy
+from gpucollect._model.records import Method, Partition
+from gpucollect._model.snapshot import Snapshot, SourceStatus
+from gpucollect._model.sums import tidy
 from gpucollect._views.words import tenant_name
 
 
@@ -40,7 +42,7 @@ class Consumer(Struct, gc=False):
     labels: Mapping[str, str]
 
 
-class Card(Struct, gc=False):
+class CardSummary(Struct, gc=False):
     id: str
     vendor: str
     model: str | None
@@ -62,7 +64,7 @@ class Card(Struct, gc=False):
 class Node(Struct, gc=False):
     name: str
     totals: Totals
-    cards: list[Card]
+    cards: list[CardSummary]
 
 
 class Overview(Struct, gc=False):
@@ -73,24 +75,14 @@ class Overview(Struct, gc=False):
 
 
 def overview_of(snapshot: Snapshot) -> Overview:
-    labels = {(pod.node, pod.namespace, pod.name): pod.labels for pod in snapshot.pods}
-    held = {(a.node, a.device_id, a.tenant, a.partition): a for a in snapshot.allocations}
-    known = {(device.node, device.id) for device in snapshot.devices if device.tenants is not None}
-    consumers = defaultdict(list)
-    for row in snapshot.usage:
-        holding = held.get((row.node, row.device_id, row.tenant, row.partition))
-        chosen = labels.get((row.node, row.tenant.namespace, row.tenant.pod), {})
-        consumers[row.node, row.device_id].append(
-            _consumer(row, holding, chosen, (row.node, row.device_id) in known)
-        )
     read = {(device.node, device.vendor) for device in snapshot.devices if device.up is not None}
     cards = defaultdict(list)
-    for device in sorted(
-        snapshot.devices, key=lambda d: (d.vendor, d.index is None, d.index, d.id)
-    ):
+    for occupancy in snapshot.by_device():
+        device = occupancy.device
         is_double = device.placeholder and (device.node, device.vendor) in read
-        card = _card(device, consumers[device.node, device.id], is_double)
-        cards[device.node or snapshot.node].append(card)
+        cards[device.node or snapshot.node].append(_card(occupancy, is_double))
+    for own in cards.values():
+        own.sort(key=lambda card: (card.vendor, card.index is None, card.index, card.id))
     return Overview(
         time=snapshot.time,
         totals=_totals([card for own in cards.values() for card in own]),
@@ -99,47 +91,45 @@ def overview_of(snapshot: Snapshot) -> Overview:
     )
 
 
-def _consumer(
-    row: Usage, holding: Allocation | None, labels: Mapping[str, str], is_known: bool
-) -> Consumer:
+def _consumer(tenancy: Tenancy) -> Consumer:
+    row, held = tenancy.usage, tenancy.allocation
     return Consumer(
         name=tenant_name(row.tenant),
         partition=row.partition,
-        holds=holding is not None or (False if is_known else None),
-        requested=holding.memory_bytes if holding else None,
+        holds=None if held is None and tenancy.device.tenants is None else held is not None,
+        requested=held.memory_bytes if held else None,
         used=row.memory_bytes,
         utilization=row.utilization_ratio,
         memory_method=row.memory_method,
         utilization_method=row.utilization_method,
-        labels={key: value for key, value in labels.items() if value},
+        labels={k: v for k, v in tenancy.pod.labels.items() if v} if tenancy.pod else {},
     )
 
 
-def _card(device: Device, consumers: list[Consumer], is_double: bool) -> Card:
+def _card(occupancy: Occupancy, is_double: bool) -> CardSummary:
+    device = occupancy.device
     unreadable = f"unreadable: {device.error or 'no cause given'}" if device.up is False else None
-    # With MIG on, an unprivileged reader gets the memory of the instances but not of the card.
-    size = sum_if_known([part.memory_total_bytes for part in device.partitions] or [None])
-    used = sum_if_known([part.memory_used_bytes for part in device.partitions] or [None])
-    return Card(
+    size = device.memory_total_bytes or device.memory_allocatable_bytes
+    return CardSummary(
         id=device.id,
         vendor=device.vendor,
         model=device.model,
         index=device.index,
         is_double=is_double,
         trouble=unreadable or ("unhealthy" if device.healthy is False else None),
-        capacity=device.memory_total_bytes or device.memory_allocatable_bytes or size,
+        capacity=size or occupancy.memory_total_bytes,
         requested=device.memory_allocated_bytes,
-        used=used if device.memory_used_bytes is None else device.memory_used_bytes,
+        used=occupancy.memory_used_bytes,
         unattributed=device.memory_unattributed_bytes,
         utilization=device.utilization_ratio,
         temperature=device.temperature_celsius,
         power=device.power_watts,
         partitions=device.partitions,
-        consumers=consumers,
+        consumers=[_consumer(tenancy) for tenancy in occupancy.tenancies],
     )
 
 
-def _totals(listed: Sequence[Card]) -> Totals:
+def _totals(listed: Sequence[CardSummary]) -> Totals:
     cards = [card for card in listed if not card.is_double]
     busy = _sum(card.utilization for card in cards)
     return Totals(

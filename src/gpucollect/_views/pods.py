@@ -12,9 +12,10 @@ from gpucollect._kube.scheduler.dra_demand import UNKNOWN_CLAIMS, is_accelerator
 from gpucollect._kube.scheduler.entitlement import Entitlement, Evidence, entitlement
 from gpucollect._kube.scheduler.requests import Requests
 from gpucollect._kube.scheduler.resources import Catalogue
-from gpucollect._ledger.holdings import sum_if_known, tidy
 from gpucollect._ledger.measure import METHOD_FIELD, Quantity
-from gpucollect._model import Allocation, Method, Snapshot, Usage
+from gpucollect._model.records import Allocation, Method, Usage
+from gpucollect._model.snapshot import Snapshot
+from gpucollect._model.sums import pod_peak, sum_if_known, tidy
 from gpucollect._views.table import Column, Order, Row
 from gpucollect._views.words import figure, rough_size
 
@@ -75,7 +76,7 @@ class _Part(NamedTuple):
     entitled: Entitlement
     used: Sequence[Usage]
     holds: bool
-    is_init: bool
+    sidecars: tuple[str, ...] | None
     is_running: bool
 
 
@@ -142,7 +143,7 @@ class Pods:
                     if is_placed
                     else Entitlement(None, None)
                 )
-                is_init = containers.is_plain_init(pod, spec)
+                is_init = containers.init_stages(pod).get(name)
                 is_running = containers.is_running(pod, spec)
                 # With nothing to say which cards it holds, those without a row may be unread.
                 known = own if evidence.held or len(own) >= (request or 0) else []
@@ -249,12 +250,9 @@ def _use(parts: Sequence[_Part], field: Quantity) -> tuple[float | None, Method]
 
 
 def _entitled(parts: Sequence[_Part], field: str) -> float | None:
-    """Init containers run one by one before the others, so the largest stage counts."""
-    stages: dict[str | None, list[float | None]] = defaultdict(list)
-    for part in (part for part in parts if part.holds):
-        stages[part.name if part.is_init else None].append(getattr(part.entitled, field))
-    totals = [sum_if_known(stage) for stage in stages.values()]
-    return None if None in totals or not totals else tidy(max(total or 0 for total in totals))
+    amounts = {part.name: getattr(part.entitled, field) for part in parts if part.holds}
+    inits = {part.name: part.sidecars for part in parts if part.sidecars is not None}
+    return None if None in amounts.values() or not amounts else tidy(pod_peak(amounts, inits))
 
 
 def _percent_of(part: float | None, whole: float | None) -> float | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gpucollect._text import printable
-from gpucollect._views.overview import Card, Consumer, Overview, Sum, Totals
+from gpucollect._views.overview import CardSummary, Consumer, Overview, Sum, Totals
 from gpucollect._views.table import UNKNOWN, Row, width_of
 from gpucollect._views.words import figure
 
@@ -67,7 +67,7 @@ def _heading(name: str, totals: Totals) -> str:
     return f"{_fit(title, _NAME + _BAR + 3)} {_columns(*sums, _percent(totals.utilization.value))}"
 
 
-def _card(card: Card, style: Style) -> Iterator[str]:
+def _card(card: CardSummary, style: Style) -> Iterator[str]:
     name = f"{'' if card.index is None else card.index:>2} {card.model or card.id}"
     figures = _gib(card.used), _gib(card.requested), _gib(card.capacity), _percent(card.utilization)
     yield f"{_fit(name, _NAME)} [{_bar(card, style)}] {_columns(*figures)}"
@@ -92,7 +92,7 @@ def _consumer(consumer: Consumer, indent: str) -> str:
     return f"{name} {method:>12} {_columns(used, requested, '', busy)}"
 
 
-def _bar(card: Card, style: Style) -> str:
+def _bar(card: CardSummary, style: Style) -> str:
     if not card.capacity:
         return style.marks[3] * _BAR
 

@@ -1,6 +1,6 @@
 """Figures and names as people read them."""
 
-from gpucollect._model import Device, Tenant
+from gpucollect._model.records import Device, Tenant
 
 _UNITS = (("TiB", 40), ("GiB", 30), ("MiB", 20))
 
@@ -20,12 +20,14 @@ def ratio(value: float | None) -> str:
 
 
 def tenant_name(tenant: Tenant) -> str:
-    if tenant.hpc_job and not tenant.pod:
-        return f"job {tenant.hpc_job}"
-    if not tenant.pod:
-        return f"container {tenant.container}" if tenant.container else "an unreadable pod"
-    pod = f"{tenant.namespace}/{tenant.pod}" if tenant.namespace else f"pod {tenant.pod}"
-    return f"{pod}/{tenant.container}" if tenant.container else pod
+    owner = {
+        "pod": f"{tenant.namespace}/{tenant.pod}",
+        "unnamed-pod": f"pod {tenant.pod}",
+        "job": f"job {tenant.hpc_job}",
+        "container": f"container {tenant.container}",
+        "unknown": "an unreadable pod",
+    }[tenant.kind]
+    return f"{owner}/{tenant.container}" if tenant.pod and tenant.container else owner
 
 
 def device_name(device: Device) -> str:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Node, Pod
-from gpucollect._kube.quantity import Amount
 from gpucollect._kube.scheduler.hami.pods import bytes_per_unit, node_of
 from gpucollect._kube.scheduler.hami.register import registered_cards
 from gpucollect._kube.scheduler.hami.vendors import Kind
 from gpucollect._kube.scheduler.requests import Requests
 from gpucollect._kube.scheduler.resources import Catalogue, Unit, granted_as, ordinary
+from gpucollect._model.sums import Amount
 
 # These are GPUs and NPUs, though their names do not say so.
 _KINDS = {"gpu": ("/mig-",), "npu": ("/ascend",)}

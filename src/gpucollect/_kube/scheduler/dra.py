@@ -16,7 +16,7 @@ from gpucollect._kube.objects import (
     SliceDevice,
 )
 from gpucollect._kube.quantity import parse_quantity
-from gpucollect._model import LARGEST_INTEGER, Allocation
+from gpucollect._model.records import LARGEST_INTEGER, Allocation
 from gpucollect._vendors.device_ids import NVIDIA_DRA_DRIVER, Held, parse_dra_name
 
 
@@ -85,7 +85,7 @@ class Dra:
         for container, claim, results in self.uses(pod):
             for held in filter(None, map(self._held, results)) if claim else [Held(None)]:
                 yield replace(
-                    containers.holding(held, pod, container if claim else None), tentative=True
+                    containers.holding(held.by(), pod, container if claim else None), tentative=True
                 )
 
     def _held(self, result: ClaimedDevice) -> Held | None:

@@ -9,7 +9,7 @@ from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import ResourceClaim
 from gpucollect._kube.scheduler.demand import Demand, Market
 from gpucollect._kube.scheduler.dra import Dra, key_of, results_of, text_attributes
-from gpucollect._ledger.holdings import sum_if_known
+from gpucollect._model.sums import sum_if_known
 
 UNKNOWN_CLAIMS = (
     "some pods' DRA claims are not known; with -f, also save resourceclaims,resourceslices"

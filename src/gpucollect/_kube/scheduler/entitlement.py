@@ -7,8 +7,8 @@ from typing import NamedTuple
 from gpucollect._kube.objects import Node
 from gpucollect._kube.scheduler.hami.vendors import kind_of_register
 from gpucollect._kube.scheduler.resources import Catalogue
-from gpucollect._ledger.holdings import sum_if_known
-from gpucollect._model import Allocation, Device, Usage
+from gpucollect._model.records import Allocation, Device, Usage
+from gpucollect._model.sums import sum_if_known
 
 _MIG = re.compile(r"nvidia\.com/mig-(\d)g\.\d+gb")
 _FOUR_SLICES = re.compile(r"\bA30\b|RTX.PRO|mig-(1g\.6|2g\.12|4g\.24|2g\.48|4g\.96)gb")

@@ -5,7 +5,7 @@ import re
 from gpucollect._io.limits import check_annotation
 from gpucollect._kube import containers
 from gpucollect._kube.objects import Pod
-from gpucollect._model import Allocation
+from gpucollect._model.records import Allocation
 from gpucollect._vendors.device_ids import Held, parse_ascend_name, vnpu_of, whole_chip
 
 # With Volcano, the kubelet's choice and huawei.com/kltDev can name other chips than these.
@@ -37,7 +37,7 @@ def allocations(pod: Pod) -> list[Allocation]:
         chip = parse_ascend_name(name) if key == _REAL_KEY else _dynamic(name)
         if chip is None:
             raise ValueError(f"{key}: {name[:80]!r} is not the name of a chip or vNPU")
-        held.append(containers.holding(_with_quota(chip, pod), pod, container))
+        held.append(containers.holding(_with_quota(chip, pod).by(), pod, container))
     return held
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpucollect._io.documents import without_nulls
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.scheduler.reading import ClusterReader, Options
-from gpucollect._model import Allocation, Reading, Tenant
+from gpucollect._model.records import Allocation, Reading, Tenant
 
 
 def parse_hami(

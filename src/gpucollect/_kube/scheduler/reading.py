@@ -13,8 +13,8 @@ from gpucollect._kube.scheduler.dra import Dra, uses_claims
 from gpucollect._kube.scheduler.hami import pods as hami
 from gpucollect._kube.scheduler.hami.register import Card, registered_cards
 from gpucollect._kube.scheduler.hami.vendors import Kind, Taught, aliases_of, vendor_of_resource
-from gpucollect._model import Allocation, Device, Reading, Registration, Tenant
-from gpucollect._model import Pod as PodRecord
+from gpucollect._model.records import Allocation, Device, Reading, Registration, Tenant
+from gpucollect._model.records import Pod as PodRecord
 from gpucollect._vendors.device_ids import is_made_up
 
 # A static pod's control group has this in place of its UID.

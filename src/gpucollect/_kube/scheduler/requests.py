@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from gpucollect._kube import containers
 from gpucollect._kube.objects import Container, Pod, Quantities, Resources
-from gpucollect._kube.quantity import Amount
 from gpucollect._kube.scheduler.dra import uses_claims
 from gpucollect._kube.scheduler.hami import pods as hami
 from gpucollect._kube.scheduler.hami.vendors import Kind
 from gpucollect._kube.scheduler.resources import Catalogue, Resource, granted_as, ordinary
+from gpucollect._model.sums import Amount, pod_peak
 
 
 class Asked(NamedTuple):
@@ -70,9 +70,10 @@ class Requests:
             raise ValueError(self._unreadable[name])
         spec, kind = self._pod.spec, self._kind(name)
         each = {c.name: self.of_container(c, name) for c in containers.all_containers(self._pod)}
+        inits = containers.init_stages(self._pod)
         unowned = self._granted.get(name, {}).get("", 0)
-        request = self._peak(lambda c: each[c.name].request) + unowned
-        limit = self._peak(lambda c: each[c.name].limit) + unowned
+        request = pod_peak({name: asked.request for name, asked in each.items()}, inits) + unowned
+        limit = pod_peak({name: asked.limit for name, asked in each.items()}, inits) + unowned
         if spec.resources and name in spec.resources.limits:
             limit = kind.amount(spec.resources.limits[name])
             request = request or limit
@@ -112,17 +113,6 @@ class Requests:
             if other.startswith(domain) and self._kind(other).unit == "devices"
         )
         return sum(counts, 0)
-
-    def _peak(self, amount: Callable[[Container], Amount]) -> Amount:
-        """An init container runs beside only the sidecars that are listed before it."""
-        sidecars: Amount = 0
-        peak: Amount = 0
-        for container in self._pod.spec.init_containers:
-            if container.restart_policy == "Always":
-                sidecars += amount(container)
-            else:
-                peak = max(peak, sidecars + amount(container))
-        return max(peak, sum(map(amount, self._pod.spec.containers), sidecars))
 
     def _kind(self, name: str) -> Resource:
         return self._catalogue[name] or ordinary(name)

@@ -3,8 +3,9 @@
 import re
 from typing import Literal, NamedTuple
 
-from gpucollect._kube.quantity import Amount, amount_of
+from gpucollect._kube.quantity import amount_of
 from gpucollect._kube.scheduler.hami.vendors import VOLCANO, Kind, Taught, vendor_of_resource
+from gpucollect._model.sums import Amount
 
 Unit = Literal["devices", "bytes", "percent", "units"]
 

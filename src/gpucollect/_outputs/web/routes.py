@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from gpucollect._model import Snapshot
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._views import page
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from gpucollect._model import SHORT_ID, Tenant
+from gpucollect._model.records import SHORT_ID, Tenant
 
 # A pod's UID, with dashes or systemd's underscores, or a static pod's hash.
 _POD = re.compile(
@@ -37,7 +37,8 @@ def _pod(path: str) -> Tenant | None:
     pod = _POD.search(path)
     if pod is None or _job(path[: pod.start()]):
         return None
-    return Tenant(pod=pod[1].replace("_", "-"), container=_container_id(path[pod.end() :]))
+    uid = pod[1].replace("_", "-")
+    return Tenant(pod=uid, uid=uid, container=_container_id(path[pod.end() :]))
 
 
 def _job(path: str) -> Tenant | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpucollect._model import Device, Process, Reading
+from gpucollect._model.records import Device, Process, Reading
 from gpucollect._runtime.processes.cgroup import Membership, parse_cgroup
 
 HIDDEN = (

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from gpucollect._io.gc_tuning import search_rarely
 from gpucollect._ledger.validate import conformed, require_reading
-from gpucollect._model import Reading
+from gpucollect._model.records import Reading
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.loading import load_one
 from gpucollect._plugins.settings import build_settings

@@ -5,7 +5,7 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from gpucollect._model import Reading
+from gpucollect._model.records import Reading
 from gpucollect._runtime.readings import Conformed
 from gpucollect._runtime.runner import Supervised, UnavailableInWorker
 from gpucollect._runtime.worker.process import WorkerProcess

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gpucollect._model import Reading, as_builtin
+from gpucollect._model.records import Reading, as_builtin
 
 _LENGTH = struct.Struct("!I")
 

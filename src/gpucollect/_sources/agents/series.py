@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
-from gpucollect._ledger.holdings import tidy
-from gpucollect._model import (
+from gpucollect._model.records import (
     UNKNOWN_NODE,
     Allocation,
     Device,
@@ -18,6 +17,7 @@ from gpucollect._model import (
     Tenant,
     Usage,
 )
+from gpucollect._model.sums import tidy
 from gpucollect._text import some
 from gpucollect._upstream.records import EXPORTER_INFO, Point
 from gpucollect._vendors.device_ids import chip_numbered, is_made_up

@@ -8,7 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpucollect._io.threads import DaemonThreads
-from gpucollect._model import UNKNOWN_NODE, Reading
+from gpucollect._model.records import UNKNOWN_NODE, Reading
 from gpucollect._sources.agents import Settings
 from gpucollect._sources.agents.series import NAMES, to_reading
 from gpucollect._upstream.exporter import Exporter

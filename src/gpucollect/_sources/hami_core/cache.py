@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpucollect._model import Tenant, Usage
+from gpucollect._model.records import Tenant, Usage
 
 Read = Callable[[int, int], bytes]
 """The bytes at an offset. Plain reads, since a mapped file that shrinks would kill us."""

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from gpucollect._model import Reading, Tenant, Usage
+from gpucollect._model.records import Reading, Tenant, Usage
 from gpucollect._sources.hami_core.cache import read_cache
 from gpucollect._text import describe
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from gpucollect._model import Reading
+from gpucollect._model.records import Reading
 from gpucollect._sources.kubelet.reading import to_reading
 
 _LIST = "/v1.PodResourcesLister/List"

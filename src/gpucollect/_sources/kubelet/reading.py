@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpucollect._kube.scheduler.hami.vendors import vendor_of_resource
-from gpucollect._model import Reading, Tenant
+from gpucollect._model.records import Reading, Tenant
 from gpucollect._vendors.device_ids import Held, parse_device_id, parse_dra_name
 
 # Their IDs count units of memory or compute, and are picked from any card.

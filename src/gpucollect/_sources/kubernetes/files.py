@@ -12,7 +12,7 @@ from gpucollect._io.limits import OBJECTS_FILE_BYTES
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.scheduler.hami.pods import node_of
 from gpucollect._kube.scheduler.reading import ClusterReader, NodeReader, Options
-from gpucollect._model import Allocation, Reading, Tenant
+from gpucollect._model.records import Allocation, Reading, Tenant
 from gpucollect._text import describe, unknown_name
 
 NO_PODS = "the files hold no pods, so every card reads as free; was -A left out?"

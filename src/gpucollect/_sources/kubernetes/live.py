@@ -16,7 +16,7 @@ from gpucollect._kube.objects import Node, Pod
 from gpucollect._kube.scheduler.dra import Dra
 from gpucollect._kube.scheduler.hami.vendors import NODE_KEY
 from gpucollect._kube.scheduler.reading import ClusterReader, NodeReader, Options
-from gpucollect._model import Reading
+from gpucollect._model.records import Reading
 
 # How long the last known objects are served while the API server cannot be reached.
 STALE_SECONDS = 300.0

@@ -9,7 +9,7 @@ from string import Template
 
 import msgspec
 
-from gpucollect._model import Snapshot
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._version import __version__
 
 

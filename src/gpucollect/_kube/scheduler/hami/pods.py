@@ -21,7 +21,7 @@ from gpucollect._kube.scheduler.hami.vendors import (
     kind_of_allocation,
     with_taught,
 )
-from gpucollect._model import Allocation, Tenant
+from gpucollect._model.records import Allocation, Tenant
 
 MIB = 1 << 20
 _MIG_KEY = "hami.io/vgpu-mig-allocations"
@@ -86,33 +86,27 @@ def allocations(
 ) -> Iterator[Allocation]:
     """The grants that a live pod still holds."""
     templates = {kind: _templates(pod, kind) for kind in {grant.kind for grant in granted}}
-    instances = _mig_instances(pod)
+    instances, live = _mig_instances(pod), containers.live_containers(pod)
     for kind, container, entry in granted:
         instance = instances[entry.card].pop(0) if instances.get(entry.card) else None
         queue = templates[kind].get(entry.card)
         template = queue.pop(0) if queue else None
-        init = container is not None and containers.is_plain_init(pod, container)
-        if init and containers.init_is_over(pod):
+        if container and container not in live:
             continue
         in_mib = kind.mib_if_id_has is not None and kind.mib_if_id_has in entry.card
         card = cards.get(entry.card)
         whole = kind.whole_cards or _is_whole_chip(pod, kind, entry, card, template)
-        yield Allocation(
+        held = Allocation(
             device_id=entry.card,
             vendor=kind.vendor,
-            tenant=Tenant(
-                namespace=pod.namespace,
-                pod=pod.metadata.name,
-                container=container.name if container else "",
-            ),
+            tenant=Tenant(),
             memory_bytes=entry.memory * bytes_per_unit(kind, volcano_factor) if in_mib else None,
             compute_ratio=1.0 if whole else _compute_ratio(kind, entry, card, template),
             cores=entry.cores,
             exclusive=whole or instance is not None,
             alias=instance,
-            running=containers.is_running(pod, container),
-            init=init,
         )
+        yield containers.holding(held, pod, container)
 
 
 def _mig_instances(pod: Pod) -> dict[str, list[str | None]]:

@@ -1,0 +1,300 @@
+"""The records that sources return and snapshots hold.
+
+Figures are in base units, and `None` always means unknown. The bounds in the annotations are
+what the ledger holds every reading to.
+"""
+
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+LARGEST_INTEGER = 2**53
+"""What every JSON reader can hold exactly."""
+
+Name = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Bytes = Annotated[int, Meta(ge=0, le=2**53)]
+Ratio = Annotated[float, Meta(ge=0, le=1)]
+Celsius = Annotated[float, Meta(ge=-100, le=300)]
+Watts = Annotated[float, Meta(ge=0, le=20_000)]
+Joules = Annotated[float, Meta(ge=0, le=1e15)]
+Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
+Method = Literal["measured", "exclusive", "proportional", "fallback", "unknown"]
+
+UNKNOWN_NODE = "unknown"
+SHORT_ID = 12
+"""A container without a name goes by this many digits of its ID, as in `docker ps`."""
+
+
+class _Compared(Struct, frozen=True):
+    """A record whose equality leaves out the fields that only say more about the same thing."""
+
+    def _key(self) -> tuple[object, ...]:
+        raise NotImplementedError
+
+    def __eq__(self, other: Any) -> bool:
+        return self._key() == other._key() if type(other) is type(self) else NotImplemented
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+class Tenant(_Compared, frozen=True, kw_only=True):
+    """A container or a batch job. Parts that do not apply are empty."""
+
+    namespace: str = ""
+    pod: str = ""
+    """The pod's name, or its UID if `namespace` is empty."""
+    container: str = ""
+    hpc_job: str = ""
+    uid: str = ""
+    """Its pod's UID, or a job's ID with its start. Equality and order leave this out."""
+
+    @property
+    def kind(self) -> Literal["pod", "unnamed-pod", "job", "container", "unknown"]:
+        """An `unnamed-pod` is known only by its UID, and a `container` is outside any pod."""
+        if self.pod:
+            return "pod" if self.namespace else "unnamed-pod"
+        return "job" if self.hpc_job else "container" if self.container else "unknown"
+
+    @property
+    def identity(self) -> str:
+        """Which pod, job or lone container it is. With a `uid`, a late or reused name is safe."""
+        by_name = f"{self.namespace}/{self.pod}".removeprefix("/")
+        return self.uid or by_name or self.hpc_job or self.container
+
+    def _key(self) -> tuple[str, ...]:
+        return self.namespace, self.pod, self.container, self.hpc_job
+
+    def __lt__(self, other: "Tenant") -> bool:
+        return self._key() < other._key() if isinstance(other, Tenant) else NotImplemented
+
+    def __le__(self, other: "Tenant") -> bool:
+        return self < other or self == other
+
+
+class Metric(Struct, frozen=True, kw_only=True):
+    """The declaration of one metric family."""
+
+    name: str
+    help: str
+    type: Literal["gauge", "counter"] = "gauge"
+    unit: str = ""
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    """One value of a declared `Metric`."""
+
+    name: Name
+    value: Finite
+    labels: Mapping[str, str] = {}
+
+
+class Process(Struct, frozen=True, kw_only=True):
+    """A process on a device. Its utilization is a fraction of the whole device."""
+
+    pid: Count
+    memory_bytes: Bytes | None = None
+    utilization_ratio: Ratio | None = None
+    partition: Name | None = None
+    tenant: Tenant | None = None
+    cgroup: str | None = None
+    """Its control group, if the collector found it. With no tenant, it runs on the host."""
+
+
+class Partition(Struct, frozen=True, kw_only=True):
+    """A hardware slice of a device, such as a MIG instance."""
+
+    id: Name
+    aliases: tuple[Name, ...] = ()
+    """Its names among all of the node's devices, such as MIG UUIDs."""
+    profile: str | None = None
+    compute_ratio: Ratio | None = None
+    """The slice's share of the device's compute."""
+    memory_total_bytes: Bytes | None = None
+    memory_used_bytes: Bytes | None = None
+    utilization_ratio: Ratio | None = None
+    """A fraction of the slice, not of the device."""
+
+
+class Registration(Struct, frozen=True, kw_only=True):
+    """A device as HAMi's scheduler knows it, in that scheduler's own words and units."""
+
+    id: Name
+    type: str = ""
+    index: Count | None = None
+    slots: Count = 0
+    """How many containers may share it."""
+    cores: Count = 0
+    """What stands for all of its compute: 100 percent, or a count of AI Cores or compute units."""
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    """One card or chip. Its key is (`node`, `id`)."""
+
+    id: Name
+    vendor: Name
+    node: Name | None = None
+    """Leave it out for the collector's own node."""
+    aliases: tuple[Name, ...] = ()
+    """Other names for the device on its node. Records that share a name are one device."""
+    model: str | None = None
+    index: Count | None = None
+    driver_version: str | None = None
+    pci_bus_id: str | None = None
+    placeholder: bool = False
+    """A scheduler made its ID up, so a source that does not report it has not failed."""
+    registration: Registration | None = None
+
+    up: bool | None = True
+    """Whether it could be read. `None`: the source lists the device but does not read it."""
+    error: str | None = None
+    healthy: bool | None = None
+
+    memory_total_bytes: Bytes | None = None
+    memory_used_bytes: Bytes | None = None
+    memory_allocatable_bytes: Bytes | None = None
+    utilization_ratio: Ratio | None = None
+    temperature_celsius: Celsius | None = None
+    power_watts: Watts | None = None
+    power_scope: Literal["board", "module"] | None = None
+    """`board`: covers sibling chips, which report none. `module`: siblings may repeat it."""
+    energy_joules: Joules | None = None
+
+    partitions: tuple[Partition, ...] = ()
+    processes: tuple[Process, ...] | None = None
+    processes_complete: bool = False
+    """Every process is listed with its tenant, so a holder without one is known to be idle."""
+    same_window: bool = False
+    """The tenants' utilization was measured over the same time as the device's."""
+    samples: tuple[Sample, ...] = ()
+    """Values of the metrics that the source's `SourceSpec` declares."""
+
+    # The ledger works out the rest.
+    source: str | None = None
+    """The source that read it, or that should have."""
+    memory_allocated_bytes: Bytes | None = None
+    memory_unattributed_bytes: Bytes | None = None
+    compute_allocated_ratio: Finite | None = None
+    tenants: Count | None = None
+    shares: Count | None = None
+
+
+class Allocation(Struct, frozen=True, kw_only=True):
+    """What one tenant holds of one device."""
+
+    device_id: Name | None
+    """`None`: the tenant holds a device, but which one cannot be told."""
+    tenant: Tenant
+    vendor: Name | None = None
+    """Needed when no source reports the device."""
+    node: Name | None = None
+    partition: Name | None = None
+    memory_bytes: Bytes | None = None
+    compute_ratio: Ratio | None = None
+    """Its share of the whole device's compute."""
+    cores: Count | None = None
+    """That share as HAMi recorded it, in the vendor's unit. 0 reserves nothing."""
+    exclusive: bool = False
+    """It holds all of the device or partition. Holding all the memory implies this."""
+    running: bool = True
+    """A tenant that is not running holds its allocation but takes no share of use."""
+    init: bool = False
+    """It is an init container, which ends before its pod's other containers start."""
+    sidecars: tuple[str, ...] = ()
+    """For an init container, the containers that started before it and run beside it."""
+    shares: Count = 1
+    """How many of the scheduler's slots on the device it takes."""
+    alias: Name | None = None
+    """What is held, by a name that counts only if a source reports a device or partition of it."""
+    tentative: bool = False
+    """It gives way to another source's firmer allocation of the same pod and vendor."""
+    uncertain: bool = False
+    """The scheduler may have chosen another card, as HAMi does behind the kubelet's back."""
+    source: str | None = None
+    """The source that reported it. The ledger fills this in."""
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """What one tenant uses of one device. Utilization is a fraction of the whole device."""
+
+    device_id: Name
+    tenant: Tenant
+    vendor: Name | None = None
+    node: Name | None = None
+    partition: Name | None = None
+    memory_bytes: Bytes | None = None
+    utilization_ratio: Ratio | None = None
+    memory_method: Method = "unknown"
+    utilization_method: Method = "unknown"
+    memory_limit_bytes: Bytes | None = None
+    """What the tenant is held to inside its container."""
+    utilization_limit_ratio: Ratio | None = None
+    self_reported: bool = False
+    """It could be forged, so it counts only for a holder whose processes are hidden."""
+    source: str | None = None
+    """The source that reported figures for this very tenant. The ledger fills this in."""
+
+
+class Pod(Struct, frozen=True, kw_only=True):
+    """Gives a name to any `Tenant` that has no namespace and one of `uids` as its pod."""
+
+    namespace: Name
+    name: Name
+    node: Name | None = None
+    uids: tuple[Name, ...] = ()
+    """A static pod has two: the API server's, and the one in its control group."""
+    containers: Mapping[str, str] = {}
+    """Each container's name and its runtime's ID, which is empty before it starts."""
+    stopped: tuple[str, ...] = ()
+    """The containers that are not running."""
+    holds_nothing: bool = False
+    """Whatever tentative allocations say, as the kubelet's can of a finished pod."""
+    labels: Mapping[str, str] = {}
+    """Those chosen for export."""
+
+    @property
+    def uid(self) -> str:
+        """The one in its control group, by which its processes are known before it has a name."""
+        return self.uids[-1] if self.uids else ""
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    """What one source knows at one moment."""
+
+    devices: tuple[Device, ...] = ()
+    allocations: tuple[Allocation, ...] | None = None
+    """`None` says nothing about allocations; an empty tuple says that there are none."""
+    usage: tuple[Usage, ...] = ()
+    """Figures count as measured, unless they name another method."""
+    pods: tuple[Pod, ...] = ()
+    nodes: tuple[Name, ...] | None = None
+    """The nodes whose allocations it knows, if that is not all of them."""
+    equipped_nodes: tuple[Name, ...] = ()
+    """Nodes that are known to have devices. One for which no source gives any is warned of."""
+    unplaced: bool = False
+    """The devices may be on any node, and `Device.node` is a guess: other sources place them."""
+    age_seconds: Finite | None = None
+    """How old its facts are, for a source that serves its last known ones through an outage."""
+    needs_restart: bool = False
+    """Only a new process can mend it. In a worker, the worker is replaced after this reading."""
+    error: str | None = None
+    """The source is down for this reason. The rest of the reading is still used."""
+    warnings: tuple[str, ...] = ()
+    """Each is logged once for as long as it lasts, so keep changing figures out of the text."""
+
+
+def as_builtin(value: object) -> object:
+    """Let plugins hand over NumPy scalars, fractions and read-only mappings."""
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real):
+        return float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"got {type(value).__name__}")

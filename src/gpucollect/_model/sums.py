@@ -1,0 +1,60 @@
+"""How figures add up, where some may be unknown and a pod's containers do not all run at once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from fractions import Fraction
+from typing import TypeVar
+
+from gpucollect._model.records import LARGEST_INTEGER, Allocation
+
+Number = TypeVar("Number", int, float)
+Amount = int | Fraction
+"""An exact Kubernetes quantity."""
+Summand = TypeVar("Summand", float, Amount)
+
+
+def sum_if_known(values: Iterable[Number | None]) -> Number | None:
+    """The sum, or `None` if any part is unknown or no record could hold it."""
+    total: Number = 0
+    for value in values:
+        if value is None:
+            return None
+        total += value
+    return total if total <= LARGEST_INTEGER else None
+
+
+def tidy(ratio: float) -> float:
+    """Drop the noise that float arithmetic leaves, as in 0.1 + 0.2."""
+    return round(ratio, 12)
+
+
+def pod_peak(amounts: Mapping[str, Summand], inits: Mapping[str, Collection[str]]) -> Summand:
+    """The most that a pod needs at one time, as the scheduler counts it.
+
+    `amounts` are by container. `inits` names each init container and the sidecars that start before
+    it. The init containers run one by one, each beside those sidecars, and then all the others run.
+    """
+    stages = [[name, *inits[name]] for name in inits]
+    stages.append([name for name in amounts if name not in inits])
+    return max(sum(amounts.get(name, 0) for name in stage) for stage in stages)
+
+
+def held_at_once(
+    allocations: Collection[Allocation], amount: Callable[[Allocation], float | None]
+) -> float | None:
+    """The total `amount` of these allocations, with each pod counted at its peak.
+
+    A pod's init containers end before the others start, so a plain sum would be too much. The
+    total is `None` if any amount is.
+    """
+    total = sum_if_known(map(amount, allocations))
+    if total is None or not any(held.init for held in allocations):
+        return total
+    amounts: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
+    inits: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for held in allocations:
+        pod = f"{held.tenant.namespace}/{held.tenant.pod}"
+        amounts[pod][held.tenant.container] += amount(held) or 0
+        if held.init:
+            inits[pod][held.tenant.container] = held.sidecars
+    return sum(pod_peak(amounts[pod], inits[pod]) for pod in amounts)
