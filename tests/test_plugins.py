@@ -263,3 +263,26 @@ def test_a_schema_cannot_repeat_a_sources_own_metric(install):
     install("acme", acme_with(f"metrics=[{metric}]").replace("model=", sample))
     install("schemas", SCHEMA.replace("used_mib", "gpucollect_acme_x"))
     assert collect("--source=acme", "--schema=mib", "--schema=native").value("acme_x") == 3
+
+
+def test_a_package_that_declares_its_sources_leaves_nothing_to_guess(install, tmp_path):
+    install("vendor", "import no_such_module")
+    with (tmp_path / "plugin_vendor-1.2.dist-info/entry_points.txt").open("a") as file:
+        file.write("[gpucollect.sources]\ndcgm2 = plugin_vendor\n")
+    result = run("collect", "--demo", "--source=dcgm2", "--dcgm2.url=x")
+    assert "settings for 'dcgm2' are ignored" in result.stderr
+    assert "--xpu.path" in run("collect", "--demo", "--xpu.path=x", status=2).stderr
+
+
+def test_help_shows_the_common_options_and_a_sources_own_on_request(install):
+    install("echo", ECHO)
+    usual = run("serve", "--help").stdout
+    assert len(usual.splitlines()) <= 60
+    assert ("--in-cluster" in usual, "echo" in usual, "--echo." in usual) == (True, True, False)
+    for request in (["--help", "echo"], ["--source=echo", "-h"], ["--source", "echo", "--help"]):
+        own = run("serve", *request).stdout
+        assert ("--echo.long-word" in own, "--dcgm.url" in own) == (True, False)
+    assert {"--echo.tags", "--dcgm.url", "--interval"} <= {
+        *run("serve", "-h", "all").stdout.split()
+    }
+    assert "--interval" not in run("explain", "--help").stdout

@@ -26,7 +26,7 @@ with atheris.instrument_imports(
     from gpucollect._plugins.settings import parse_seconds
     from gpucollect._runtime.processes.cgroup import parse_cgroup
     from gpucollect._sources.hami_core.cache import read_cache
-    from gpucollect._vendors.device_ids import parse_device_id
+    from gpucollect._vendors.table import VendorTable
     from gpucollect_exporters._cards import CardReader
     from gpucollect_exporters._loading import read_mapping
 
@@ -85,7 +85,12 @@ def from_file(load: Callable[[Path], object]) -> Callable[[bytes], None]:
 
 
 def names(data: bytes) -> None:
-    for parse in (parse_device_id, parse_cgroup, parse_seconds, kubernetes.parse_quantity):
+    for parse in (
+        lambda name: VendorTable().read_id(name, ""),
+        parse_cgroup,
+        parse_seconds,
+        kubernetes.parse_quantity,
+    ):
         with suppress(ValueError):
             parse(text(data))
     upstream.Prometheus(text(data), selector=text(data))

@@ -20,8 +20,8 @@ from gpucollect._outputs.native import NATIVE
 from gpucollect._outputs.web.routes import routes
 from gpucollect._plugins.discovery import discover
 from gpucollect._plugins.loading import Plugin
-from gpucollect._plugins.settings import settings_of
-from gpucollect._plugins.specs import API_VERSION
+from gpucollect._plugins.settings import by_field_name, settings_of
+from gpucollect._plugins.specs import API_VERSION, GROUP
 
 _METRIC_TABLE = "| Metric | Type | Meaning |\n|---|---|---|\n"
 _RULES_HEADING = "# `make reference` writes this file from tools/rules.py.\n"
@@ -115,6 +115,10 @@ def _surface() -> Iterator[str]:
     yield f"plugin GPUCOLLECT_API = {API_VERSION}"
     hooks = griffe.load("gpucollect._plugins.specs.Hooks", search_paths=[api.ROOT / "src"])
     yield from (f"hook {api.signature(name, hook)}" for name, hook in hooks.functions.items())
+    yield "plugin GPUCOLLECT_SETTINGS"
+    yield f"plugin entry-point-group {GROUP}"
+    yield f"plugin entry-point-group {GROUP}.sources"
+    yield from (f"plugin settings-field {name}" for name in by_field_name(gpucollect.Context()))
     yield from _command_line()
     yield from _routes()
     yield from (f"metric {metric.name} {metric.type}" for metric in _metrics())
@@ -131,7 +135,7 @@ def _command_line() -> Iterator[str]:
         for parameter in command.get_params(context):
             flags = [*sorted(parameter.opts, key=len), *parameter.secondary_opts]
             # The sources' flags are listed once, below, unless they have a short form.
-            if not (parameter.name or "").startswith("setting_") or len(parameter.opts) > 1:
+            if flags[0] not in settings:
                 kind = parameter.type
                 choices = f" {'|'.join(kind.choices)}" if isinstance(kind, click.Choice) else ""
                 yield f"command {name} {' '.join(flags)}{choices}"

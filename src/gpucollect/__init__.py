@@ -23,7 +23,8 @@ from gpucollect._model.records import (
 )
 from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._model.sums import held_at_once
-from gpucollect._plugins.specs import Schema, Source, SourceSpec, Unavailable, hookimpl
+from gpucollect._plugins.specs import Context, Schema, Source, SourceSpec, Unavailable, hookimpl
+from gpucollect._vendors.records import Resource, Vendor
 from gpucollect._version import __version__
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Allocation",
     "Collector",
+    "Context",
     "DaemonThreads",
     "Device",
     "Metric",
@@ -46,6 +48,7 @@ __all__ = [
     "PrometheusCollector",
     "Reading",
     "Registration",
+    "Resource",
     "Sample",
     "Schema",
     "Share",
@@ -57,6 +60,7 @@ __all__ = [
     "Tenant",
     "Unavailable",
     "Usage",
+    "Vendor",
     "__version__",
     "build_snapshot",
     "held_at_once",

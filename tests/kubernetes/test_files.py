@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from gpucollect._sources.kubernetes import files
+from gpucollect._kube import files
 from support import MIB
 from support.cli import PROGRAM, embedded
 from support.cluster import gpu_node, gpu_pod, save

@@ -8,6 +8,7 @@ import pytest
 
 from gpucollect._kube.objects import Node
 from gpucollect._kube.scheduler.hami.register import registered_cards
+from gpucollect._vendors.table import VendorTable
 from support import MIB
 from support.cli import embedded, render
 
@@ -79,7 +80,7 @@ def test_the_registers_other_fields(sample):
     found = {
         card.id: (card.index, card.type, card.mode or None, card.numa, card.count, card.devcore)
         for node in nodes
-        for _, card in registered_cards(node, {}, [])
+        for _, card in registered_cards(node, VendorTable(), [])
     }
     names = ("index", "type", "mode", "numa", "split_count", "registered_cores")
     assert found == {c["id"]: tuple(c[name] for name in names) for c in sample["expected"]["cards"]}

@@ -13,7 +13,8 @@ from gpucollect._kube.api import watch
 from gpucollect._kube.objects import Pod
 from gpucollect._kube.scheduler.dra import Dra
 from gpucollect._kube.scheduler.hami import pods as hami
-from gpucollect._kube.scheduler.reading import ClusterReader, Options
+from gpucollect._kube.scheduler.reading import ObjectReader
+from gpucollect._vendors.table import VendorTable
 from support.cli import embedded
 from support.cluster import gpu_node, gpu_pod
 from support.programs import eventually
@@ -150,7 +151,7 @@ def test_agents_whose_settled_watches_end_together_do_not_list_together(tmp_path
 
 def test_a_changed_pod_is_the_only_one_read_again(monkeypatch):
     pods = [convert(gpu_pod(f"p{n}", "GPU-a", 1, on=f"n{n % 3}"), Pod) for n in range(9)]
-    reader, read, grants = ClusterReader(Options({})), [], hami.grants
+    reader, read, grants = ObjectReader(VendorTable()), [], hami.grants
     reader.reading([], pods, Dra([], []))
     monkeypatch.setattr(hami, "grants", lambda pod, *rest: read.append(pod) or grants(pod, *rest))
     pods[4] = convert(gpu_pod("p4", "GPU-a", 2, on="n1"), Pod)

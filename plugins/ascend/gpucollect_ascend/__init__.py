@@ -16,6 +16,7 @@ SOURCE = gpucollect.SourceSpec(
     vendor=VENDOR,
     estimate=estimate,
     metrics=METRICS,
+    role="reader",
     second_hand=True,
     cluster=True,
 )

@@ -40,6 +40,7 @@ def load_mapping(path: str | PathLike[str]) -> gpucollect.SourceSpec:
         vendor=mapping.vendor,
         estimate=estimate if mapping.estimate else None,
         resources=mapping.resources,
+        role="reader",
         second_hand=True,
         cluster=True,
     )
@@ -86,7 +87,9 @@ def _always_down(name: str, cause: str) -> gpucollect.SourceSpec:
     def refuse(settings: Settings) -> NoReturn:
         raise ValueError(cause)
 
-    return gpucollect.SourceSpec(name=name, open=refuse, settings=Settings, cluster=True)
+    return gpucollect.SourceSpec(
+        name=name, open=refuse, settings=Settings, cluster=True, role="reader"
+    )
 
 
 def _files_by_name(path: Path) -> dict[str, Path]:

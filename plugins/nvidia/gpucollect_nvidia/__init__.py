@@ -1,8 +1,5 @@
 """NVIDIA cards, read through NVML."""
 
-from collections.abc import MutableMapping
-from typing import Any
-
 from msgspec import Struct
 
 import gpucollect
@@ -14,13 +11,13 @@ GPUCOLLECT_API = 1
 
 
 class _Settings(Struct, frozen=True, kw_only=True):
-    worker_notes: MutableMapping[str, Any] | None = None
+    collector: gpucollect.Context = gpucollect.Context()
 
 
 def _open(settings: _Settings | None) -> gpucollect.Source:
     from gpucollect_nvidia._source import Nvidia  # Listing the plugin should not load pynvml.
 
-    notes = settings.worker_notes if settings else None
+    notes = settings.collector.worker_notes if settings else None
     return Nvidia({} if notes is None else notes)
 
 
@@ -29,6 +26,7 @@ SOURCE = gpucollect.SourceSpec(
     open=_open,
     settings=_Settings,
     vendor="nvidia",
+    role="reader",
     isolate=True,
     metrics=METRICS,
     host_pids=True,

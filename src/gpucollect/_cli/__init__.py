@@ -17,6 +17,7 @@ from gpucollect._cli.pods import pods
 from gpucollect._cli.serve import serve
 from gpucollect._cli.top import top
 from gpucollect._io.gc_tuning import search_rarely
+from gpucollect._io.log import log
 from gpucollect._text import describe, one_line
 from gpucollect._version import __version__
 
@@ -38,7 +39,6 @@ def main() -> NoReturn:
         _fail("standard output is closed", 1)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%FT%T%z"))
-    log = logging.getLogger("gpucollect")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -3,10 +3,11 @@
 import click
 
 from gpucollect._cli import tables
+from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup, usage_errors
 
 
-@click.command(cls=tables.TableCommand)
+@click.command(cls=CollectingCommand, listed=tables.LISTED)
 @tables.table_options
 @click.option(
     "-r",
@@ -34,9 +35,9 @@ def allocations(
     selector: str | None,
 ) -> None:
     """Show what is requested, allocatable and free, by resource, node and pod."""
-    from gpucollect._cli.table_data import TableData
+    from gpucollect._cli.table_sources import TableSources
     from gpucollect._kube.objects import Pod
-    from gpucollect._kube.scheduler.demand import Choice
+    from gpucollect._kube.scheduler.demand import Market, ResourceChoice
     from gpucollect._kube.scheduler.requests import concerns
     from gpucollect._kube.selector import parse_selector
     from gpucollect._views import allocations as view
@@ -49,17 +50,17 @@ def allocations(
         orders = parse_order(sort, view.COLUMNS[1:], (*view.KEYS, "name"))
     with usage_errors("--selector"):
         selects = parse_selector(selector) if selector else None
-    data, chosen = TableData(setup), tables.split(namespaces)
-    choice = Choice(data.catalogue, tables.split(resources))
+    sources, chosen = TableSources(setup), tables.split(namespaces)
+    choice = ResourceChoice(sources.vendors, tables.split(resources))
 
     def is_wanted(pod: Pod) -> bool:
         return choice.may_show("pods") or concerns(pod, choice.may_show)
 
-    market = view.Allocations(
-        data.objects(chosen, is_wanted, try_all=True), choice, chosen, selects
-    )
-    tree = market.tree(levels, orders)
-    tables.warn(*market.warnings or ["no accelerator resources found"] * (not (tree or resources)))
+    market = Market(sources.objects(chosen, is_wanted, try_all=True), choice)
+    tree = view.tree(market.balances(chosen, selects), levels, orders)
+    tables.warn(*market.warnings)
+    if not (tree or resources or market.warnings):
+        tables.warn("no accelerator resources found")
     if output != "table":
         rows = in_order(view.leaves(tree, len(levels)), orders, lambda row: row)
         tables.print_rows(output, rows, view.KEYS)

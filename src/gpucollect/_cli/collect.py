@@ -9,7 +9,7 @@ from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, explain_if_idle
 from gpucollect._io.files import write_atomically
-from gpucollect._runtime.collector import warn_of_failures
+from gpucollect._plugins.discovery import warn_of_failures
 
 
 @click.command(cls=CollectingCommand)

@@ -1,69 +1,86 @@
-"""The TOML file behind `--config`."""
+"""The core's own options, and the TOML file behind `--config`."""
 
 import tomllib
-from collections.abc import Collection
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
-import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from gpucollect._io.files import decode, read_file
-from gpucollect._text import unknown_name
+from gpucollect._plugins.settings import build_settings
+from gpucollect._plugins.specs import Context
+from gpucollect._runtime.collector import DEFAULT_PROCFS
+
+Tables = dict[str, dict[str, Any]]
+"""Values by their setting's name, for each source, plugin and group of options."""
+Names = tuple[str, ...]
 
 
-class Config(Struct, frozen=True, kw_only=True):
-    """The shared options, named as their flags are, and a table for each source."""
-
-    node_name: str | None = None
-    source: list[str] | str = []
-    disable: list[str] | str = []
-    schema: list[str] | str = []
-    drop_metrics: list[str] | str = []
-    timeout: float | str | None = None
-    cache_seconds: float | str | None = None
-    interval: float | str | None = None
-    demo: bool = False
-    cluster: bool = False
-    listen_address: str | None = None
-    web_config_file: str | None = None
-    procfs: str | None = None
-    tables: dict[str, dict[str, Any]] = {}
-
-    def names(self, key: str) -> list[str]:
-        value: list[str] | str = getattr(self, key)
-        return [value] if isinstance(value, str) else value
+def _help(metavar: str, text: str) -> Meta:
+    return Meta(title=metavar, description=text)
 
 
-_TOP_LEVEL = set(Config.__struct_fields__) - {
-    "listen_address",
-    "web_config_file",
-    "procfs",
-    "tables",
-}
+class Options(Struct, frozen=True, kw_only=True):
+    node_name: Annotated[str, _help("NAME", "This node's name. Default: $NODE_NAME.")] = ""
+    cluster: Annotated[bool, _help("", "Read every node through Kubernetes and Prometheus.")] = (
+        False
+    )
+    source: Annotated[Names, _help("NAME", "Use only this source.")] = ()
+    disable: Annotated[Names, _help("NAME", "Leave out a source or plugin.")] = ()
+    schema: Annotated[Names, _help("NAME", "Metric names to use. Default: native.")] = ()
+    timeout: Annotated[
+        timedelta | None, _help("SECONDS", "For a collection. Default: 5; 8 with --cluster.")
+    ] = None
+    drop_metrics: Annotated[Names, _help("PATTERN", "Leave these out; * matches any text.")] = ()
+    cache_seconds: Annotated[
+        timedelta, _help("SECONDS", "Reuse a collection for this long. Default: 1.")
+    ] = timedelta(seconds=1)
+    interval: Annotated[
+        timedelta, _help("SECONDS", "Collect in the background this often, not when scraped.")
+    ] = timedelta(0)
 
 
-def load_config(path: str) -> Config:
+class WebOptions(Struct, frozen=True, kw_only=True):
+    listen_address: Annotated[
+        str, _help("[HOST]:PORT", "No HOST means everywhere. Default: 127.0.0.1:19400.")
+    ] = "127.0.0.1:19400"
+    config_file: Annotated[
+        str | None, _help("FILE", "TLS and passwords, as for Prometheus' own exporters.")
+    ] = None
+
+
+class PathOptions(Struct, frozen=True, kw_only=True):
+    procfs: Annotated[str, _help("DIR", "The host's /proc. Default: /proc.")] = DEFAULT_PROCFS
+
+
+class Group(NamedTuple):
+    name: str
+    settings: type[Struct]
+
+
+GROUPS = (Group("", Options), Group("web", WebOptions), Group("path", PathOptions))
+
+
+def build_options(tables: Tables) -> list[Any]:
+    """One Struct for each of `GROUPS`. An empty text is what an unset variable leaves."""
+    given = ({k: v for k, v in tables.get(g.name, {}).items() if v != ""} for g in GROUPS)
+    return [build_settings(group, own, Context()) for group, own in zip(GROUPS, given, strict=True)]
+
+
+def load_config(path: str) -> Tables:
     """A file that cannot be read or has a mistake in it is a `ValueError` that names it."""
     try:
         document = tomllib.loads(decode(read_file(Path(path).expanduser())))
+        if isinstance(document.get("demo"), bool) and document.pop("demo"):
+            document["demo"] = {"enabled": True}
         tables = {key: value for key, value in document.items() if isinstance(value, dict)}
-        options = _known({k: v for k, v in document.items() if k not in tables}, _TOP_LEVEL, "key")
-        web = _known(tables.pop("web", {}), {"listen_address", "config_file"}, "web key")
-        web["web_config_file"] = web.pop("config_file", None)
-        paths = _known(tables.pop("path", {}), {"procfs"}, "path key")
-        return msgspec.convert(options | web | paths | {"tables": tables}, Config)
+        tables[""] = {key: value for key, value in document.items() if key not in tables}
+        build_options(tables)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
     except RecursionError:
         raise ValueError(f"{path}: it is nested too deeply") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-
-
-def _known(table: dict[str, Any], names: Collection[str], kind: str) -> dict[str, Any]:
-    for key in table:
-        if key.replace("-", "_") not in names:
-            problem = unknown_name(kind, key, (name.replace("_", "-") for name in names))
-            raise ValueError(f"{problem} (a source's settings go in a table such as [kubernetes])")
-    return {key.replace("-", "_"): value for key, value in table.items()}
+    return {name: {k.replace("-", "_"): v for k, v in own.items()} for name, own in tables.items()}

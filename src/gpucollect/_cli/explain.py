@@ -9,9 +9,9 @@ import click
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup
+from gpucollect._io.log import log
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._runtime.collector import Collector
-from gpucollect._runtime.problem_log import log
 from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._text import one_line
 
@@ -22,13 +22,9 @@ _HEADING_WIDTH = 13
 _SECOND_LOOK_SECONDS = 0.7
 
 
-@click.command(cls=CollectingCommand)
+# It takes the flags of `serve`, so that an exporter's can be pasted as they are.
+@click.command(cls=CollectingCommand, serving=True)
 @click.argument("target", required=False, metavar="[NAMESPACE/POD | DEVICE]")
-# So that the exporter's flags can be pasted as they are.
-@click.option("--web.listen-address", "address", hidden=True, expose_value=False)
-@click.option("--cache-seconds", hidden=True, expose_value=False)
-@click.option("--interval", hidden=True, expose_value=False)
-@click.option("--web.config.file", "web_config", hidden=True, expose_value=False)
 def explain(setup: Setup, target: str | None) -> None:
     """Show how figures were reached, or why they are missing and what to do.
 
@@ -40,7 +36,7 @@ def explain(setup: Setup, target: str | None) -> None:
     log.disabled = True  # The page says all that the log would.
     with output_to_stderr(), setup.collector() as collector:
         snapshot = _settled_snapshot(collector)
-    found = findings(snapshot, Procfs(setup.procfs()).in_host_namespace())
+    found = findings(snapshot, Procfs(setup.path.procfs).in_host_namespace())
     found += [Finding(f"plugin {p.name} failed: {p.error}") for p in setup.plugins if p.error]
     try:
         name = (target or "").strip()

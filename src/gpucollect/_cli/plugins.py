@@ -7,9 +7,9 @@ import click
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup
+from gpucollect._io.log import log
 from gpucollect._model.snapshot import SourceStatus
 from gpucollect._plugins.loading import Plugin
-from gpucollect._runtime.problem_log import log
 from gpucollect._text import one_line
 
 _HEADINGS = ("PLUGIN", "PACKAGE", "PROVIDES", "STATE", "DETAIL")

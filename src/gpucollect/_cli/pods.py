@@ -3,15 +3,20 @@
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import asdict
 
 from gpucollect._cli import tables
+from gpucollect._cli.options import CollectingCommand
+from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, usage_errors
+from gpucollect._ledger.report import Report
+from gpucollect._plugins.discovery import warn_of_failures
 
 if TYPE_CHECKING:
-    from gpucollect._views.pods import Pods
+    from gpucollect._kube.scheduler.pod_use import PodAccounts
 
 
-@click.command(cls=tables.TableCommand)
+@click.command(cls=CollectingCommand, listed=tables.LISTED)
 @tables.table_options
 @click.option("--containers", is_flag=True, help="A row for each container.")
 @click.option("--idle", is_flag=True, help="Only holders known to use no compute, largest first.")
@@ -36,21 +41,15 @@ def pods(
     from gpucollect._views.table import as_table, in_order, parse_order
 
     with usage_errors("--sort"):
-        orders = (
-            parse_order(sort, view.COLUMNS, view.KEYS, (*view.NUMBERS, "idle"))
-            or view.LARGEST_FIRST * idle
-        )
+        orders = parse_order(sort, view.COLUMNS, view.KEYS, (*view.NUMBERS, "idle"))
     with usage_errors("--selector"):
         selects = parse_selector(selector)
     chosen = tables.split(namespaces)
     found = _gathered(setup, chosen, needs_labels=bool(selector))
-    shown = (
-        p
-        for p in found.pods()
-        if selects(p.metadata.labels) and p.namespace in (chosen or [p.namespace])
-    )
-    rows = [row for row in found.rows(shown, by_container=containers) if row["idle"] or not idle]
-    rows = in_order(rows, orders, lambda row: row)
+    shown = (p for p in found.pods if selects(p.metadata.labels))
+    uses = found.rows((p for p in shown if not chosen or p.namespace in chosen), containers)
+    rows = [asdict(use) for use in uses if use.idle or not idle]
+    rows = in_order(rows, orders or (view.LARGEST_FIRST if idle else []), lambda row: row)
     tables.warn(*found.warnings)
     if output != "table":
         tables.print_rows(output, rows, view.KEYS)
@@ -68,29 +67,41 @@ def pods(
             )
 
 
-def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> "Pods":
-    from gpucollect._cli.table_data import TableData
+def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> "PodAccounts":
+    from gpucollect._cli.table_sources import TableSources
     from gpucollect._kube.api.kubeconfig import NoKubeconfig
     from gpucollect._kube.objects import Pod
+    from gpucollect._kube.scheduler.pod_use import PodAccounts
     from gpucollect._kube.scheduler.requests import concerns
-    from gpucollect._views.pods import Pods
 
-    data = TableData(setup)
-    use = data.use()
-    users = {row.tenant.pod for row in use.usage}
+    sources, contents = TableSources(setup), None
 
-    def is_wanted(pod: Pod) -> bool:
-        is_user = pod.metadata.name in users or pod.metadata.uid in users
-        return is_user or concerns(pod, data.catalogue.__getitem__)
+    def list_objects(reports: list[Report]) -> list[Report]:
+        """Of the pods that ask for no device, only those that a source names are kept."""
+        nonlocal contents
+        named = {row.tenant.pod for one in reports for row in one.reading.usage}
+        named |= {held.tenant.pod for one in reports for held in one.reading.allocations or ()}
 
-    try:
-        contents = data.objects(namespaces, is_wanted, try_all=False)
-    except NoKubeconfig:
-        if needs_labels or data.names_a_cluster or not data.is_remote:
-            raise
-        contents = None
-        tables.warn("requests are n/a: there is no kubeconfig, and no -f")
-    tables.warn(*use.warnings, *filter(None, [use.error]))
-    if not (data.is_remote or data.is_demo):
-        tables.warn("use is n/a: give --prometheus URL or --exporter URL")
-    return Pods(contents, data.snapshot(use, contents), data.catalogue)
+        def is_wanted(pod: Pod) -> bool:
+            is_named = pod.metadata.name in named or pod.metadata.uid in named
+            return is_named or concerns(pod, sources.vendors.resource)
+
+        try:
+            contents = sources.objects(namespaces, is_wanted, try_all=False)
+        except NoKubeconfig:
+            if needs_labels or sources.names_a_cluster or not (sources.is_remote or named):
+                raise
+            tables.warn("requests are n/a: there is no kubeconfig, and no -f")
+        listed = [sources.report_of(contents)] if contents and not setup.is_demo else []
+        for report in (*reports, *listed):
+            tables.warn(*report.reading.warnings)
+            if report.active and report.reading.error:
+                tables.warn(f"source {report.name} is down: {report.reading.error}")
+        if not (sources.is_remote or any(r.reading.devices or r.reading.usage for r in reports)):
+            tables.warn("use is n/a: give --prometheus URL or --exporter URL")
+        return listed
+
+    warn_of_failures(setup.plugins)
+    with output_to_stderr(), sources.collector() as collector:
+        snapshot = collector.snapshot_with(list_objects)
+    return PodAccounts(contents, snapshot, sources.vendors)

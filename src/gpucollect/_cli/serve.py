@@ -10,70 +10,41 @@ from typing import TYPE_CHECKING
 import click
 
 from gpucollect._cli.options import CollectingCommand
-from gpucollect._cli.setup import Setup, explain_if_idle, seconds, usage_errors
+from gpucollect._cli.setup import Setup, explain_if_idle, usage_errors
+from gpucollect._io.log import log
 from gpucollect._model.snapshot import Snapshot
-from gpucollect._runtime.collector import CollectorClosed, warn_of_failures
+from gpucollect._plugins.discovery import warn_of_failures
+from gpucollect._runtime.collector import CollectorClosed
 from gpucollect._runtime.periodic import Periodic
-from gpucollect._runtime.problem_log import log
 
 if TYPE_CHECKING:
     from gpucollect._outputs.web.gate import Gate
 
-_DEFAULT_ADDRESS = "127.0.0.1:19400"
-_DEFAULT_CACHE_SECONDS = 1
 _CLOSE_SECONDS = 1.2
 
 
-@click.command(cls=CollectingCommand)
-@click.option(
-    "--web.listen-address",
-    "address",
-    metavar="[HOST]:PORT",
-    help=f"Where to listen; no HOST means everywhere. Default: {_DEFAULT_ADDRESS}.",
-)
-@click.option(
-    "--cache-seconds",
-    metavar="SECONDS",
-    help=f"Reuse a collection for this long; 0 never does. Default: {_DEFAULT_CACHE_SECONDS}.",
-)
-@click.option(
-    "--interval", metavar="SECONDS", help="Collect in the background this often, not when scraped."
-)
-@click.option(
-    "--web.config.file",
-    "web_config",
-    metavar="FILE",
-    help="TLS and passwords, in the format of Prometheus' exporter-toolkit.",
-)
-def serve(
-    setup: Setup,
-    address: str | None,
-    cache_seconds: str | None,
-    interval: str | None,
-    web_config: str | None,
-) -> None:
+@click.command(cls=CollectingCommand, serving=True)
+def serve(setup: Setup) -> None:
     """Serve /metrics for Prometheus."""
     from gpucollect._outputs.web.routes import routes  # The other commands need no HTTP server.
     from gpucollect._outputs.web.server import Server
 
-    address = address or setup.config.listen_address or _DEFAULT_ADDRESS
+    address = setup.web.listen_address
     with usage_errors("web.listen-address"):
         host, port = _split_address(address)
-    if web_config == "":  # What an unset variable leaves.
+    if setup.typed.get("--web.config-file") == "":  # What an unset variable leaves.
         raise click.UsageError("web.config.file is empty; leave it out to serve without protection")
-    gate = _gate(web_config or setup.config.web_config_file)
-    every = seconds("interval", interval, setup.config.interval, 0)
-    reuse = seconds(
-        "cache-seconds", cache_seconds, setup.config.cache_seconds, _DEFAULT_CACHE_SECONDS
-    )
-    exposition, collector = setup.exposition(), setup.collector(cache_seconds=0 if every else reuse)
+    gate = _gate(setup.web.config_file)
+    every, reuse = setup.options.interval.total_seconds(), setup.options.cache_seconds
+    exposition = setup.exposition()
+    collector = setup.collector(cache_seconds=0 if every else reuse.total_seconds())
     warn_of_failures(setup.plugins)
     take = Periodic(collector, every).snapshot if every else collector.snapshot
     try:
         server = Server(
             host,
             port,
-            routes("cluster" if setup.is_cluster else collector.node, take, exposition),
+            routes("cluster" if setup.options.cluster else collector.node, take, exposition),
             gate,
         )
     except OSError as error:
@@ -83,7 +54,7 @@ def serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
     try:
-        subject = "the cluster" if setup.is_cluster else f"node {collector.node}"
+        subject = "the cluster" if setup.options.cluster else f"node {collector.node}"
         log.info("serving %s at %s/metrics", subject, server.url)
         threading.Thread(target=_first_collection, args=(take,), daemon=True).start()
         server.serve_forever(poll_interval=3600)  # A signal interrupts the wait.

@@ -5,39 +5,34 @@ import io
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gpucollect._cli.config import Config
+from gpucollect._cli.config import GROUPS, Options, PathOptions, Tables, WebOptions, build_options
 from gpucollect._io.files import read_at_most
 from gpucollect._io.gc_tuning import search_on_a_timer
 from gpucollect._io.limits import OBJECTS_FILE_BYTES
+from gpucollect._io.log import log
 from gpucollect._model.snapshot import SourceStatus
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
+from gpucollect._plugins.checks import RESERVED_NAMES
 from gpucollect._plugins.discovery import select_sources
 from gpucollect._plugins.loading import Plugin
-from gpucollect._plugins.settings import Setting, parse_seconds, settings_of
-from gpucollect._plugins.specs import SourceSpec
-from gpucollect._runtime.collector import (
-    DEFAULT_PROCFS,
-    DEFAULT_TIMEOUT,
-    Collector,
-    settings_in_use,
-)
-from gpucollect._runtime.problem_log import log
-from gpucollect._runtime.worker.collector import IsolatingCollector
+from gpucollect._plugins.settings import Setting
+from gpucollect._plugins.specs import Schema, SourceSpec
+from gpucollect._runtime.collector import DEFAULT_PROCFS, DEFAULT_TIMEOUT, Collector
+from gpucollect._runtime.worker.collector import CommandCollector
 from gpucollect._text import one_line, unknown_name
 
 _NEAR_MISS = 0.92
 # Just under the 10 s that Prometheus gives a scrape by default.
-CLUSTER_TIMEOUT = 8.0
+_CLUSTER_TIMEOUT = 8.0
 
 
 @contextmanager
@@ -48,12 +43,6 @@ def usage_errors(subject: str = "") -> Iterator[None]:
         raise click.UsageError(f"{subject}: {error}" if subject else str(error)) from None
 
 
-def seconds(name: str, *choices: object) -> float:
-    """The first of `choices` that was given, as a duration."""
-    with usage_errors(name):
-        return parse_seconds(next(choice for choice in choices if choice is not None))
-
-
 def explain_if_idle(sources: Sequence[SourceStatus]) -> bool:
     """Say so if no source is active, since the output will be all but empty."""
     idle = all(source.state == "inactive" for source in sources)
@@ -62,27 +51,21 @@ def explain_if_idle(sources: Sequence[SourceStatus]) -> bool:
     return idle
 
 
-def settings_offered(plugins: Iterable[Plugin]) -> list[Setting]:
-    owners = (owner for plugin in plugins for owner in plugin.configurables)
-    return [setting for owner in owners for setting in settings_of(owner).values()]
-
-
-def gather_settings(
-    offered: Iterable[Setting], flags: Iterable[tuple[Setting, object]], config: Config
-) -> dict[str, dict[str, object]]:
-    """A table of values for each source."""
-    settings: dict[str, dict[str, object]] = defaultdict(dict)
-    if config.demo:
-        settings["demo"]["enabled"] = True
-    for source, table in config.tables.items():
-        settings[source] |= {key.replace("-", "_"): value for key, value in table.items()}
+def gather(
+    offered: Iterable[Setting], typed: Iterable[tuple[Setting, object]], config: Tables
+) -> Tables:
+    """What was given for each setting. A flag beats a variable, which beats the config file."""
+    tables: Tables = defaultdict(dict, {name: dict(own) for name, own in config.items()})
+    if node := os.environ.get("NODE_NAME"):
+        tables[""]["node_name"] = node
     for setting in offered:
         if text := os.environ.get(setting.variable):
             parts = [part.strip() for part in text.split(",")]
-            settings[setting.source][setting.name] = parts if setting.is_list else text
-    for setting, given in flags:
-        settings[setting.source][setting.name] = given
-    return dict(settings)
+            tables[setting.source][setting.name] = parts if setting.is_list else text
+    for setting, value in typed:
+        if value != "" or setting.source not in RESERVED_NAMES | {""}:
+            tables[setting.source][setting.name] = value
+    return dict(tables)
 
 
 def _warn_of_misspelt_variables(offered: Iterable[Setting]) -> None:
@@ -94,35 +77,47 @@ def _warn_of_misspelt_variables(offered: Iterable[Setting]) -> None:
                 log.warning("%s is ignored; did you mean %s?", one_line(name), meant)
 
 
-@dataclass(frozen=True)
 class Setup:
-    plugins: Sequence[Plugin]
-    flags: Mapping[str, Any]
-    """The shared options."""
-    given: Sequence[tuple[Setting, object]]
-    """The sources' settings that were given as flags."""
-    config: Config
+    """All that a command was told. `given` has the settings of the sources and plugins."""
+
+    options: Options
+    web: WebOptions
+    path: PathOptions
+
+    def __init__(
+        self,
+        plugins: Sequence[Plugin],
+        offered: Sequence[Setting],
+        typed: Sequence[tuple[Setting, object]],
+        config: Tables,
+    ) -> None:
+        _warn_of_misspelt_variables(offered)
+        self.plugins = plugins
+        self.specs = {spec.name: spec for plugin in plugins for spec in plugin.sources}
+        self.typed: dict[str, Any] = {setting.flag: value for setting, value in typed}
+        self.flagged = {setting.source for setting, _ in typed} & self.specs.keys()
+        tables = gather(offered, typed, config)
+        self.given = {name: tables[name] for name in tables.keys() - {g.name for g in GROUPS}}
+        with usage_errors():
+            self.options, self.web, self.path = build_options(tables)
+            switch = next(
+                (setting for setting in offered if setting.flag == "--demo.enabled"), None
+            )
+            self.is_demo = bool(switch and switch.convert(tables.get("demo", {}).get("enabled", 0)))
 
     def collector(self, *, cache_seconds: float = 0, unnamed: str | None = None) -> Collector:
-        node = self.flags["node_name"] or os.environ.get("NODE_NAME") or self.config.node_name
-        settings = self.settings()
-        self._check_mode(settings)
-        if self.is_cluster:
+        """The collector that `serve` runs. `unnamed` is for a node that was given no name."""
+        self._check_mode()
+        if self.options.cluster:
             search_on_a_timer()
-        with usage_errors():
-            specs = select_sources(self.plugins, self._only(settings), self._names("disable"))
-            collector = IsolatingCollector(
-                specs,
-                self.plugins,
-                settings,
-                node=node or unnamed,
-                settings=settings_in_use(settings, self.plugins, specs),
-                timeout=self.timeout(CLUSTER_TIMEOUT if self.is_cluster else DEFAULT_TIMEOUT),
-                cache_seconds=cache_seconds,
-                procfs=self.procfs(),
-                cluster=self.is_cluster,
-            )
-        files = settings.get("kubernetes", {}).get("files")
+        collector = self.collector_of(
+            self.chosen_sources(),
+            _CLUSTER_TIMEOUT if self.options.cluster else DEFAULT_TIMEOUT,
+            node=self.options.node_name or unnamed,
+            cache_seconds=cache_seconds,
+            cluster=self.options.cluster,
+        )
+        files = self.given.get("kubernetes", {}).get("files")
         if isinstance(files, list | tuple) and "-" in files:
             # kubectl can take longer to answer than a collection may, so wait for it here.
             with usage_errors("standard input"):
@@ -130,77 +125,66 @@ class Setup:
             sys.stdin = io.TextIOWrapper(io.BytesIO(data))
         return collector
 
-    @property
-    def is_cluster(self) -> bool:
-        return bool(self.flags["cluster"] or self.config.cluster)
+    def collector_of(
+        self,
+        specs: Sequence[SourceSpec],
+        usual_timeout: float = DEFAULT_TIMEOUT,
+        **arguments: Any,
+    ) -> CommandCollector:
+        timeout, procfs = self.options.timeout, self.path.procfs
+        if procfs != DEFAULT_PROCFS and not Path(procfs).is_dir():
+            raise click.UsageError(f"path.procfs: no such directory: {procfs}")
+        seconds = usual_timeout if timeout is None else timeout.total_seconds()
+        with usage_errors():
+            return CommandCollector(
+                specs, self.plugins, self.given, timeout=seconds, procfs=procfs, **arguments
+            )
 
-    def settings(self) -> dict[str, dict[str, object]]:
-        offered = settings_offered(self.plugins)
-        _warn_of_misspelt_variables(offered)
-        return gather_settings(offered, self.given, self.config)
+    def chosen_sources(self) -> list[SourceSpec]:
+        only: set[str] | None = None
+        demo = {"demo"} if self.is_demo else set()
+        if self.options.source:
+            # Whoever types -f, a socket or --demo beside --source means it.
+            only = {
+                *self.options.source,
+                *demo,
+                *self.flagged & {"agents", "kubernetes", "kubelet"},
+            }
+        elif demo:
+            # Simulated cards are not mixed with real ones unless a flag asks for those too.
+            only = demo | self.flagged
+        with usage_errors():
+            return select_sources(self.plugins, only, self.options.disable)
 
-    def timeout(self, default: float) -> float:
-        return seconds("timeout", self.flags["timeout"], self.config.timeout, default)
-
-    def _check_mode(self, settings: Mapping[str, Mapping[str, object]]) -> None:
-        typed = {setting.flag for setting, _ in self.given}
-        if not self.is_cluster:
-            is_ours = any(p.is_built_in and p.name == "agents" and p.sources for p in self.plugins)
-            if is_ours and typed & {"--agents.url", "--agents.prometheus-url"}:
-                raise click.UsageError(
-                    "--prometheus and --exporter read node agents: add --cluster"
-                )
+    def _check_mode(self) -> None:
+        if self.options.cluster:
+            if self.typed.get("--node-name"):
+                log.warning("--node-name is ignored with --cluster")
+            if not any(self.given.get(name) for name, spec in self.specs.items() if spec.cluster):
+                choices = "--in-cluster, --kubeconfig, -f or --prometheus"
+                raise click.UsageError(f"--cluster has nothing to read: give {choices}")
             return
-        if self.flags["node_name"]:
-            log.warning("--node-name is ignored with --cluster")
-        readers = (name for name, spec in self.specs().items() if spec.cluster)
-        if not any(settings.get(name) for name in readers):
-            choices = "--in-cluster, --kubeconfig, -f or --prometheus"
-            raise click.UsageError(f"--cluster has nothing to read: give {choices}")
-
-    def procfs(self) -> str:
-        given: str | None = self.flags["procfs"] or self.config.procfs
-        if given and not Path(given).is_dir():
-            raise click.UsageError(f"path.procfs: no such directory: {given}")
-        return given or DEFAULT_PROCFS
+        names_agents = self.typed.keys() & {"--agents.url", "--agents.prometheus-url"}
+        if names_agents and self.specs["agents"].role == "relay":  # A plugin may have that name.
+            raise click.UsageError("--prometheus and --exporter read node agents: add --cluster")
 
     def exposition(self) -> Exposition:
-        offered = (schema for plugin in self.plugins for schema in plugin.schemas)
-        known = {schema.name: schema for schema in (NATIVE, *offered)}
-        names = dict.fromkeys(self._names("schema") or [NATIVE.name])
+        known = {s.name: s for s in (NATIVE, *(s for p in self.plugins for s in p.schemas))}
+        names, patterns = (
+            dict.fromkeys(self.options.schema or [NATIVE.name]),
+            self.options.drop_metrics,
+        )
         with usage_errors():
             for name in names.keys() - known.keys():
                 raise ValueError(unknown_name("schema", name, known))
-            exposition = Exposition([known[name] for name in names], self._names("drop_metrics"))
-        for name in (name for name in names if known[name].needs_cluster and not self.is_cluster):
-            log.warning(
-                "schema %s needs --cluster: its readers expect all nodes from one target", name
-            )
-        own = [metric for spec in self.specs().values() for metric in spec.metrics]
-        offered_names = [
-            metric.name for metric in (*own, *(m for n in names for m in known[n].metrics))
-        ]
-        for pattern in self._names("drop_metrics"):
-            if not fnmatch.filter(offered_names, pattern):
+            exposition = Exposition([known[name] for name in names], patterns)
+        for name in names:
+            if known[name].needs_cluster and not self.options.cluster:
+                reason = "its readers expect all nodes from one target"
+                log.warning("schema %s needs --cluster: %s", name, reason)
+        owners: list[Schema | SourceSpec] = [*self.specs.values(), *(known[name] for name in names)]
+        metrics = [metric.name for owner in owners for metric in owner.metrics]
+        for pattern in patterns:
+            if not fnmatch.filter(metrics, pattern):
                 log.warning("--drop-metrics %r matches no metric; * stands for any text", pattern)
         return exposition
-
-    def _names(self, option: str) -> list[str]:
-        return list(self.flags[option]) or self.config.names(option)
-
-    def specs(self) -> dict[str, SourceSpec]:
-        return {spec.name: spec for plugin in self.plugins for spec in plugin.sources}
-
-    def _only(self, settings: Mapping[str, Mapping[str, object]]) -> set[str] | None:
-        """The sources that were asked for, or `None` for all."""
-        flagged = {setting.source for setting, _ in self.given} & self.specs().keys()
-        demo = {"demo"} if self.demo_is_on(settings) else set()
-        if named := self._names("source"):
-            # Whoever types -f, a socket or --demo beside --source means it.
-            return {*named, *demo, *(flagged & {"agents", "kubernetes", "kubelet"})}
-        # Simulated cards are not mixed with real ones unless a flag asks for those too.
-        return demo | flagged if demo else None
-
-    def demo_is_on(self, settings: Mapping[str, Mapping[str, object]]) -> bool:
-        spec, value = self.specs().get("demo"), settings.get("demo", {}).get("enabled", False)
-        return spec is not None and bool(settings_of(spec)["enabled"].convert(value))

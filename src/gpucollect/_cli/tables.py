@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gpucollect._cli.options import CollectingCommand
 from gpucollect._text import one_line
 
 if TYPE_CHECKING:
@@ -16,15 +15,11 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _PROGRESS_SECONDS = 2.0
-
-
-class TableCommand(CollectingCommand):
-    """It reads no device, so the other sources' flags are accepted but not listed."""
-
-    flags_in_help = (
-        *("--agents.url", "--agents.prometheus-url", "--agents.selector", "--demo.enabled"),
-        *("--kubernetes.files", "--kubernetes.kubeconfig", "--kubernetes.context", "--config"),
-    )
+LISTED = (
+    *("--agents.url", "--agents.prometheus-url", "--agents.selector", "--demo.enabled"),
+    *("--kubernetes.files", "--kubernetes.kubeconfig", "--kubernetes.context"),
+)
+"""The flags in a table's --help. It accepts those of every source."""
 
 
 def output_option(command: Command) -> Command:

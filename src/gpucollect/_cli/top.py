@@ -5,19 +5,20 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 import click
 
 from gpucollect._cli import tables
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
-from gpucollect._cli.setup import Setup, seconds
+from gpucollect._cli.setup import Setup, usage_errors
+from gpucollect._io.log import log
 from gpucollect._model.snapshot import Snapshot
-from gpucollect._runtime.problem_log import log
+from gpucollect._plugins.settings import parse_seconds
+from gpucollect._runtime.collector import Collector
 
-_DEFAULT_INTERVAL = 2
 _OPEN_SCREEN, _CLOSE_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 _HOME, _CLEAR_REST = "\x1b[H", "\x1b[J"
 
@@ -25,15 +26,14 @@ _HOME, _CLEAR_REST = "\x1b[H", "\x1b[J"
 @click.command(cls=CollectingCommand)
 @tables.output_option
 @click.option("--once", is_flag=True, help="Print once, as when the output is piped.")
-@click.option(
-    "--interval", metavar="SECONDS", help=f"Between refreshes. Default: {_DEFAULT_INTERVAL}."
-)
-def top(setup: Setup, output: str, once: bool, interval: str | None) -> None:
+@click.option("--interval", metavar="SECONDS", default="2", help="Between refreshes. Default: 2.")
+def top(setup: Setup, output: str, once: bool, interval: str) -> None:
     """Watch this node's cards, or those behind --exporter or --prometheus. Ctrl-C ends it."""
     from gpucollect._views import top as view
     from gpucollect._views.overview import overview_of
 
-    pause = max(seconds("interval", interval, _DEFAULT_INTERVAL), 0.1)
+    with usage_errors("interval"):
+        pause = max(parse_seconds(interval), 0.1)
     is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     has_colour = is_terminal and not os.environ.get("NO_COLOR")
     style = view.Style(
@@ -41,7 +41,12 @@ def top(setup: Setup, output: str, once: bool, interval: str | None) -> None:
         paint=lambda text, colour: click.style(text, fg=colour) if has_colour and text else text,
     )
     log.disabled = True  # The view says all that the log would.
-    with _snapshots(setup) as take:
+    with _collector(setup) as collector:
+
+        def take() -> Snapshot:
+            with output_to_stderr():
+                return collector.snapshot()
+
         if is_terminal and output == "table" and not once:
             _watch(lambda: list(view.lines(overview_of(take()), style)), pause)
             return
@@ -56,23 +61,15 @@ def top(setup: Setup, output: str, once: bool, interval: str | None) -> None:
         tables.print_rows(output, view.rows(overview), view.KEYS)
 
 
-@contextmanager
-def _snapshots(setup: Setup) -> Iterator[Callable[[], Snapshot]]:
-    from gpucollect._cli.table_data import TableData
+def _collector(setup: Setup) -> Collector:
+    from gpucollect._cli.table_sources import TableSources
 
-    data = TableData(setup)
-    if data.is_remote and not setup.is_cluster:
-        if data.names_a_cluster:
+    sources = TableSources(setup)
+    if sources.is_remote and not setup.options.cluster:
+        if sources.names_a_cluster:
             tables.warn("only the exporters are read; add --cluster to join Kubernetes objects")
-        yield lambda: data.snapshot(data.use())
-        return
-    with setup.collector(unnamed="demo" if data.is_demo else None) as collector:
-
-        def take() -> Snapshot:
-            with output_to_stderr():
-                return collector.snapshot()
-
-        yield take
+        return sources.collector(only_exporters=True)
+    return setup.collector(unnamed="demo" if setup.is_demo else None)
 
 
 def _watch(draw: Callable[[], list[str]], pause: float) -> None:

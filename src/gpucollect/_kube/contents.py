@@ -20,8 +20,9 @@ class Contents:
     slices: dict[str, ResourceSlice] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    skipped_pods: int = 0
-    has_all_pods: bool = True
+    lost: int = 0
+    """How many files and pods could not be read."""
+    has_all_namespaces: bool = True
 
     def add(self, documents: list[Any], origin: str) -> None:
         """A bad object costs only itself. Documents of another sort are a `ValueError`."""
@@ -36,7 +37,7 @@ class Contents:
                 metadata = item.get("metadata")
                 which = metadata.get("name") if isinstance(metadata, dict) else None
                 self.warnings.append(f"{origin}: {kind} {which!r} is skipped: {error}")
-                self.skipped_pods += kind == "Pod"
+                self.lost += kind == "Pod"
 
     def _add_one(self, kind: str, item: dict[str, Any]) -> None:
         if kind == "Node":

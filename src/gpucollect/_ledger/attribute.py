@@ -5,10 +5,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from gpucollect._ledger.holdings import Slot
-from gpucollect._ledger.measure import METHOD_FIELD, Measurements, Quantity
+from gpucollect._ledger.measure import Measurements
 from gpucollect._ledger.report import Estimate
 from gpucollect._ledger.validate import conform
-from gpucollect._model.records import Allocation, Device, Method, Tenant, Usage
+from gpucollect._model.records import (
+    METHOD_FIELD,
+    Allocation,
+    Device,
+    Method,
+    Quantity,
+    Tenant,
+    Usage,
+)
 from gpucollect._model.sums import tidy
 from gpucollect._text import describe
 

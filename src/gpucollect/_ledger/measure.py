@@ -3,15 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any
 
 from gpucollect._ledger.holdings import Slot
-from gpucollect._model.records import Device, Method, Process, Tenant, Usage
+from gpucollect._model.records import METHOD_FIELD, Device, Method, Process, Quantity, Tenant, Usage
 from gpucollect._model.sums import sum_if_known, tidy
 
-Quantity = Literal["memory_bytes", "utilization_ratio"]
-
-METHOD_FIELD = {"memory_bytes": "memory_method", "utilization_ratio": "utilization_method"}
 _DETAILS = ("memory_limit_bytes", "utilization_limit_ratio", "self_reported", "source")
 
 

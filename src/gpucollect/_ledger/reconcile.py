@@ -48,7 +48,7 @@ class _Reconciler:
         self._claims: dict[tuple[str, str, str], set[_Claim]] = defaultdict(set)
         schedulers = [report for report in reports if report.reading.allocations]
         self._watched = {
-            name for r in reports if r.reading.age_seconds == 0 for name in r.reading.nodes or ()
+            name for r in reports if r.reading.pods_complete for name in r.reading.nodes or ()
         }
         """The nodes whose every pod is known, and at this moment."""
         self._taken: set[tuple[str | None, str | None]] = set()
@@ -61,10 +61,9 @@ class _Reconciler:
                     self._taken.add((held.node, held.device_id))
                 if held.tentative and held.partition:
                     self._partitioned[self._holding(held)].append(replace(held, source=report.name))
-        # A source that is down with nothing to say may be the one that knows better.
+        # A scheduler that is down with nothing to say may be the one that knows better.
         self._is_in_outage = any(
-            report.active and report.reading.error and not report.vendor and not report.reading.pods
-            for report in reports
+            r.is_scheduler and r.active and r.reading.error and not r.reading.pods for r in reports
         )
 
     @cached_property

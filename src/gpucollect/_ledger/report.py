@@ -21,4 +21,5 @@ class Report(Struct, frozen=True, kw_only=True):
     estimate: Estimate | None = None
     metrics: tuple[Metric, ...] = ()
     second_hand: bool = False
+    is_scheduler: bool = False
     restarts: int | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from gpucollect._model.records import Allocation, Device, Pod, Process, Tenant, Usage
+from gpucollect._model.records import Allocation, Device, Partition, Pod, Process, Tenant, Usage
 from gpucollect._model.sums import sum_if_known
 
 
@@ -18,6 +18,11 @@ class Tenancy(Struct, frozen=True, kw_only=True):
     """`None` if it uses the device without holding it, or if the holders are not known."""
     usage: Usage
     pod: Pod | None
+
+    @property
+    def partition(self) -> Partition | None:
+        """The partition that it is in, if the device lists it."""
+        return next((p for p in self.device.partitions if p.id == self.usage.partition), None)
 
     @property
     def processes(self) -> list[Process]:

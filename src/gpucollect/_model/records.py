@@ -22,7 +22,10 @@ Watts = Annotated[float, Meta(ge=0, le=20_000)]
 Joules = Annotated[float, Meta(ge=0, le=1e15)]
 Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Method = Literal["measured", "exclusive", "proportional", "fallback", "unknown"]
+"""From the firmest to the least firm."""
+Quantity = Literal["memory_bytes", "utilization_ratio"]
 
+METHOD_FIELD = {"memory_bytes": "memory_method", "utilization_ratio": "utilization_method"}
 UNKNOWN_NODE = "unknown"
 SHORT_ID = 12
 """A container without a name goes by this many digits of its ID, as in `docker ps`."""
@@ -273,6 +276,8 @@ class Reading(Struct, frozen=True, kw_only=True):
     usage: tuple[Usage, ...] = ()
     """Figures count as measured, unless they name another method."""
     pods: tuple[Pod, ...] = ()
+    pods_complete: bool = False
+    """`pods` has every pod that is on `nodes` at this moment, so any other has been deleted."""
     nodes: tuple[Name, ...] | None = None
     """The nodes whose allocations it knows, if that is not all of them."""
     equipped_nodes: tuple[Name, ...] = ()

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from fractions import Fraction
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from gpucollect._model.records import LARGEST_INTEGER, Allocation
 
 Number = TypeVar("Number", int, float)
 Amount = int | Fraction
 """An exact Kubernetes quantity."""
-Summand = TypeVar("Summand", float, Amount)
+Summand = TypeVar("Summand", bound=float | Fraction)
 
 
 def sum_if_known(values: Iterable[Number | None]) -> Number | None:
@@ -34,9 +34,9 @@ def pod_peak(amounts: Mapping[str, Summand], inits: Mapping[str, Collection[str]
     `amounts` are by container. `inits` names each init container and the sidecars that start before
     it. The init containers run one by one, each beside those sidecars, and then all the others run.
     """
-    stages = [[name, *inits[name]] for name in inits]
-    stages.append([name for name in amounts if name not in inits])
-    return max(sum(amounts.get(name, 0) for name in stage) for stage in stages)
+    stages: list[list[str]] = [[init, *sidecars] for init, sidecars in inits.items()]
+    stages.append([container for container in amounts if container not in inits])
+    return cast(Summand, max(sum(amounts.get(name, 0) for name in stage) for stage in stages))
 
 
 def held_at_once(

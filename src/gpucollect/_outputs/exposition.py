@@ -7,6 +7,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from gpucollect._io.log import log
 from gpucollect._ledger.validate import LABEL_NAME, conform
 from gpucollect._model.records import Metric, Sample
 from gpucollect._model.snapshot import Snapshot
@@ -15,7 +16,6 @@ from gpucollect._outputs.text import Group, Renderer
 from gpucollect._plugins.checks import check_schema, check_schemas_together, family_of
 from gpucollect._plugins.specs import Schema
 from gpucollect._runtime.guard import Guarded
-from gpucollect._runtime.problem_log import log
 from gpucollect._text import describe, one_line
 
 _SCHEMA_SECONDS = 5.0

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct, convert
 from msgspec.structs import replace
 
 from gpucollect._model.records import Metric
 from gpucollect._plugins.settings import Configurable, settings_of
 from gpucollect._plugins.specs import Schema, Source, SourceSpec
+from gpucollect._vendors.records import Resource, Unit, Vendor
 
 _NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]*")
 _METRIC_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
@@ -91,6 +93,29 @@ def _check_source(spec: SourceSpec) -> None:
     for resource in spec.resources:
         if not (isinstance(resource, str) and _RESOURCE.fullmatch(resource)):
             raise ValueError(f"the resource {resource!r} must look like 'example.com/gpu'")
+    if spec.role not in (None, "reader", "scheduler", "relay"):
+        raise ValueError(f"the role of source {spec.name!r} must be reader, scheduler or relay")
+    _check_list(f"the vendors of source {spec.name!r}", spec.vendors)
+    for vendor in spec.vendors:
+        _check_vendor(vendor)
+
+
+def _check_vendor(vendor: Vendor) -> None:
+    """The Kubernetes sources use it, so its faults must not get as far as them."""
+    if type(vendor) is not Vendor or not (isinstance(vendor.name, str) and vendor.name):
+        raise ValueError(f"expected a Vendor with a name, got {vendor!r}")
+    try:
+        convert([vendor.id_patterns, vendor.annotations, vendor.device_files], list[list[str]])
+        if not all("device" in re.compile(form).groupindex for form in vendor.id_patterns):
+            raise ValueError("each of its id_patterns needs a group called `device`")
+        for one in convert(vendor.resources, list):
+            if not isinstance(one, Resource):
+                raise ValueError(f"{one!r} must be a Resource")
+            convert([one.unit, one.scale], tuple[Unit, Annotated[int, Meta(gt=0)]])
+            if not (isinstance(one.name, re.Pattern) or _RESOURCE.fullmatch(one.name)):
+                raise ValueError(f"the resource {one.name!r} must look like 'example.com/gpu'")
+    except (TypeError, ValueError, re.error) as error:
+        raise ValueError(f"vendor {vendor.name!r}: {error}") from None
 
 
 def check_configurable(kind: str, owner: Configurable) -> None:

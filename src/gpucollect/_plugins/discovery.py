@@ -1,11 +1,12 @@
 """Load each entry point by itself, so that a broken plugin costs only that plugin."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 from importlib_metadata import EntryPoint, entry_points
 from msgspec.structs import replace
 
+from gpucollect._io.log import log
 from gpucollect._plugins import checks
 from gpucollect._plugins.loading import Given, Plugin, UsersMistake, load
 from gpucollect._plugins.specs import GROUP, Schema, SourceSpec
@@ -40,7 +41,9 @@ def discover(disable: Collection[str] = (), given: Given = lambda plugin: {}) ->
 
 def _loaded(point: EntryPoint, disabled: bool, given: Given) -> Plugin:
     package = " ".join(_distribution(point)).strip()
-    plugin = Plugin(name=point.name, package=package, disabled=disabled)
+    siblings = point.dist.entry_points.select(group=f"{GROUP}.sources") if point.dist else ()
+    names = tuple(one.name for one in siblings if one.value == point.value)
+    plugin = Plugin(name=point.name, package=package, disabled=disabled, source_names=names)
     try:
         return plugin if disabled else load(replace(plugin, target=_target(point)), given)
     except (UsersMistake, KeyboardInterrupt):
@@ -111,17 +114,24 @@ def _sound_schemas(
     return tuple(kept)
 
 
-def silent_names(plugins: Collection[Plugin], mentioned: Iterable[str]) -> set[str]:
-    """Plugins that are installed but not loaded. Settings meant for them are no mistake.
+def unloaded_names(
+    plugins: Collection[Plugin], mentioned: Collection[str], *, warn: bool = False
+) -> set[str]:
+    """The names of the plugins that are disabled or broken, and of their sources.
 
-    Nobody knows what such a plugin calls its sources, so any `mentioned` name may be one of
-    them, unless it looks like a name that is known.
+    Settings for these are no mistake. Where such a plugin's package declares no source names, any
+    `mentioned` name may be one, unless it looks like a slip of a name that is known.
     """
-    names = {plugin.name for plugin in plugins if plugin.disabled or plugin.error}
-    if names or any(plugin.warnings for plugin in plugins):
-        known = {*checks.RESERVED_NAMES, *(o.name for p in plugins for o in p.configurables)}
-        names |= {name for name in mentioned if not get_close_matches(name, known, cutoff=0.8)}
-    return names
+    loaded = {*checks.RESERVED_NAMES, *(o.name for p in plugins for o in p.configurables)}
+    absent = [plugin for plugin in plugins if plugin.disabled or plugin.error]
+    lacking = absent + [plugin for plugin in plugins if plugin.warnings]
+    names = {name for plugin in lacking for name in plugin.source_names}
+    if not all(plugin.source_names for plugin in lacking):
+        names |= {name for name in mentioned if not get_close_matches(name, loaded, cutoff=0.8)}
+    own = {plugin.name for plugin in absent}
+    for name in sorted(names.intersection(mentioned) - own - loaded) if warn else ():
+        log.warning("settings for %r are ignored: no loaded plugin has that source", name)
+    return (names | own) - loaded
 
 
 def select_sources(
@@ -131,8 +141,26 @@ def select_sources(
     specs = [spec for plugin in plugins for spec in plugin.sources]
     mentioned = (*(only or ()), *disable)
     failed = any(plugin.error or plugin.warnings for plugin in plugins)
-    names = {spec.name for spec in specs} | silent_names(plugins, mentioned if failed else ())
+    names = {spec.name for spec in specs} | unloaded_names(plugins, mentioned if failed else ())
     for name in mentioned:
         if name not in names:
             raise ValueError(unknown_name("source", name, names))
     return [s for s in specs if s.name not in disable and (only is None or s.name in only)]
+
+
+def settings_in_use(
+    settings: Mapping[str, object], plugins: Collection[Plugin], chosen: Iterable[SourceSpec]
+) -> dict[str, object]:
+    """Leave out the plugins' own settings, and those of installed sources that will not run."""
+    idle = {owner.name for plugin in plugins for owner in plugin.configurables}
+    idle |= unloaded_names(plugins, settings, warn=True)
+    idle -= {spec.name for spec in chosen}
+    return {name: values for name, values in settings.items() if name not in idle}
+
+
+def warn_of_failures(plugins: Iterable[Plugin]) -> None:
+    for plugin in plugins:
+        if plugin.error:
+            log.warning("plugin %s (%s) failed: %s", plugin.name, plugin.package, plugin.error)
+        for warning in plugin.warnings:
+            log.warning("plugin %s (%s): %s", plugin.name, plugin.package, warning)

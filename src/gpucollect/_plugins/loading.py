@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpucollect._plugins import checks
-from gpucollect._plugins.settings import Configurable, Context, MissingSettings, build_settings
-from gpucollect._plugins.specs import API_VERSION, GROUP, Hooks, Schema, SourceSpec
+from gpucollect._plugins.settings import Configurable, MissingSettings, build_settings
+from gpucollect._plugins.specs import API_VERSION, GROUP, Context, Hooks, Schema, SourceSpec
 from gpucollect._text import describe
 
 _ALWAYS_BUILT_IN = ("ascend", "demo", "kubernetes", "nvidia")
@@ -28,6 +28,8 @@ class Plugin(Struct, frozen=True, kw_only=True):
     """Its own settings, which decide what sources it offers."""
     sources: tuple[SourceSpec, ...] = ()
     schemas: tuple[Schema, ...] = ()
+    source_names: tuple[str, ...] = ()
+    """What its package says that its sources are called, which is known without importing it."""
     disabled: bool = False
     error: str | None = None
     warnings: tuple[str, ...] = ()
@@ -43,7 +45,8 @@ class Plugin(Struct, frozen=True, kw_only=True):
         return self.is_built_in and self.name not in _ALWAYS_BUILT_IN
 
     def failed(self, error: BaseException) -> "Plugin":
-        return Plugin(name=self.name, package=self.package, error=describe(error))
+        emptied = replace(self, settings=None, sources=(), schemas=(), warnings=())
+        return replace(emptied, error=describe(error))
 
     @property
     def configurables(self) -> list[Configurable]:
@@ -90,7 +93,7 @@ def load(plugin: Plugin, given: Given) -> Plugin:
     )
 
 
-def _own_settings(plugin: Plugin, given: Given) -> Struct | None:
+def _own_settings(plugin: Plugin, given: Given) -> object:
     if plugin.settings is None:
         return None
     checks.check_configurable("plugin", plugin)

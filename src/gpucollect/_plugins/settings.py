@@ -1,7 +1,7 @@
-"""Turn a source's settings Struct into flags, variables and config keys, and back."""
+"""Turn a settings Struct into flags, variables and config keys, and back."""
 
 import re
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from os import PathLike, fspath
 from pathlib import PurePath
@@ -9,10 +9,11 @@ from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct, inspect
-from msgspec.structs import asdict, fields, replace
+from msgspec.structs import fields, replace
 
-from gpucollect._plugins.specs import SourceSpec
+from gpucollect._plugins.specs import Context, SourceSpec
 from gpucollect._text import describe, unknown_name
+from gpucollect._vendors.records import counted_by, vendors_from
 
 _LISTS = (inspect.ListType, inspect.VarTupleType, inspect.SetType, inspect.FrozenSetType)
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
@@ -24,32 +25,38 @@ _DURATION = re.compile(rf"{_NUMBER}|(?:{_NUMBER}(?:ms|s|m|h))+")
 _LONGEST_DURATION = 365 * 86400
 
 
-class Context(Struct, frozen=True, kw_only=True):
-    """What the collector knows. A settings field of the same name is filled in, and has no flag."""
-
-    node_name: str | None = None
-    vendor_resources: Mapping[str, str] = {}
-    worker_notes: MutableMapping[str, Any] | None = None
-    whole_cluster: bool = False
-    declared_metrics: tuple[str, ...] = ()
-
-
 def context_for(specs: Sequence[SourceSpec], node: str | None, *, cluster: bool = False) -> Context:
-    taught = {name: spec.vendor or spec.name for spec in specs for name in spec.resources}
+    vendors = [vendor for spec in specs for vendor in spec.vendors]
+    vendors += vendors_from({name: s.vendor or s.name for s in specs for name in s.resources})
     declared = tuple(metric.name for spec in specs for metric in spec.metrics)
     return Context(
-        node_name=node, vendor_resources=taught, whole_cluster=cluster, declared_metrics=declared
+        node_name=node, whole_cluster=cluster, vendors=tuple(vendors), declared_metrics=declared
     )
 
 
-def relayed_metrics(spec: SourceSpec, context: Context) -> tuple[str, ...]:
-    """A source that asks for the other sources' metric names may pass their samples on."""
-    asks = spec.settings is not None and "declared_metrics" in spec.settings.__struct_fields__
-    return context.declared_metrics if asks else ()
+def by_field_name(context: Context) -> dict[str, object]:
+    """The older way to get the context: a settings field with one of these names is filled in."""
+    names = "node_name", "whole_cluster", "declared_metrics", "worker_notes"
+    owners = {name: vendor.name for vendor in context.vendors for name in counted_by(vendor)}
+    return {name: getattr(context, name) for name in names} | {"vendor_resources": owners}
+
+
+def _filled_in(spec: "Configurable", context: Context) -> dict[str, object]:
+    named = by_field_name(context)
+    return {
+        field.name: named.get(field.name, context)
+        for field in (fields(spec.settings) if spec.settings else ())
+        if (spec.name and field.name in named) or field.type in (Context, Context | None)
+    }
+
+
+def is_relay(spec: SourceSpec) -> bool:
+    """Whether it may pass on the samples of other sources' metrics."""
+    return spec.role == "relay" or "declared_metrics" in _filled_in(spec, Context())
 
 
 class Configurable(Protocol):
-    """A source, or a plugin that has settings of its own."""
+    """A source, a plugin that has settings of its own, or a group of the core's options."""
 
     @property
     def name(self) -> str: ...
@@ -71,18 +78,19 @@ def parse_seconds(value: object) -> float:
 
 
 class Setting(Struct, frozen=True, kw_only=True):
-    """One field of a source's settings."""
+    """One field of a settings Struct. `source` is empty for the options that have no prefix."""
 
     source: str
     name: str
     annotation: Any
     shape: inspect.Type
     help: str
+    metavar: str
     required: bool
 
     @property
     def flag(self) -> str:
-        return f"--{self.source}.{self.name.replace('_', '-')}"
+        return "--" + f"{self.source}.{self.name.replace('_', '-')}".removeprefix(".")
 
     @property
     def variable(self) -> str:
@@ -133,35 +141,35 @@ def _plain(value: object) -> object:
 
 
 def settings_of(spec: Configurable) -> dict[str, Setting]:
-    """The settings that a user can give this source, by field name."""
-    found = {}
+    """The settings that a user can give, by field name."""
+    found, automatic = {}, _filled_in(spec, Context())
     for field in fields(spec.settings) if spec.settings else ():
-        if field.name not in Context.__struct_fields__:
-            shape, description = _unwrap(inspect.type_info(field.type))
+        if field.name not in automatic:
+            shape, notes = _unwrap(inspect.type_info(field.type))
             found[field.name] = Setting(
                 source=spec.name,
                 name=field.name,
                 annotation=field.type,
                 shape=shape,
-                help=description,
+                help=notes.get("description", ""),
+                metavar=notes.get("title", ""),
                 required=field.required,
             )
     return found
 
 
-def _unwrap(shape: inspect.Type) -> tuple[inspect.Type, str]:
-    """The type under any `Annotated[...]` and `| None`, and the description met on the way."""
+def _unwrap(shape: inspect.Type) -> tuple[inspect.Type, Mapping[str, str]]:
+    """The type under any `Annotated[...]` and `| None`, and the `Meta` texts met on the way."""
     if isinstance(shape, inspect.Metadata):
-        return _unwrap(shape.type)[0], (shape.extra_json_schema or {}).get("description", "")
+        return _unwrap(shape.type)[0], shape.extra_json_schema or {}
     if isinstance(shape, inspect.UnionType):
         return _unwrap(next(t for t in shape.types if not isinstance(t, inspect.NoneType)))
-    return shape, ""
+    return shape, {}
 
 
-def build_settings(spec: Configurable, given: object, context: Context) -> Struct | None:
+def build_settings(spec: Configurable, given: object, context: Context) -> Any:
     """What to pass to `open`, from a mapping or a ready Struct. Mistakes raise `ValueError`."""
-    wanted = spec.settings.__struct_fields__ if spec.settings else ()
-    automatic = {name: value for name, value in asdict(context).items() if name in wanted}
+    automatic = _filled_in(spec, context)
     if spec.settings is not None and isinstance(given, spec.settings):
         return replace(given, **automatic)
     if not isinstance(given, Mapping):
@@ -172,7 +180,9 @@ def build_settings(spec: Configurable, given: object, context: Context) -> Struc
     for key, value in given.items():
         setting = known.get(str(key).replace("-", "_"))
         if setting is None:
-            raise ValueError(unknown_name(f"{spec.name} setting", str(key), known))
+            kind = "key" if spec.name in ("", "web", "path") else "setting"
+            names = (name.replace("_", "-") for name in known)
+            raise ValueError(unknown_name(f"{spec.name} {kind}".strip(), str(key), names))
         values[setting.name] = setting.convert(value)
     if missing := [s.flag for s in known.values() if s.required and s.name not in values]:
         raise MissingSettings(f"needs {' and '.join(missing)}")

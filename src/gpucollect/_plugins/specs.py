@@ -1,13 +1,14 @@
 """The plugin contract: two hooks, and the records they return."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from typing import Any, Literal, Protocol
 
 import pluggy
 from msgspec import Struct
 
 from gpucollect._model.records import Allocation, Device, Metric, Reading, Sample, Usage
 from gpucollect._model.snapshot import Snapshot
+from gpucollect._vendors.records import Vendor
 
 API_VERSION = 1
 GROUP = "gpucollect"
@@ -31,6 +32,21 @@ class Source(Protocol):
         """Release whatever `open` took."""
 
 
+class Context(Struct, frozen=True, kw_only=True):
+    """What the collector knows. It fills in any settings field of this type, which has no flag."""
+
+    node_name: str | None = None
+    """`None` if the node has no name, and in cluster mode."""
+    whole_cluster: bool = False
+    """Read every node, and name each record's."""
+    vendors: tuple[Vendor, ...] = ()
+    """What the sources add to the table of vendors."""
+    declared_metrics: tuple[str, ...] = ()
+    """The names of every source's own metrics, which a `relay` may pass on."""
+    worker_notes: MutableMapping[str, Any] | None = None
+    """In a worker, a place for plain values that outlive its crash."""
+
+
 class SourceSpec(Struct, frozen=True, kw_only=True):
     """A source, declared but not yet opened."""
 
@@ -39,7 +55,7 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     open: Callable[[Any], Source]
     """Called with an instance of `settings`, or with `None`."""
     settings: type[Struct] | None = None
-    """Each field becomes a flag, a variable and a config key. `node_name` gets the node's name."""
+    """Each field becomes a flag, a variable and a config key, but for one of type `Context`."""
     vendor: str | None = None
     """The source answers for this vendor's devices: one that it does not report is down."""
     isolate: bool = False
@@ -55,7 +71,12 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     second_hand: bool = False
     """It reads another program's figures, so a source that reads the same card itself wins."""
     cluster: bool = False
-    """It can read every node at once, and does if its settings field `whole_cluster` is true."""
+    """It can read every node at once, and does if `Context.whole_cluster` is true."""
+    role: Literal["reader", "scheduler", "relay"] | None = None
+    """A `reader` tells of cards, and `pods` runs it only on request. While a `scheduler` is down,
+    `uncertain` allocations name no device. A `relay` passes on what other collectors worked out."""
+    vendors: Sequence[Vendor] = ()
+    """Entries for the table of vendors, where `resources` is not enough."""
 
 
 class Schema(Struct, frozen=True, kw_only=True):

@@ -8,25 +8,31 @@ from concurrent.futures import Future
 from functools import partial
 from typing import NoReturn, Self
 
+from gpucollect._io.log import log
+from gpucollect._ledger.report import Report
 from gpucollect._ledger.snapshot import snapshot_from_reports
 from gpucollect._model.records import UNKNOWN_NODE
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins.checks import check_sources
-from gpucollect._plugins.discovery import discover, select_sources, silent_names
-from gpucollect._plugins.loading import Plugin
+from gpucollect._plugins.discovery import (
+    discover,
+    select_sources,
+    settings_in_use,
+    warn_of_failures,
+)
 from gpucollect._plugins.settings import (
     BrokenSettings,
-    Context,
     MissingSettings,
     build_settings,
     context_for,
-    relayed_metrics,
+    is_relay,
 )
-from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
-from gpucollect._runtime.problem_log import ProblemLog, log
+from gpucollect._plugins.specs import Context, Source, SourceSpec, Unavailable
+from gpucollect._runtime.problem_log import ProblemLog
 from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._runtime.runner import Runner
 from gpucollect._text import unknown_name
+from gpucollect._vendors.table import VendorTable
 
 DEFAULT_TIMEOUT = 5.0
 DEFAULT_PROCFS = "/proc"
@@ -68,12 +74,14 @@ class Collector:
 
         named = (node or "").strip() or os.environ.get("NODE_NAME", "").strip() or None
         context = context_for(specs, None if cluster else named, cluster=cluster)
+        entries = VendorTable(context.vendors).entries
+        device_files = tuple(path for entry in entries for path in entry.device_files)
         self._runners = [
             Runner(
                 spec,
                 self._opener(spec, settings.get(spec.name, {}), context),
-                Procfs(procfs),
-                relayed_metrics(spec, context),
+                Procfs(procfs, device_files),
+                context.declared_metrics if is_relay(spec) else (),
             )
             for spec in specs
         ]
@@ -152,15 +160,19 @@ class Collector:
             return self._latest[1]
 
     def _collect(self) -> Snapshot:
+        snapshot = self._snapshot_of(self._reports())
+        self._problem_log.record(snapshot)
+        return snapshot
+
+    def _reports(self) -> list[Report]:
         deadline = time.monotonic() + self._timeout
         for runner in self._runners:
             runner.start(self._timeout)
-        reports = [runner.finish(deadline) for runner in self._runners]
-        snapshot = snapshot_from_reports(
-            reports, node=self._node, time=time.time(), cluster=self._cluster
-        )
-        self._problem_log.record(snapshot)
-        return snapshot
+        return [runner.finish(deadline) for runner in self._runners]
+
+    def _snapshot_of(self, reports: list[Report]) -> Snapshot:
+        now = time.time()
+        return snapshot_from_reports(reports, node=self._node, time=now, cluster=self._cluster)
 
     def close(self) -> None:
         """Close every source. One that is stuck in a call is closed when that call returns."""
@@ -201,30 +213,3 @@ class Collector:
 
 def _refuse(kind: type[Exception], reason: str) -> NoReturn:
     raise kind(reason)
-
-
-def warn_of_failures(plugins: Iterable[Plugin]) -> None:
-    for plugin in plugins:
-        if plugin.error:
-            log.warning("plugin %s (%s) failed: %s", plugin.name, plugin.package, plugin.error)
-        for warning in plugin.warnings:
-            log.warning("plugin %s (%s): %s", plugin.name, plugin.package, warning)
-
-
-def ignored_sources(plugins: Collection[Plugin], mentioned: Iterable[str]) -> set[str]:
-    """The names that may be sources of a plugin which is not loaded. Each gets a warning."""
-    guessed = silent_names(plugins, mentioned) - silent_names(plugins, ())
-    for name in sorted(guessed):
-        log.warning("settings for %r are ignored: no loaded plugin has that source", name)
-    return guessed
-
-
-def settings_in_use(
-    settings: Mapping[str, object], plugins: Collection[Plugin], chosen: Iterable[SourceSpec]
-) -> dict[str, object]:
-    """Leave out the plugins' own settings, and those of installed sources that will not run."""
-    installed = {owner.name for plugin in plugins for owner in plugin.configurables}
-    installed |= silent_names(plugins, ())
-    installed |= ignored_sources(plugins, settings.keys() - installed)
-    idle = installed - {spec.name for spec in chosen}
-    return {name: values for name, values in settings.items() if name not in idle}

@@ -1,13 +1,11 @@
 """Log a problem when it appears and when it ends, not on every cycle."""
 
-import logging
 import re
 from collections.abc import Hashable, Iterator
 
+from gpucollect._io.log import log
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._text import one_line
-
-log = logging.getLogger("gpucollect")
 
 # A server's warning can quote a time that differs in each cycle.
 _MEASUREMENT = re.compile(r"\b\d[\d.]* ?[nuµm]?s\b")

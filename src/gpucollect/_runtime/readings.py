@@ -27,8 +27,8 @@ def build_snapshot(
     """Validate, join and attribute readings as a collector does, with no I/O and no thread.
 
     `readings` maps each source's name to its reading; those in a plain list are named
-    `source-0` and so on. A spec in `sources` lends its `vendor`, `estimate` and `metrics` to the
-    reading of its name, and is not opened. `time` defaults to now.
+    `source-0` and so on. A spec in `sources` lends its `vendor`, `role`, `estimate` and
+    `metrics` to the reading of its name, and is not opened. `time` defaults to now.
     """
     if not isinstance(readings, Mapping):
         readings = {f"source-{number}": reading for number, reading in enumerate(readings)}
@@ -67,7 +67,11 @@ def to_report(
     if spec is None:
         return report
     return replace(
-        report, vendor=spec.vendor, estimate=spec.estimate, second_hand=bool(spec.second_hand)
+        report,
+        vendor=spec.vendor,
+        estimate=spec.estimate,
+        second_hand=bool(spec.second_hand),
+        is_scheduler=spec.role == "scheduler",
     )
 
 

@@ -47,7 +47,7 @@ class Inventory:
             pods = self._pods(scopes := list(namespaces))
             contents.warnings.append("you may not list every pod, so what is free is unknown")
         contents.pods = {pod.full_name: pod for pod in pods}
-        contents.has_all_pods = scopes == [""]
+        contents.has_all_namespaces = scopes == [""]
         try:
             contents.nodes = {n.metadata.name: n for n in self._list("nodes", Node, CORE)}
         except Forbidden:

@@ -1,119 +1,159 @@
 """What each node offers and each pod asks for, resource by resource."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Node, Pod
-from gpucollect._kube.scheduler.hami.pods import bytes_per_unit, node_of
+from gpucollect._kube.scheduler.dra_demand import dra_demands, dra_offers
+from gpucollect._kube.scheduler.hami.pods import node_of
 from gpucollect._kube.scheduler.hami.register import registered_cards
-from gpucollect._kube.scheduler.hami.vendors import Kind
-from gpucollect._kube.scheduler.requests import Requests
-from gpucollect._kube.scheduler.resources import Catalogue, Unit, granted_as, ordinary
+from gpucollect._kube.scheduler.requests import Requests, in_base_units, meaning_of
+from gpucollect._kube.selector import Labels
 from gpucollect._model.sums import Amount
-
-# These are GPUs and NPUs, though their names do not say so.
-_KINDS = {"gpu": ("/mig-",), "npu": ("/ascend",)}
-
-
-class Demand(NamedTuple):
-    resource: str
-    node: str | None
-    """`None`: the pod waits for one."""
-    namespace: str
-    pod: str
-    requested: Amount | None
-    limit: Amount | None
+from gpucollect._model.tables import Balance, Demand, Offer
+from gpucollect._vendors.entry import HamiType
+from gpucollect._vendors.table import VendorTable
 
 
-@dataclass
-class Market:
-    units: dict[str, Unit] = field(default_factory=dict)
-    offers: dict[tuple[str, str], Amount | None] = field(default_factory=dict)
-    """By resource and node. `None`: it has some, but how many cannot be told."""
-    demands: list[Demand] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Choice:
+class ResourceChoice:
     """`--resource`: a word that names accelerator resources narrows to them; any other adds."""
 
-    catalogue: Catalogue
-    words: Sequence[str] = ()
+    def __init__(self, vendors: VendorTable, words: Sequence[str]) -> None:
+        self.vendors, self._words = vendors, words
 
     def may_show(self, name: str) -> bool:
-        is_accelerator = self.catalogue[name] is not None
-        return is_accelerator or (bool(self.words) and any(_is_in(w, name) for w in self.words))
+        return bool(self.vendors.resource(name)) or any(self._fits(w, name) for w in self._words)
 
     def among(self, names: set[str], accelerators: set[str]) -> tuple[set[str], list[str]]:
         """The names to show, and the words that match none."""
-        found = {
-            word: {word} & names or {n for n in names if _is_in(word, n)} for word in self.words
-        }
+        found = {w: {w} & names or {n for n in names if self._fits(w, n)} for w in self._words}
         chosen = set().union(*found.values())
         unmatched = [word for word, matches in found.items() if not matches]
-        is_narrowed = chosen & accelerators or any(map(self.catalogue.__getitem__, unmatched))
+        is_narrowed = chosen & accelerators or any(map(self.vendors.resource, unmatched))
         return chosen if is_narrowed else chosen | accelerators, unmatched
 
-
-def _is_in(word: str, name: str) -> bool:
-    return any(part in name.lower() for part in (word.lower(), *_KINDS.get(word.lower(), ())))
-
-
-def market_of(contents: Contents, catalogue: Catalogue, is_shown: Callable[[str], bool]) -> Market:
-    market, dra = Market(), contents.dra()
-    kinds = {
-        n.metadata.name: _add_node(market, n, catalogue, is_shown) for n in contents.nodes.values()
-    }
-    for pod in contents.pods.values():
-        if not containers.is_finished(pod):
-            requests = Requests(pod, catalogue, kinds.get(node_of(pod), ()))
-            names = sorted(filter(is_shown, requests.names | {"pods"}))
-            if (extended := pod.status.extended_resource_claim_status) and all(dra.claims_of(pod)):
-                # Its claim is counted in their place.
-                through_dra = {mapping.resource_name for mapping in extended.request_mappings}
-                names = [name for name in names if name not in through_dra]
-            market.demands += _demands(pod, requests, names, market.warnings)
-    names = [*(name for name, _ in market.offers), *(d.resource for d in market.demands)]
-    market.units = {name: (catalogue[name] or ordinary(name)).unit for name in set(names)}
-    return market
+    def _fits(self, word: str, name: str) -> bool:
+        category = self.vendors.entry(self.vendors.vendor_held(name)).category
+        return word.lower() in name.lower() or word.lower() == category
 
 
-def _add_node(
-    market: Market, node: Node, catalogue: Catalogue, is_shown: Callable[[str], bool]
-) -> set[Kind]:
-    home, status = node.metadata.name, node.status
-    amounts = status.capacity if status.allocatable is None else status.allocatable
-    for name in filter(is_shown, amounts):
-        try:
-            market.offers[name, home] = (catalogue[name] or ordinary(name)).amount(amounts[name])
-        except ValueError as error:
-            market.offers[name, home] = None
-            market.warnings.append(f"node {home}: {name}: {error}")
-    cards = registered_cards(node, catalogue.taught, market.warnings)
-    registered: dict[str, int] = defaultdict(int)
-    for kind, card in cards:
-        memory = card.devmem * bytes_per_unit(kind, catalogue.volcano_memory_factor)
-        for granted, amount in zip(granted_as(kind), (memory, card.devcore), strict=True):
-            if granted and amount and is_shown(granted):
-                registered[granted] += amount * (card.health is not False)
-    market.offers |= {(name, home): amount for name, amount in registered.items()}
-    return {kind for kind, _ in cards}
+class Market:
+    """The offers and demands in some objects. What cannot be read adds to `warnings`."""
+
+    def __init__(self, contents: Contents, choice: ResourceChoice) -> None:
+        self.warnings: list[str] = []
+        self._contents, self._choice, self._vendors = contents, choice, choice.vendors
+        self._dra = contents.dra()
+        self._offers: dict[str, dict[str, Amount | None]] = defaultdict(dict)
+        self._demands: dict[str, list[Demand]] = defaultdict(list)
+        types = {name: self._add_node(node) for name, node in contents.nodes.items()}
+        for pod in contents.pods.values():
+            if not containers.is_finished(pod):
+                self._add_pod(pod, types.get(node_of(pod), ()))
+        self._drivers: set[str] = set()
+        offered = dra_offers(self._dra)
+        for (resource, node), count in offered.items():
+            self._offers[resource][node] = count
+            self._drivers.add(resource)
+        for demand in dra_demands(contents, self._dra, offered, self.warnings):
+            self._demands[demand.resource].append(demand)
+            self._drivers.add(demand.resource)
+
+    def balances(
+        self, namespaces: Collection[str], selects_node: Callable[[Labels], bool] | None
+    ) -> Iterator[Balance]:
+        """Every namespace's pods count against what is free, whichever are shown."""
+        nodes = self._contents.nodes
+        if selects_node and not nodes:
+            raise ValueError("-l chooses by the nodes' labels, and no nodes are known")
+        selected = {n for n in nodes if selects_node and selects_node(nodes[n].metadata.labels)}
+        names = {*self._offers, *self._demands}
+        shown, unmatched = self._choice.among(
+            names, {*filter(self._vendors.resource, names), *self._drivers}
+        )
+        self.warnings += (f"no resource matches {word!r}" for word in unmatched)
+        if selects_node and not selected:
+            self.warnings.append("no node matches -l")
+        for name in sorted(shown):
+            offers = self._offers_of(name)
+            offers = {n: offer for n, offer in offers.items() if not selects_node or n in selected}
+            demands = [
+                demand
+                for demand in self._demands[name]
+                if demand.node is None or demand.node in offers
+                if not namespaces or demand.namespace in namespaces
+            ]
+            unit = "devices" if name in self._drivers else meaning_of(name, self._vendors).unit
+            yield Balance(name, unit, offers, demands)
+
+    def _offers_of(self, resource: str) -> dict[str, Offer]:
+        contents, offered, found = self._contents, self._offers[resource], {}
+        taken: dict[str, list[Amount | None]] = {node: [] for node in offered}
+        for demand in self._demands[resource]:
+            if demand.node:
+                taken.setdefault(demand.node, []).append(demand.requested)
+        knows_pods = bool(contents.pods) or not contents.errors
+        knows_all = contents.has_all_namespaces and not contents.lost
+        for name, amounts in taken.items():
+            whole, node, free = offered.get(name), contents.nodes.get(name), None
+            if knows_all and whole is not None and None not in amounts:
+                free = max(whole - sum(filter(None, amounts)), 0)
+            notes = _notes_on(node) if node else "not found" if contents.nodes else ""
+            found[name] = Offer(
+                whole, free, notes, knows_pods, is_gone=node is None and whole is None
+            )
+        return found
+
+    def _add_node(self, node: Node) -> set[HamiType]:
+        home, status = node.metadata.name, node.status
+        amounts = status.capacity if status.allocatable is None else status.allocatable
+        for name in filter(self._choice.may_show, amounts):
+            try:
+                amount = in_base_units(meaning_of(name, self._vendors), amounts[name])
+            except ValueError as error:
+                amount = None
+                self.warnings.append(f"node {home}: {name}: {error}")
+            self._offers[name][home] = amount
+        cards = registered_cards(node, self._vendors, self.warnings)
+        registered: dict[str, int] = defaultdict(int)
+        for kind, card in cards:
+            memory = card.devmem * self._vendors.bytes_per_unit(kind)
+            for resource, size in zip(kind.amounts, (memory, card.devcore), strict=True):
+                if resource and size and self._choice.may_show(resource):
+                    registered[resource] += 0 if card.health is False else size
+        for resource, size in registered.items():
+            self._offers[resource][home] = size
+        return {kind for kind, _ in cards}
+
+    def _add_pod(self, pod: Pod, registered: Collection[HamiType]) -> None:
+        requests = Requests(pod, self._vendors, registered)
+        names = set(filter(self._choice.may_show, requests.names | {"pods"}))
+        if (extended := pod.status.extended_resource_claim_status) and all(
+            self._dra.claims_of(pod)
+        ):
+            # Its claim is counted in their place.
+            names -= {mapping.resource_name for mapping in extended.request_mappings}
+        for name in sorted(names):
+            asked: tuple[Amount | None, Amount | None]
+            try:
+                asked = (1, 1) if name == "pods" else requests.of_pod(name)
+            except ValueError as error:
+                self.warnings.append(f"pod {pod.full_name}: {error}")
+                asked = None, None
+            if asked != (0, 0):
+                owner = requests.node_for(name), pod.namespace, pod.metadata.name
+                self._demands[name].append(Demand(name, *owner, *asked))
 
 
-def _demands(
-    pod: Pod, requests: Requests, names: list[str], warnings: list[str]
-) -> Iterator[Demand]:
-    for name in names:
-        asked: tuple[Amount | None, Amount | None]
-        try:
-            asked = (1, 1) if name == "pods" else requests.of_pod(name)
-        except ValueError as error:
-            warnings.append(f"pod {pod.full_name}: {error}")
-            asked = None, None
-        if any(amount != 0 for amount in asked):
-            yield Demand(name, requests.node_for(name), pod.namespace, pod.metadata.name, *asked)
+def _notes_on(node: Node) -> str:
+    notes = ["cordoned"] if node.spec.unschedulable else []
+    if any(c.type == "Ready" and str(c.status) != "True" for c in node.status.conditions):
+        notes.append("not ready")
+    taints = [
+        f"{taint.key}={taint.value}".removesuffix("=") + f":{taint.effect}"
+        for taint in node.spec.taints
+        if not (node.spec.unschedulable and taint.key == "node.kubernetes.io/unschedulable")
+    ]
+    return ", ".join([*notes, f"tainted {' '.join(taints)}"] if taints else notes)

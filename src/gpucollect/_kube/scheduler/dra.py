@@ -17,7 +17,8 @@ from gpucollect._kube.objects import (
 )
 from gpucollect._kube.quantity import parse_quantity
 from gpucollect._model.records import LARGEST_INTEGER, Allocation
-from gpucollect._vendors.device_ids import NVIDIA_DRA_DRIVER, Held, parse_dra_name
+from gpucollect._vendors.entry import held
+from gpucollect._vendors.table import VendorTable
 
 
 def uses_claims(pod: Pod) -> bool:
@@ -80,23 +81,24 @@ class Dra:
                     fresh.append(result)
             yield container, claim, fresh
 
-    def allocations(self, pod: Pod) -> Iterator[Allocation]:
+    def allocations(self, pod: Pod, vendors: VendorTable) -> Iterator[Allocation]:
         """All are tentative, since the pod may also have a card that only the kubelet knows."""
         for container, claim, results in self.uses(pod):
-            for held in filter(None, map(self._held, results)) if claim else [Held(None)]:
-                yield replace(
-                    containers.holding(held.by(), pod, container if claim else None), tentative=True
-                )
+            found = [self._held(result, vendors) for result in results] if claim else [held(None)]
+            for one in filter(None, found):
+                owner = container if claim else None
+                yield containers.holding(replace(one, tentative=True), pod, owner)
 
-    def _held(self, result: ClaimedDevice) -> Held | None:
-        held = parse_dra_name(result.driver, result.device)
+    def _held(self, result: ClaimedDevice, vendors: VendorTable) -> Allocation | None:
         offer = self.offers.get(key_of(result))
-        if held and offer:
-            held = _from_slice(held, offer.device, result.driver)
-        if held and result.share_id:
+        size = offer.device.capacity.get("memory") if offer else None
+        attributes = text_attributes(offer.device) if offer else None
+        memory = _bytes(size.value) if size else None
+        found = vendors.read_dra_device(result.driver, result.device, attributes, memory)
+        if found and result.share_id:
             memory = _bytes(result.consumed_capacity.get("memory"))
-            return held._replace(exclusive=False, memory_bytes=memory, compute_ratio=None)
-        return held
+            return replace(found, exclusive=False, memory_bytes=memory, compute_ratio=None)
+        return found
 
 
 def _uses(pod: Pod) -> Iterator[tuple[Container | None, str, str]]:
@@ -112,23 +114,6 @@ def _uses(pod: Pod) -> Iterator[tuple[Container | None, str, str]]:
         for mapping in extended.request_mappings if extended else ():
             if extended and mapping.container_name == container.name:
                 yield container, extended.resource_claim_name, mapping.request_name
-
-
-def _from_slice(named: Held, device: SliceDevice, driver: str) -> Held | None:
-    text = text_attributes(device)
-    uuid = text.get("uuid") or None
-    if driver != NVIDIA_DRA_DRIVER:
-        return named._replace(alias=uuid, exclusive=True)
-    if text.get("type") == "vfio":
-        return None
-    if parent := text.get("parentUUID"):
-        # With dynamic MIG the instance has no UUID yet when the slice is written.
-        size = device.capacity.get("memory")
-        memory = _bytes(size.value) if size else None
-        return Held("nvidia", parent, alias=uuid, exclusive=bool(uuid), memory_bytes=memory)
-    if uuid and uuid.startswith("MIG-"):
-        return Held("nvidia", alias=uuid, exclusive=True)
-    return Held("nvidia", uuid, exclusive=True, compute_ratio=1.0) if uuid else named
 
 
 def _bytes(quantity: str | int | float | None) -> int | None:

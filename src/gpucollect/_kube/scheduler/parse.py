@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from gpucollect._io.documents import without_nulls
 from gpucollect._kube.contents import Contents
-from gpucollect._kube.scheduler.reading import ClusterReader, Options
-from gpucollect._model.records import Allocation, Reading, Tenant
+from gpucollect._kube.scheduler.reading import ObjectReader
+from gpucollect._model.records import Reading
+from gpucollect._vendors.records import vendors_from
+from gpucollect._vendors.table import VendorTable
 
 
 def parse_hami(
@@ -22,19 +24,13 @@ def parse_hami(
     any of those, from any number of nodes. Each record names its node. A bad annotation costs
     only its own object, and is named in `warnings`. With no pod among them, `allocations` is
     `None`. `vendor_resources` maps further resource names to their vendors. Volcano's and
-    Huawei's annotations are read too, as are any DRA claims and slices among the objects.
+    the vendors' own annotations are read too, as are any DRA claims and slices among the objects.
     """
     if isinstance(objects, str | bytes):
         raise TypeError("parse_hami takes decoded objects; pass the text through json.loads")
     contents = Contents()
     contents.add([without_nulls(objects if isinstance(objects, Mapping) else [*objects])], "input")
-    reader = ClusterReader(Options(vendor_resources or {}))
-    reading = reader.reading(contents.nodes.values(), contents.pods.values(), contents.dra())
-    lost = [Allocation(device_id=None, tenant=Tenant())] * contents.skipped_pods
-    allocations = (*lost, *(reading.allocations or ()))
-    return replace(
-        reading,
-        allocations=allocations if contents.pods or allocations else None,
-        nodes=None,
-        warnings=tuple(dict.fromkeys((*contents.warnings, *reading.warnings))),
-    )
+    reader = ObjectReader(VendorTable(vendors_from(vendor_resources or {})))
+    reading = reader.of_contents(contents)
+    is_known = contents.pods or contents.lost
+    return replace(reading, allocations=reading.allocations if is_known else None, nodes=None)

@@ -1,5 +1,6 @@
 """From nodes and their pods to a `Reading`, with no I/O."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -7,27 +8,23 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpucollect._kube import containers
+from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Node, Pod
-from gpucollect._kube.scheduler import huawei
+from gpucollect._kube.scheduler.annotations import annotated_allocations
 from gpucollect._kube.scheduler.dra import Dra, uses_claims
 from gpucollect._kube.scheduler.hami import pods as hami
-from gpucollect._kube.scheduler.hami.register import Card, registered_cards
-from gpucollect._kube.scheduler.hami.vendors import Kind, Taught, aliases_of, vendor_of_resource
+from gpucollect._kube.scheduler.hami.register import RegisteredCard, registered_cards
 from gpucollect._model.records import Allocation, Device, Reading, Registration, Tenant
 from gpucollect._model.records import Pod as PodRecord
-from gpucollect._vendors.device_ids import is_made_up
+from gpucollect._text import unknown_name
+from gpucollect._vendors.entry import HamiType
+from gpucollect._vendors.table import VendorTable, is_made_up
 
 # A static pod's control group has this in place of its UID.
 _CONFIG_HASH_KEY = "kubernetes.io/config.hash"
 
 
-class Options(NamedTuple):
-    taught: Taught
-    pod_labels: Sequence[str] = ()
-    volcano_memory_factor: int = 1
-
-
-class _Held(NamedTuple):
+class _PodPart(NamedTuple):
     """All that one pod adds to a reading."""
 
     pod: Pod
@@ -37,31 +34,31 @@ class _Held(NamedTuple):
     warning: str | None
 
 
-class NodeReader:
+class _NodeReader:
     """Remembers each pod's part, so that a changed pod costs work for that pod alone."""
 
-    def __init__(self, name: str, options: Options, *, names_node: bool = False) -> None:
-        self._name, self._options = name, options
-        self._home = name if names_node and name else None
+    def __init__(self, name: str, cluster: "ObjectReader") -> None:
+        self._name, self._vendors, self._pod_labels = name, cluster.vendors, cluster.pod_labels
+        self._home = None if cluster.only_node else name or None
         self._node: Node | None = None
-        self._registered: list[tuple[Kind, Card]] = []
+        self._registered: list[tuple[HamiType, RegisteredCard]] = []
         self._devices: dict[str, Device] = {}
         self._warnings: list[str] = []
-        self._held: dict[str, _Held] = {}
+        self._held: dict[str, _PodPart] = {}
         self.is_equipped = False
 
-    def reading(self, node: Node | None, pods: Iterable[Pod] | None, dra: Dra) -> Reading:
-        """What the node offers and has handed out. `pods` may be of any node; `None`: unknown."""
+    def reading(self, node: Node | None, pods: Iterable[Pod], dra: Dra) -> Reading:
+        """What the node offers and has handed out to these pods of its own."""
         if node is not self._node:
             self._register(node)
-        ours = {pod.full_name: pod for pod in pods or () if hami.node_of(pod) == self._name}
+        ours = {pod.full_name: pod for pod in pods}
         self._held = {name: self._part(name, ours[name], dra) for name in sorted(ours)}
         parts = self._held.values()
         unregistered = {d.id: d for p in parts for d in p.devices if d.id not in self._devices}
         warnings = (*self._warnings, *(part.warning for part in parts if part.warning))
         return Reading(
             devices=(*self._devices.values(), *unregistered.values()),
-            allocations=None if pods is None else tuple(a for p in parts for a in p.allocations),
+            allocations=tuple(held for part in parts for held in part.allocations),
             pods=tuple(part.entry for part in parts if part.entry.name),
             warnings=tuple(dict.fromkeys(warnings)),
         )
@@ -69,13 +66,13 @@ class NodeReader:
     def _register(self, node: Node | None) -> None:
         self._node, self._warnings = node, []
         offered = containers.non_zero(node.status.capacity) if node else []
-        self.is_equipped = any(vendor_of_resource(name, self._options.taught) for name in offered)
-        cards = registered_cards(node, self._options.taught, self._warnings) if node else []
+        self.is_equipped = any(map(self._vendors.vendor_held, offered))
+        cards = registered_cards(node, self._vendors, self._warnings) if node else []
         if cards != self._registered:
             self._registered, self._held = cards, {}
             self._devices = {card.id: self._device(kind, card) for kind, card in cards}
 
-    def _part(self, name: str, pod: Pod, dra: Dra) -> _Held:
+    def _part(self, name: str, pod: Pod, dra: Dra) -> _PodPart:
         known = self._held.get(name)
         if known and known.pod is pod and not uses_claims(pod):  # A claim changes by itself.
             return known
@@ -89,47 +86,49 @@ class NodeReader:
             except ValueError as error:
                 warning = f"pod {pod.full_name} is left out: {error}"
                 held = [_nameless(pod, asked, tentative=False)]
-        entry = replace(_entry(pod, held, self._options.pod_labels), node=self._home)
-        return _Held(pod, [replace(one, node=self._home) for one in held], entry, devices, warning)
+        entry = replace(_entry(pod, held, self._pod_labels), node=self._home)
+        return _PodPart(
+            pod, [replace(one, node=self._home) for one in held], entry, devices, warning
+        )
 
     def _held_by(
         self, pod: Pod, asked: set[str], dra: Dra
     ) -> tuple[list[Allocation], list[Device]]:
         """The pod's allocations, with a nameless one if it holds anything they do not cover."""
         kinds = list({kind for kind, _ in self._registered})
-        granted = hami.grants(pod, kinds, self._options.taught)
+        granted = hami.grants(pod, kinds, self._vendors)
         explained = {grant.kind.vendor for grant in granted}
-        held = [] if "ascend" in explained else huawei.allocations(pod)
+        noting = (v for v in self._vendors.entries if v.annotations and v.name not in explained)
+        held = [one for v in noting for one in annotated_allocations(pod, v, self._vendors)]
         cards = {card.id: card for _, card in self._registered}
-        held += hami.allocations(pod, granted, cards, self._options.volcano_memory_factor)
+        held += hami.allocations(pod, granted, cards, self._vendors)
         unexplained = asked - explained - {allocation.vendor for allocation in held}
-        held += dra.allocations(pod)
+        held += dra.allocations(pod, self._vendors)
         if unexplained and not pod.status.extended_resource_claim_status:
             # A plain device plugin records its choice only in the kubelet.
             held.append(_nameless(pod, unexplained, tentative=True))
         listed = (self._listed(kind, entry.card) for kind, _, entry in granted)
         return held, [device for device in listed if device.aliases or device.placeholder]
 
-    def _listed(self, kind: Kind, card_id: str) -> Device:
+    def _listed(self, kind: HamiType, card_id: str) -> Device:
+        numbered = re.fullmatch(kind.numbered_id, card_id) if kind.numbered_id else None
         return Device(
             id=card_id,
             vendor=kind.vendor,
             node=self._home,
-            aliases=aliases_of(kind, card_id),
+            aliases=self._vendors.index_aliases(kind.vendor, numbered[1]) if numbered else (),
             placeholder=is_made_up(card_id, self._name),
             up=None,
         )
 
-    def _device(self, kind: Kind, card: Card) -> Device:
-        unit = hami.bytes_per_unit(kind, self._options.volcano_memory_factor)
+    def _device(self, kind: HamiType, card: RegisteredCard) -> Device:
         return replace(
             self._listed(kind, card.id),
-            # Up to 2.7 HAMi put "NVIDIA-" in front of the driver's name for the card.
-            model=card.type.removeprefix("NVIDIA-") or None,
+            model=card.type.removeprefix(kind.model_prefix) or None,
             # For a type that has templates, the index is only a position in the list.
             index=None if kind.cores == "template" else card.index,
             healthy=card.health,
-            memory_allocatable_bytes=card.devmem * unit or None,
+            memory_allocatable_bytes=card.devmem * self._vendors.bytes_per_unit(kind) or None,
             registration=Registration(
                 id=card.id, type=card.type, index=card.index, slots=card.count, cores=card.devcore
             ),
@@ -137,36 +136,58 @@ class NodeReader:
 
     def _vendors_asked_for(self, pod: Pod) -> set[str]:
         names = (n for c in containers.live_containers(pod) for n in containers.resources_of(c))
-        return {vendor for n in names if (vendor := vendor_of_resource(n, self._options.taught))}
+        return set(filter(None, map(self._vendors.vendor_held, names)))
 
 
-class ClusterReader:
-    """Every node's reading as one, in which each record names its node."""
+class ObjectReader:
+    """Reads `only_node`, or else every node, in which case each record names its own."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._readers: dict[str, NodeReader] = {}
+    def __init__(
+        self, vendors: VendorTable, pod_labels: Sequence[str] = (), only_node: str | None = None
+    ) -> None:
+        self.vendors, self.pod_labels, self.only_node = vendors, pod_labels, only_node
+        self._readers: dict[str, _NodeReader] = {}
 
     def reading(self, nodes: Iterable[Node], pods: Iterable[Pod] | None, dra: Dra) -> Reading:
+        """`pods` is `None` if they are not known, and then neither are the allocations."""
         by_name = {node.metadata.name: node for node in nodes}
         homes: dict[str, list[Pod]] = defaultdict(list)
         for pod in pods or ():
             # A pod that waits for a node holds nothing, but a hand-written one may just name none.
             if (home := hami.node_of(pod)) or not pod.status.phase:
                 homes[home].append(pod)
-        self._readers = {
-            name: self._readers.get(name) or NodeReader(name, self._options, names_node=True)
-            for name in sorted({*by_name, *homes})
-        }
+        names = [self.only_node] if self.only_node else sorted({*by_name, *homes})
+        self._readers = {n: self._readers.get(n) or _NodeReader(n, self) for n in names}
         parts = [r.reading(by_name.get(n), homes[n], dra) for n, r in self._readers.items()]
         held = tuple(allocation for part in parts for allocation in part.allocations or ())
-        return Reading(
+        whole = Reading(
             devices=tuple(device for part in parts for device in part.devices),
             allocations=None if pods is None else held,
             pods=tuple(pod for part in parts for pod in part.pods),
-            nodes=tuple(filter(None, self._readers)),
-            equipped_nodes=tuple(name for name, r in self._readers.items() if r.is_equipped),
             warnings=tuple(dict.fromkeys(text for part in parts for text in part.warnings)),
+        )
+        if self.only_node:
+            return whole
+        equipped = tuple(name for name, reader in self._readers.items() if reader.is_equipped)
+        return replace(whole, nodes=tuple(filter(None, names)), equipped_nodes=equipped)
+
+    def of_contents(self, contents: Contents) -> Reading:
+        """The reading of objects that were saved or listed, of which some may have been lost."""
+        pods, errors = contents.pods.values(), list(contents.errors)
+        homes = set(map(hami.node_of, pods))
+        known = {*contents.nodes, *homes} - {""}
+        if self.only_node and known and self.only_node not in known:
+            errors.append(f"{unknown_name('node', self.only_node, known)} (see --node-name)")
+        # With a file unread, finding no pods does not show that the cards are free.
+        is_known = not errors or (self.only_node in homes if self.only_node else bool(pods))
+        reading = self.reading(contents.nodes.values(), pods if is_known else None, contents.dra())
+        # Whatever was lost may have held a card, so the estimates of the rest may be too high.
+        lost = [Allocation(device_id=None, tenant=Tenant()) for _ in range(contents.lost)]
+        return replace(
+            reading,
+            allocations=(*(reading.allocations or ()), *lost) if is_known else None,
+            error="; ".join(errors) or None,
+            warnings=tuple(dict.fromkeys((*reading.warnings, *contents.warnings))),
         )
 
 

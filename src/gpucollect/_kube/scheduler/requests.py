@@ -6,16 +6,33 @@ from typing import NamedTuple
 
 from gpucollect._kube import containers
 from gpucollect._kube.objects import Container, Pod, Quantities, Resources
+from gpucollect._kube.quantity import amount_of
 from gpucollect._kube.scheduler.dra import uses_claims
 from gpucollect._kube.scheduler.hami import pods as hami
-from gpucollect._kube.scheduler.hami.vendors import Kind
-from gpucollect._kube.scheduler.resources import Catalogue, Resource, granted_as, ordinary
 from gpucollect._model.sums import Amount, pod_peak
+from gpucollect._vendors.entry import MIB, HamiType, LenientGib
+from gpucollect._vendors.records import Resource
+from gpucollect._vendors.table import VendorTable
 
 
 class Asked(NamedTuple):
     request: Amount
     limit: Amount
+
+
+def meaning_of(name: str, vendors: VendorTable) -> Resource:
+    """The unit of any resource, whether or not it is an accelerator."""
+    is_bytes = name in ("memory", "ephemeral-storage") or name.startswith("hugepages-")
+    return vendors.resource(name) or Resource(name, "bytes" if is_bytes else "units")
+
+
+def in_base_units(resource: Resource, quantity: str | int | float) -> Amount:
+    number = amount_of(quantity)
+    if not -(1 << 63) <= number <= 1 << 63:
+        raise ValueError(f"{quantity!r} is more than Kubernetes can count")
+    if isinstance(resource, LenientGib) and number >= 1024:
+        return number if number >= MIB else number * MIB
+    return number * resource.scale
 
 
 def names_in(pod: Pod) -> set[str]:
@@ -36,8 +53,10 @@ def concerns(pod: Pod, is_of_interest: Callable[[str], object]) -> bool:
 class Requests:
     """One pod's amounts. One that cannot be read is a `ValueError`."""
 
-    def __init__(self, pod: Pod, catalogue: Catalogue, registered: Collection[Kind] = ()) -> None:
-        self._pod, self._catalogue = pod, catalogue
+    def __init__(
+        self, pod: Pod, vendors: VendorTable, registered: Collection[HamiType] = ()
+    ) -> None:
+        self._pod, self._vendors = pod, vendors
         self._granted: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         self._unreadable: dict[str, str] = {}
         try:
@@ -45,7 +64,7 @@ class Requests:
                 self._add_grants(list(registered))
         except ValueError as error:
             asked = (kind for kind in registered if names_in(pod) & set(kind.resources))
-            self._unreadable = {name: str(error) for k in asked for name in granted_as(k) if name}
+            self._unreadable = {name: str(error) for k in asked for name in k.amounts if name}
         self.names = names_in(pod) | self._granted.keys() | self._unreadable.keys()
 
     def node_for(self, name: str) -> str | None:
@@ -53,14 +72,12 @@ class Requests:
         is_booked = name in self._granted or name in self._unreadable
         return (hami.node_of(self._pod) if is_booked else self._pod.spec.node_name) or None
 
-    def _add_grants(self, registered: list[Kind]) -> None:
+    def _add_grants(self, registered: list[HamiType]) -> None:
         """HAMi's record has the defaults, percentages and rounding that a manifest lacks."""
         live = containers.live_containers(self._pod)
-        for kind, container, entry in hami.grants(self._pod, registered, self._catalogue.taught):
-            unit = hami.bytes_per_unit(kind, self._catalogue.volcano_memory_factor)
-            for name, amount in zip(
-                granted_as(kind), (entry.memory * unit, entry.cores), strict=True
-            ):
+        for kind, container, entry in hami.grants(self._pod, registered, self._vendors):
+            unit = self._vendors.bytes_per_unit(kind)
+            for name, amount in zip(kind.amounts, (entry.memory * unit, entry.cores), strict=True):
                 if name:
                     is_held = container is None or container in live
                     self._granted[name][container.name if container else ""] += amount * is_held
@@ -75,10 +92,10 @@ class Requests:
         request = pod_peak({name: asked.request for name, asked in each.items()}, inits) + unowned
         limit = pod_peak({name: asked.limit for name, asked in each.items()}, inits) + unowned
         if spec.resources and name in spec.resources.limits:
-            limit = kind.amount(spec.resources.limits[name])
+            limit = in_base_units(kind, spec.resources.limits[name])
             request = request or limit
         if spec.resources and name in spec.resources.requests:
-            request = kind.amount(spec.resources.requests[name])
+            request = in_base_units(kind, spec.resources.requests[name])
         overhead = _amount(spec.overhead, name, kind)
         return Asked(request + overhead, limit and limit + overhead)
 
@@ -115,7 +132,7 @@ class Requests:
         return sum(counts, 0)
 
     def _kind(self, name: str) -> Resource:
-        return self._catalogue[name] or ordinary(name)
+        return meaning_of(name, self._vendors)
 
 
 def _asked(resources: Resources, name: str, kind: Resource) -> Asked:
@@ -127,6 +144,6 @@ def _asked(resources: Resources, name: str, kind: Resource) -> Asked:
 def _amount(amounts: Quantities | None, name: str, kind: Resource, default: Amount = 0) -> Amount:
     if not amounts or name not in amounts:
         return default
-    if (amount := kind.amount(amounts[name])) < 0:
+    if (amount := in_base_units(kind, amounts[name])) < 0:
         raise ValueError(f"{name} is negative")
     return amount

@@ -14,9 +14,9 @@ from typing import Any
 import bcrypt
 
 from gpucollect._io.files import stamp
+from gpucollect._io.log import log
 from gpucollect._outputs.web.config import WebConfig, load_web_config
 from gpucollect._outputs.web.tls import files_of, server_context
-from gpucollect._runtime.problem_log import log
 from gpucollect._text import describe
 
 _BCRYPT_BYTES = 72

@@ -11,10 +11,10 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import TYPE_CHECKING, Any
 
+from gpucollect._io.log import log
 from gpucollect._outputs.web.connections import HEAD_SECONDS, Connections, RequestReader
 from gpucollect._outputs.web.routes import TEXT, Accepted, Response, Route
 from gpucollect._runtime.collector import CollectorClosed
-from gpucollect._runtime.problem_log import log
 from gpucollect._text import describe
 
 if TYPE_CHECKING:

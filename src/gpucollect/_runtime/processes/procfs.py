@@ -23,11 +23,11 @@ _CLOCK_TOLERANCE_SECONDS = 0.02
 _IDLE_RATIO = 0.05
 _IDLE_BYTES = 1 << 30
 _LARGEST_FILE = 64 << 10
-_ACCELERATOR_FILES = ("/dev/nvidia", "/dev/dri/", "/dev/kfd", "/dev/accel/", "/dev/davinci")
 
 
 class Procfs:
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    def __init__(self, root: str | os.PathLike[str], device_files: tuple[str, ...] = ()) -> None:
+        self._device_files = device_files
         self._root = str(Path(root))
         self._known: dict[int, tuple[str, Membership]] = {}
 
@@ -105,7 +105,7 @@ class Procfs:
     def _uses_accelerator(self, pid: int) -> bool:
         for descriptor in Path(self._root, f"{pid}/fd").iterdir():
             with suppress(OSError):
-                if str(descriptor.readlink()).startswith(_ACCELERATOR_FILES):
+                if str(descriptor.readlink()).startswith(self._device_files):
                     return True
         return False
 

@@ -1,10 +1,12 @@
 """What other gpucollect exporters have worked out, read from their pages or from Prometheus."""
 
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
-from gpucollect._plugins.specs import Source, SourceSpec, Unavailable, hookimpl
+from gpucollect._plugins.specs import Context, Source, SourceSpec, Unavailable, hookimpl
 from gpucollect._upstream.access import Access
 from gpucollect._upstream.exporter import Exporter
 from gpucollect._upstream.prometheus import Prometheus
@@ -25,8 +27,7 @@ class Settings(Access, frozen=True, kw_only=True):
     vendor_metrics: Annotated[
         bool, Meta(description="Pass on clocks, errors and other vendor metrics. Default: on.")
     ] = True
-    whole_cluster: bool = False
-    declared_metrics: tuple[str, ...] = ()
+    collector: Context = Context()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,16 +44,20 @@ class Settings(Access, frozen=True, kw_only=True):
         return any(self.url) or bool(self.prometheus_url)
 
 
-def _open(settings: Settings) -> Source:
-    if not (settings.whole_cluster and settings.is_given):
-        mode = "" if settings.whole_cluster else "--cluster with "
+def _open(settings: Settings, *, for_tables: bool = False) -> Source:
+    if not (settings.collector.whole_cluster and settings.is_given):
+        mode = "" if settings.collector.whole_cluster else "--cluster with "
         raise Unavailable(f"give {mode}--prometheus or --exporter to read node agents")
     from gpucollect._sources.agents.source import Agents
 
-    return Agents(settings, cluster_exporters=False)
+    return Agents(settings, for_tables=for_tables)
 
 
-SOURCE = SourceSpec(name="agents", open=_open, settings=Settings, second_hand=True, cluster=True)
+SOURCE = SourceSpec(
+    name="agents", open=_open, settings=Settings, second_hand=True, cluster=True, role="relay"
+)
+FOR_TABLES = replace(SOURCE, open=partial(_open, for_tables=True), second_hand=False)
+"""The tables trust it above their own listing, since it has seen nodes that they may not."""
 
 
 @hookimpl

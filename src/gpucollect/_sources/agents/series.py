@@ -20,7 +20,7 @@ from gpucollect._model.records import (
 from gpucollect._model.sums import tidy
 from gpucollect._text import some
 from gpucollect._upstream.records import EXPORTER_INFO, Point
-from gpucollect._vendors.device_ids import chip_numbered, is_made_up
+from gpucollect._vendors.table import VendorTable, is_made_up
 
 Labels = Mapping[str, str]
 Figures = dict[str, Any]
@@ -192,8 +192,7 @@ class _Card:
         info = figures.pop("info", {})
         digits = _own(info, "index") or ""
         index = int(digits) if digits.isdecimal() and len(digits) < 10 else None
-        if self._vendor == "ascend" and index is not None:  # As Huawei's annotations name it.
-            figures["aliases"] = (chip_numbered(index),)
+        figures["aliases"] = VendorTable().index_aliases(self._vendor, index)
         if "tenants" in figures:
             parts = (slot.get("compute_allocated_ratio", 0) for slot in self.slots.values())
             figures["compute_allocated_ratio"] = tidy(math.fsum(parts))

@@ -33,11 +33,14 @@ _NAMELESS = (
 
 
 class Agents:
-    """With `cluster_exporters`, their series fill in for the devices that no node agent has."""
+    """Nobody scrapes a table, so `for_tables` it can safely read cluster exporters too.
 
-    def __init__(self, settings: Settings, *, cluster_exporters: bool) -> None:
-        self._cluster_exporters, self._whole_cluster = cluster_exporters, settings.whole_cluster
-        self._names = {*NAMES, *(settings.declared_metrics if settings.vendor_metrics else ())}
+    Their series then fill in for the devices that no node agent has.
+    """
+
+    def __init__(self, settings: Settings, *, for_tables: bool) -> None:
+        self._for_tables, passes_on = for_tables, settings.vendor_metrics and not for_tables
+        self._names = {*NAMES, *(settings.collector.declared_metrics if passes_on else ())}
         self._exporters = [Exporter(url, access=settings) for url in settings.url if url]
         self._threads = DaemonThreads("gpucollect-agents", _REQUESTS_AT_ONCE)
         self._prometheus = None
@@ -49,7 +52,7 @@ class Agents:
     def read(self, timeout: float) -> Reading:
         if self._prometheus is None:
             return self._from_exporters(time.monotonic() + timeout)
-        unless = "" if self._cluster_exporters else _CLUSTER_EXPORTERS
+        unless = "" if self._for_tables else _CLUSTER_EXPORTERS
         scrape = self._prometheus.fetch(self._names, timeout, unless)
         targets: dict[object, list[Point]] = defaultdict(list)
         for point in scrape.points:
@@ -79,13 +82,13 @@ class Agents:
     ) -> Reading:
         marked = [(any(map(is_cluster_exporter, points)), points) for points in targets]
         chosen = [points for is_cluster, points in marked if not is_cluster]
-        if self._cluster_exporters:
+        if self._for_tables:
             chosen += [points for is_cluster, points in marked if is_cluster]
         reading = to_reading(chosen)
         if targets and not chosen:
             errors = [*errors, _ONLY_CLUSTER_EXPORTERS]
         nameless = any(device.node == UNKNOWN_NODE for device in reading.devices)
-        if nameless and (self._whole_cluster or len(chosen) > 1):
+        if nameless and (len(chosen) > 1 or not self._for_tables):
             warnings = [*warnings, _NAMELESS]
         return replace(
             reading, error="; ".join(errors) or None, warnings=(*warnings, *reading.warnings)

@@ -25,7 +25,7 @@ def _open(settings: Settings) -> Source:
     return CacheFolders(settings.path)
 
 
-SOURCE = SourceSpec(name="hami-core", open=_open, settings=Settings)
+SOURCE = SourceSpec(name="hami-core", open=_open, settings=Settings, role="reader")
 
 
 @hookimpl

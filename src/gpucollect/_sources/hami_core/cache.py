@@ -84,7 +84,6 @@ def _rows(read: Read, layout: _Layout, tenant: Tenant) -> list[Usage]:
             memory, ratio = (None, None) if slots is None else _use(slots, layout, number)
             row = Usage(
                 device_id=name.decode(),
-                vendor="nvidia",
                 tenant=tenant,
                 memory_bytes=memory,
                 utilization_ratio=ratio,

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +11,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from gpucollect._model.records import Reading
 from gpucollect._sources.kubelet.reading import to_reading
+from gpucollect._vendors.table import VendorTable
 
 _LIST = "/v1.PodResourcesLister/List"
 _RATE_LIMIT_PAUSE_SECONDS = 0.15
@@ -38,9 +38,9 @@ _MESSAGES = {
 class Kubelet:
     """Each read has its own channel, because a restarted kubelet makes a new socket."""
 
-    def __init__(self, path: Path, taught: Mapping[str, str]) -> None:
+    def __init__(self, path: Path, vendors: VendorTable) -> None:
         self._path = path
-        self._taught = taught
+        self._vendors = vendors
         self._reply_class = _reply_class()
 
     def read(self, timeout: float) -> Reading:
@@ -52,7 +52,7 @@ class Kubelet:
             raise RuntimeError(f"{path}: permission denied; the kubelet's socket needs root")
         try:
             with grpc.insecure_channel(f"unix://{quote(str(path))}", _OPTIONS) as channel:
-                return to_reading(self._list(channel, deadline), self._taught)
+                return to_reading(self._list(channel, deadline), self._vendors)
         except grpc.RpcError as error:
             raise RuntimeError(f"{path}: {error.code().name}: {error.details()}") from None
 

@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
-from gpucollect._plugins.specs import Source, SourceSpec, Unavailable, hookimpl
+from gpucollect._plugins.specs import Context, Source, SourceSpec, Unavailable, hookimpl
 from gpucollect._text import pod_label_name
+from gpucollect._vendors.records import vendors_from
 
 if TYPE_CHECKING:
     from gpucollect._kube.api.kubeconfig import Access
-    from gpucollect._kube.scheduler.reading import Options
+    from gpucollect._kube.scheduler.reading import ObjectReader
 
 GPUCOLLECT_API = 1
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """Where nodes and pods come from. A collector fills in the last three fields."""
+    """Where nodes and pods come from. A collector fills in the last four fields."""
 
     files: Annotated[
         tuple[str, ...],
@@ -40,6 +41,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     node_name: str | None = None
     vendor_resources: Mapping[str, str] = {}
     whole_cluster: bool = False
+    collector: Context = Context()
 
     def __post_init__(self) -> None:
         if isinstance(self.files, str) or isinstance(self.pod_labels, str):
@@ -75,18 +77,20 @@ def _open(settings: Settings) -> Source:
     if settings.files:
         from gpucollect._sources.kubernetes.files import FileSource
 
-        return FileSource(settings.files, settings.node_name, options_of(settings))
+        return FileSource(settings.files, reader_of(settings))
 
     from gpucollect._sources.kubernetes.live import LiveSource
 
-    return LiveSource(access_of(settings), settings.node_name, options_of(settings))
+    return LiveSource(access_of(settings), reader_of(settings))
 
 
-def options_of(settings: Settings) -> "Options":
-    from gpucollect._kube.scheduler.reading import Options
+def reader_of(settings: Settings) -> "ObjectReader":
+    from gpucollect._kube.scheduler.reading import ObjectReader
+    from gpucollect._vendors.table import VendorTable
 
-    labels = tuple(filter(None, settings.pod_labels))
-    return Options(settings.vendor_resources, labels, settings.volcano_memory_factor)
+    added = settings.collector.vendors or vendors_from(settings.vendor_resources)
+    vendors = VendorTable(added, settings.volcano_memory_factor)
+    return ObjectReader(vendors, tuple(filter(None, settings.pod_labels)), settings.node_name)
 
 
 def access_of(settings: Settings) -> "Access":
@@ -97,7 +101,9 @@ def access_of(settings: Settings) -> "Access":
     return kubeconfig.load(settings.kubeconfig, settings.context)
 
 
-SOURCE = SourceSpec(name="kubernetes", open=_open, settings=Settings, cluster=True)
+SOURCE = SourceSpec(
+    name="kubernetes", open=_open, settings=Settings, cluster=True, role="scheduler"
+)
 """The `kubernetes` source, for a collector that takes its sources directly."""
 
 

@@ -14,9 +14,9 @@ from gpucollect._kube.api.listing import Object
 from gpucollect._kube.api.watch import State, Watch
 from gpucollect._kube.objects import Node, Pod
 from gpucollect._kube.scheduler.dra import Dra
-from gpucollect._kube.scheduler.hami.vendors import NODE_KEY
-from gpucollect._kube.scheduler.reading import ClusterReader, NodeReader, Options
+from gpucollect._kube.scheduler.reading import ObjectReader
 from gpucollect._model.records import Reading
+from gpucollect._vendors.table import NODE_KEYS
 
 # How long the last known objects are served while the API server cannot be reached.
 STALE_SECONDS = 300.0
@@ -26,13 +26,12 @@ _LONGEST_LABEL_VALUE = 63
 
 
 class LiveSource:
-    """A `node` of `None` means all of them."""
-
-    def __init__(self, access: Access, node: str | None, options: Options) -> None:
+    def __init__(self, access: Access, reader: ObjectReader) -> None:
+        node = reader.only_node
         if node and not _NODE_NAME.fullmatch(node):  # It goes into selectors, and must alter none.
             raise ValueError(f"{node!r} cannot be the name of a Kubernetes node")
         self._name = node
-        self._reader = NodeReader(node, options) if node else ClusterReader(options)
+        self._reader = reader
         self._client = client = Client(access)
         itself = {"fieldSelector": f"metadata.name={node}"} if node else {}
         self._node = Watch(client, "nodes", Node, itself)
@@ -58,7 +57,7 @@ class LiveSource:
         inputs: list[object] = [nodes, bound, *booked, *claims, slices]
         if self._latest is None or self._latest[0] != inputs:
             dra = Dra((claim for some in claims for claim in some.values()), slices.values())
-            self._latest = inputs, self._reading(list((nodes or {}).values()), pods, dra)
+            self._latest = inputs, self._reader.reading((nodes or {}).values(), pods, dra)
         reading = self._latest[1]
         warnings = (*reading.warnings, *self._dra.problems())
         since = [watch.state.stale_since for watch in self._watches if watch.state.stale_since]
@@ -67,13 +66,9 @@ class LiveSource:
             reading,
             error=next(filter(None, errors), None),
             warnings=warnings,
+            pods_complete=pods is not None and not since,
             age_seconds=None if pods is None else age,
         )
-
-    def _reading(self, nodes: list[Node], pods: list[Pod] | None, dra: Dra) -> Reading:
-        if isinstance(self._reader, ClusterReader):
-            return self._reader.reading(nodes, pods, dra)
-        return self._reader.reading(next(iter(nodes), None), pods, dra)
 
     def close(self) -> None:
         watches = [*self._watches, *self._dra.watches()]
@@ -90,7 +85,7 @@ def _pod_selectors(node: str | None) -> list[dict[str, str]]:
         return [{}]
     bound = {"fieldSelector": f"spec.nodeName={node}"}
     # HAMi books a card before the pod is bound, and marks the pod with this label.
-    booked = {"fieldSelector": "spec.nodeName=", "labelSelector": f"{NODE_KEY}={node}"}
+    booked = {"fieldSelector": "spec.nodeName=", "labelSelector": f"{NODE_KEYS[0]}={node}"}
     return [bound, booked] if len(node) <= _LONGEST_LABEL_VALUE else [bound]
 
 

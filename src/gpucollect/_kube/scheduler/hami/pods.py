@@ -10,20 +10,12 @@ from msgspec import Struct
 from gpucollect._io.limits import check_annotation
 from gpucollect._kube import containers
 from gpucollect._kube.objects import Container, Pod
-from gpucollect._kube.scheduler.hami.register import Card
-from gpucollect._kube.scheduler.hami.slots import Entry, assign, parse_slots
-from gpucollect._kube.scheduler.hami.vendors import (
-    NODE_KEY,
-    VOLCANO,
-    VOLCANO_NODE_KEY,
-    Kind,
-    Taught,
-    kind_of_allocation,
-    with_taught,
-)
-from gpucollect._model.records import Allocation, Tenant
+from gpucollect._kube.scheduler.hami.register import RegisteredCard
+from gpucollect._kube.scheduler.hami.slots import Share, assign, parse_slots
+from gpucollect._model.records import Allocation
+from gpucollect._vendors.entry import HamiType, held
+from gpucollect._vendors.table import NODE_KEYS, VendorTable
 
-MIB = 1 << 20
 _MIG_KEY = "hami.io/vgpu-mig-allocations"
 _TEMPLATE = re.compile(r"vir(\d{1,3})")
 # A soft-slicing node registers 100 in place of the chip's AI Core count.
@@ -31,13 +23,13 @@ _PERCENT = 100
 
 
 class Grant(NamedTuple):
-    kind: Kind
+    kind: HamiType
     container: Container | None
-    entry: Entry
+    entry: Share
 
 
 class _Runtime(Struct):
-    """An item of the pod annotation `huawei.com/<word>`."""
+    """An item of the pod annotation that is named after a chip's resource."""
 
     uuid: str = msgspec.field(default="", name="UUID")
     temp: str = ""
@@ -57,32 +49,27 @@ def node_of(pod: Pod) -> str:
 
 def chosen_node(pod: Pod) -> str:
     annotations = pod.metadata.annotations
-    return str(annotations.get(NODE_KEY) or annotations.get(VOLCANO_NODE_KEY, ""))
+    return str(next(filter(None, map(annotations.get, NODE_KEYS)), ""))
 
 
-def grants(pod: Pod, registered: list[Kind], taught: Taught) -> list[Grant]:
+def grants(pod: Pod, registered: list[HamiType], vendors: VendorTable) -> list[Grant]:
     """Every entry that the pod's annotations record. One bad annotation is a `ValueError`."""
     resources = [r for c in containers.all_containers(pod) for r in containers.resources_of(c)]
-    found: dict[Kind, list[Grant]] = {}
+    found: dict[HamiType, list[Grant]] = {}
     for key, value in sorted(pod.metadata.annotations.items()):  # hami.io overwrites 4pd.io.
-        if kind := kind_of_allocation(key, registered, resources):
-            kind = with_taught(kind, taught)
+        if kind := vendors.type_of_allocation(key, registered, resources):
             try:
                 pairs = assign(parse_slots(check_annotation(value)), pod, kind)
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
             found[kind] = [Grant(kind, container, entry) for container, entry in pairs]
     if any(found.values()) and chosen_node(pod) not in ("", node_of(pod)):
-        raise ValueError(f"{NODE_KEY}: it names another node, so the annotations were copied")
+        raise ValueError(f"{NODE_KEYS[0]}: it names another node, so the annotations were copied")
     return [grant for of_one_kind in found.values() for grant in of_one_kind]
 
 
-def bytes_per_unit(kind: Kind, volcano_factor: int) -> int:
-    return MIB * volcano_factor if kind.word == VOLCANO else MIB
-
-
 def allocations(
-    pod: Pod, granted: list[Grant], cards: Mapping[str, Card], volcano_factor: int
+    pod: Pod, granted: list[Grant], cards: Mapping[str, RegisteredCard], vendors: VendorTable
 ) -> Iterator[Allocation]:
     """The grants that a live pod still holds."""
     templates = {kind: _templates(pod, kind) for kind in {grant.kind for grant in granted}}
@@ -96,17 +83,16 @@ def allocations(
         in_mib = kind.mib_if_id_has is not None and kind.mib_if_id_has in entry.card
         card = cards.get(entry.card)
         whole = kind.whole_cards or _is_whole_chip(pod, kind, entry, card, template)
-        held = Allocation(
-            device_id=entry.card,
-            vendor=kind.vendor,
-            tenant=Tenant(),
-            memory_bytes=entry.memory * bytes_per_unit(kind, volcano_factor) if in_mib else None,
+        allocation = held(
+            kind.vendor,
+            entry.card,
+            memory_bytes=entry.memory * vendors.bytes_per_unit(kind) if in_mib else None,
             compute_ratio=1.0 if whole else _compute_ratio(kind, entry, card, template),
             cores=entry.cores,
             exclusive=whole or instance is not None,
             alias=instance,
         )
-        yield containers.holding(held, pod, container)
+        yield containers.holding(allocation, pod, container)
 
 
 def _mig_instances(pod: Pod) -> dict[str, list[str | None]]:
@@ -122,7 +108,7 @@ def _mig_instances(pod: Pod) -> dict[str, list[str | None]]:
     return by_card
 
 
-def _templates(pod: Pod, kind: Kind) -> dict[str, list[str]]:
+def _templates(pod: Pod, kind: HamiType) -> dict[str, list[str]]:
     """Each chip's vNPU templates, in the order of the pod's entries. Empty text: no template."""
     by_chip: dict[str, list[str]] = {}
     text = pod.metadata.annotations.get(kind.resources[0]) if kind.cores == "template" else None
@@ -136,18 +122,18 @@ def _templates(pod: Pod, kind: Kind) -> dict[str, list[str]]:
 
 
 def _is_whole_chip(
-    pod: Pod, kind: Kind, entry: Entry, card: Card | None, template: str | None
+    pod: Pod, kind: HamiType, entry: Share, card: RegisteredCard | None, template: str | None
 ) -> bool:
     if kind.cores != "template" or entry.cores or not entry.memory:
         return False
     if card and card.devmem:
         return entry.memory >= card.devmem
     # Without the node's register: a chip with no template is whole, unless it is soft-sliced.
-    return template == "" and "huawei.com/vnpu-mode" not in pod.metadata.annotations
+    return template == "" and kind.soft_slice_key not in pod.metadata.annotations
 
 
 def _compute_ratio(
-    kind: Kind, entry: Entry, card: Card | None, template: str | None
+    kind: HamiType, entry: Share, card: RegisteredCard | None, template: str | None
 ) -> float | None:
     """`None` also where cores is 0, which means that nothing is reserved."""
     part, registered = entry.cores, card.devcore if card else 0

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from gpucollect._kube.containers import all_containers, resources_of
 from gpucollect._kube.objects import Container, Pod
-from gpucollect._kube.scheduler.hami.vendors import Kind
+from gpucollect._vendors.entry import HamiType
 
 _AMOUNT = re.compile(r"\+?[0-9]{1,10}")
 _INT32_MAX = 2**31 - 1
 
 
-class Entry(NamedTuple):
+class Share(NamedTuple):
     card: str
     memory: int
     cores: int
 
 
-def parse_slots(value: str) -> list[list[Entry]]:
+def parse_slots(value: str) -> list[list[Share]]:
     """`;` ends a container's slot and `:` ends an entry. A bad entry is a `ValueError`."""
     slots = [
         [_entry(piece) for piece in slot.split(":") if "," in piece]
@@ -30,7 +30,7 @@ def parse_slots(value: str) -> list[list[Entry]]:
     return slots
 
 
-def _entry(piece: str) -> Entry:
+def _entry(piece: str) -> Share:
     fields = [field.strip() for field in piece.split(",")]
     if len(fields) < 4:
         raise ValueError(f"{piece[:80]!r} has fewer than 4 fields")
@@ -38,10 +38,12 @@ def _entry(piece: str) -> Entry:
         if not _AMOUNT.fullmatch(amount) or int(amount) > _INT32_MAX:
             raise ValueError(f"{amount[:80]!r} is not an amount of memory or cores")
     # HAMi 2.5 to 2.9 write a MIG instance as the card's ID plus [template-slot].
-    return Entry(fields[0].partition("[")[0], int(fields[2]), int(fields[3]))
+    return Share(fields[0].partition("[")[0], int(fields[2]), int(fields[3]))
 
 
-def assign(slots: list[list[Entry]], pod: Pod, kind: Kind) -> list[tuple[Container | None, Entry]]:
+def assign(
+    slots: list[list[Share]], pod: Pod, kind: HamiType
+) -> list[tuple[Container | None, Share]]:
     """Each real entry with its container, or with `None` where that cannot be told.
 
     Releases differ in which containers get a slot, and pods carry no version. Only the order is
@@ -58,11 +60,11 @@ def assign(slots: list[list[Entry]], pod: Pod, kind: Kind) -> list[tuple[Contain
     return [(owner, entry) for owner, slot in pairs for entry in slot]
 
 
-def _by_rank(count: int, pod: Pod, kind: Kind) -> list[Container] | None:
+def _by_rank(count: int, pod: Pod, kind: HamiType) -> list[Container] | None:
     domains = {name.partition("/")[0] for name in kind.resources}
     tests: tuple[Callable[[str], bool], ...] = (
         lambda name: any(fnmatchcase(name, pattern) for pattern in kind.resources),
-        # The count resource may be renamed or implied while `nvidia.com/gpumem` is not.
+        # The count resource may be renamed or implied while the memory resource is not.
         lambda name: name.partition("/")[0] in domains,
     )
     for is_ours in tests:
@@ -73,7 +75,7 @@ def _by_rank(count: int, pod: Pod, kind: Kind) -> list[Container] | None:
     return None
 
 
-def _by_position(slots: list[list[Entry]], pod: Pod) -> list[Container] | None:
+def _by_position(slots: list[list[Share]], pod: Pod) -> list[Container] | None:
     layouts = (all_containers(pod), pod.spec.containers)
     containers = next((layout for layout in layouts if len(layout) == len(slots)), None)
     return containers and [c for c, slot in zip(containers, slots, strict=True) if slot]

@@ -1,0 +1,223 @@
+"""Each pod's or container's use of devices, against what it asked for and is entitled to."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, get_args
+
+from msgspec.structs import replace
+
+from gpucollect._kube import containers
+from gpucollect._kube.contents import Contents
+from gpucollect._kube.objects import Container, Metadata, Node, Pod
+from gpucollect._kube.scheduler.dra import key_of
+from gpucollect._kube.scheduler.dra_demand import UNKNOWN_CLAIMS, awaited_by
+from gpucollect._kube.scheduler.entitlement import Entitlement
+from gpucollect._kube.scheduler.requests import Requests
+from gpucollect._model.groups import Tenancy
+from gpucollect._model.records import METHOD_FIELD, Method, Quantity, Usage
+from gpucollect._model.snapshot import Snapshot
+from gpucollect._model.sums import pod_peak, sum_if_known, tidy
+from gpucollect._model.tables import PodUse
+from gpucollect._vendors.table import VendorTable, is_accelerator_driver
+
+Count = tuple[float | None, float | None]
+"""A request and a limit, in devices."""
+
+
+class _Part(NamedTuple):
+    """One container, or with no name, what is known only of the pod."""
+
+    name: str
+    devices: Count
+    entitled: Entitlement | None
+    used: Sequence[Usage]
+    holds: bool
+    is_running: bool
+    sidecars: Sequence[str] | None
+    """`None` unless it is an init container."""
+
+
+class PodAccounts:
+    """Without `contents`, the pods are the snapshot's tenants, and their requests are unknown."""
+
+    def __init__(self, contents: Contents | None, snapshot: Snapshot, vendors: VendorTable) -> None:
+        self.warnings: list[str] = []
+        self._contents, self._vendors = contents or Contents(), vendors
+        self._dra = self._contents.dra()
+        self._read_nodes = {device.node for device in snapshot.devices if device.up is not None}
+        self._crowd = Counter((row.node, row.device_id, row.partition) for row in snapshot.usage)
+        self._tenancies: dict[tuple[str, str], list[Tenancy]] = defaultdict(list)
+        for (_, tenant), tenancies in snapshot.by_tenant().items():
+            if tenant.kind == "pod":
+                self._tenancies[tenant.namespace, tenant.pod] += tenancies
+        known = {(pod.namespace, pod.metadata.name): pod for pod in self._contents.pods.values()}
+        for (namespace, name), tenancies in self._tenancies.items():
+            # An agent may still name a deleted pod, but a scheduler's own record is to be believed.
+            if contents is None or any(map(_is_firm, tenancies)):
+                bare = Pod(metadata=Metadata(namespace=namespace, name=name))
+                known.setdefault((namespace, name), bare)
+        self.pods = [pod for _, pod in sorted(known.items()) if not containers.is_finished(pod)]
+
+    def rows(self, pods: Iterable[Pod], by_container: bool) -> Iterator[PodUse]:
+        for pod in pods:
+            requests = Requests(pod, self._vendors)
+            # What only a finished init container asked for stays the pod's.
+            parts = list(self._parts(pod, requests, containers.live_containers(pod))) or list(
+                self._parts(pod, requests, pod.spec.init_containers)
+            )
+            seen_on = next((row.node for part in parts for row in part.used), None)
+            node = (pod.spec.node_name or None) if self._has_spec(pod) else seen_on
+            if by_container:
+                yield from (_row(pod, node, part.name, [part], part.devices) for part in parts)
+            elif parts:
+                yield _row(pod, node, None, parts, self._counted(pod, requests, None))
+
+    def _parts(self, pod: Pod, requests: Requests, among: Iterable[Container]) -> Iterator[_Part]:
+        tenancies, specs = self._tenancies_of(pod), {spec.name: spec for spec in among}
+        node = self._contents.nodes.get(pod.spec.node_name) or Node()
+        unowned = [] if self._claimed(pod, Container()) == 0 else [""]
+        for name in dict.fromkeys((*specs, *(t.tenant.container for t in tenancies), *unowned)):
+            spec = specs.get(name) or Container(name=name)
+            own = [tenancy for tenancy in tenancies if tenancy.tenant.container == name]
+            held = [tenancy.allocation for tenancy in own if tenancy.allocation]
+            asked, count = self._asked(requests, spec), self._counted(pod, requests, spec)
+            holds = bool(count[0] or asked or held)
+            if not (holds or own or (count[0] is None and self._has_spec(pod))):
+                continue
+            used, entitled = [tenancy.usage for tenancy in own], None
+            if pod.spec.node_name or held:
+                is_alone = all(self._crowd[r.node, r.device_id, r.partition] == 1 for r in used)
+                entitled = Entitlement(asked, own, node, self._vendors, is_alone=is_alone)
+            # With nothing to say which cards it holds, those without a row may be unread.
+            used = used if held or len(used) >= (count[0] or 0) else []
+            recorded = next((one.sidecars for one in held if one.init), None)
+            sidecars = containers.init_stages(pod).get(name, recorded)
+            is_running = containers.is_running(pod, spec)
+            yield _Part(name, count, entitled, used, holds, is_running, sidecars)
+
+    def _has_spec(self, pod: Pod) -> bool:
+        return pod.full_name in self._contents.pods
+
+    def _tenancies_of(self, pod: Pod) -> list[Tenancy]:
+        """A namesake on another node is not this pod. An agent may call our node otherwise."""
+        home, own = pod.spec.node_name, self._tenancies.get((pod.namespace, pod.metadata.name), [])
+        if home:
+            others = () if home in self._read_nodes else {t.device.node for t in own}
+            homes = {home, *(node for node in others if node not in self._contents.nodes)}
+            own = [tenancy for tenancy in own if tenancy.device.node in homes]
+        elif self._has_spec(pod):  # It has not started, so any use is that of a namesake.
+            own = [replace(t, usage=_unused(t.usage)) for t in own if _is_firm(t)]
+        places: dict[object, Tenancy] = {}
+        # Of one device under two names for the node, the one with figures gives the use.
+        for one in sorted(
+            own, key=lambda t: (t.usage.memory_bytes is not None, t.device.node == home)
+        ):
+            place = one.tenant.container, one.device.id, one.usage.partition
+            rivals = filter(None, (one.allocation, places.get(place, one).allocation))
+            held = max(
+                rivals, key=lambda a: (a.memory_bytes is not None, a.node == home), default=None
+            )
+            places[place] = replace(one, allocation=held)
+        return list(places.values())
+
+    def _asked(self, requests: Requests, spec: Container) -> dict[str, float]:
+        try:
+            names = filter(self._vendors.resource, containers.resources_of(spec))
+            return {name: float(requests.of_container(spec, name).request) for name in names}
+        except ValueError:  # `_counted` warns of it.
+            return {}
+
+    def _counted(self, pod: Pod, requests: Requests, spec: Container | None) -> Count:
+        """The devices that a container asks for or, without one, that the pod does."""
+        meanings = ((name, self._vendors.resource(name)) for name in requests.names)
+        names = [name for name, meaning in meanings if meaning and meaning.unit == "devices"]
+        try:
+            asked = [requests.of_container(spec, n) if spec else requests.of_pod(n) for n in names]
+        except ValueError as error:
+            self.warnings.append(f"pod {pod.full_name}: {error}")
+            return None, None
+        claimed = self._claimed(pod, spec)
+        if claimed is None or not self._has_spec(pod):
+            return None, None
+        request, limit = sum(a.request for a in asked), sum(a.limit for a in asked)
+        return _plain(request + claimed), _plain(limit + claimed)
+
+    def _claimed(self, pod: Pod, spec: Container | None) -> int | None:
+        """A claim that stands in for a resource name is already counted by that name."""
+        if not pod.spec.resource_claims or (spec and spec.name and not spec.resources.claims):
+            return 0
+        keys: set[tuple[str, str, str]] = set()
+        waiting: dict[str, int | None] = {}
+        for container, claim, results in self._dra.uses(pod):
+            if spec is None or spec.name == (container.name if container else ""):
+                if claim is None:
+                    self.warnings += [UNKNOWN_CLAIMS] if pod.spec.node_name else []
+                    return None
+                keys.update(key_of(one) for one in results if is_accelerator_driver(one.driver))
+                if claim.status.allocation is None:
+                    waiting[claim.full_name] = sum_if_known(awaited_by(claim).values())
+        return sum_if_known([len(keys), *waiting.values()])
+
+
+def _is_firm(tenancy: Tenancy) -> bool:
+    return tenancy.allocation is not None and not tenancy.allocation.tentative
+
+
+def _unused(row: Usage) -> Usage:
+    return replace(row, memory_bytes=None, utilization_ratio=None)
+
+
+def _row(
+    pod: Pod, node: str | None, container: str | None, parts: Sequence[_Part], count: Count
+) -> PodUse:
+    (request, limit), cards = count, _entitled(parts, "cards")
+    busy, busy_method = _use(parts, "utilization_ratio")
+    memory, memory_method = _use(parts, "memory_bytes")
+    allocated = _entitled(parts, "memory_bytes")
+    ceiling = cards * (limit or 0) / request if cards and request else cards
+    return PodUse(
+        namespace=pod.namespace,
+        pod=pod.metadata.name,
+        container=container,
+        node=node,
+        gpu_used=busy,
+        gpu_request=request,
+        gpu_limit=limit,
+        gpu_request_percent=_percent(busy, busy_method, cards),
+        gpu_limit_percent=_percent(busy, busy_method, ceiling),
+        memory_used_bytes=memory,
+        memory_allocated_bytes=allocated,
+        memory_allocated_percent=_percent(memory, memory_method, allocated),
+        gpu_entitled=cards,
+        method="/".join(dict.fromkeys((busy_method, memory_method))),
+        utilization_method=busy_method,
+        memory_method=memory_method,
+        idle=busy == 0 and busy_method != "fallback" and any(part.holds for part in parts),
+    )
+
+
+def _use(parts: Sequence[_Part], field: Quantity) -> tuple[float | None, Method]:
+    """The sum, with the least firm of its methods. A container that does not run uses nothing."""
+    rows = [r for p in parts for r in p.used if p.is_running or getattr(r, field) is not None]
+    is_covered = any(not part.name and part.used for part in parts)
+    is_missing = any(part.is_running and part.name and not part.used for part in parts)
+    total = sum_if_known(getattr(row, field) for row in rows)
+    if total is None or not rows or (is_missing and not is_covered):
+        return None, "unknown"
+    methods = (getattr(row, METHOD_FIELD[field]) for row in rows)
+    return tidy(total), max(methods, key=get_args(Method).index)
+
+
+def _entitled(parts: Sequence[_Part], field: str) -> float | None:
+    amounts: dict[str, Any] = {p.name: getattr(p.entitled, field, None) for p in parts if p.holds}
+    inits = {part.name: part.sidecars for part in parts if part.sidecars is not None}
+    return None if None in amounts.values() or not amounts else tidy(pod_peak(amounts, inits))
+
+
+def _percent(part: float | None, method: Method, whole: float | None) -> float | None:
+    is_reading = part is not None and method != "fallback"
+    return round(100 * (part or 0) / whole, 6) if is_reading and whole else None
+
+
+def _plain(number: Any) -> float:
+    return int(number) if number == int(number) else float(number)

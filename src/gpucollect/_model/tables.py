@@ -1,0 +1,65 @@
+"""What the scheduler's arithmetic hands to the tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from gpucollect._model.records import Method
+from gpucollect._model.sums import Amount
+
+
+class Demand(NamedTuple):
+    """What one pod asks for of one resource."""
+
+    resource: str
+    node: str | None
+    """`None`: the pod waits for one."""
+    namespace: str
+    pod: str
+    requested: Amount | None
+    limit: Amount | None
+
+
+class Offer(NamedTuple):
+    """What one node has of one resource."""
+
+    allocatable: Amount | None
+    free: Amount | None
+    notes: str
+    """Why what is free may not be schedulable."""
+    knows_pods: bool
+    """Otherwise a lack of demands does not mean that nothing is requested."""
+    is_gone: bool
+    """Only pods name the node, which they outlive for a while."""
+
+
+class Balance(NamedTuple):
+    """One resource, across the cluster."""
+
+    resource: str
+    unit: str
+    offers: Mapping[str, Offer]
+    demands: Sequence[Demand]
+
+
+class PodUse(Struct, kw_only=True):
+    """One row of `pods`, for a pod or one of its containers. docs/views.md explains the fields."""
+
+    namespace: str
+    pod: str
+    container: str | None
+    node: str | None
+    gpu_used: float | None
+    gpu_request: float | None
+    gpu_limit: float | None
+    gpu_request_percent: float | None
+    gpu_limit_percent: float | None
+    memory_used_bytes: float | None
+    memory_allocated_bytes: float | None
+    memory_allocated_percent: float | None
+    gpu_entitled: float | None
+    method: str
+    utilization_method: Method
+    memory_method: Method
+    idle: bool

@@ -1,0 +1,105 @@
+"""NVIDIA's cards, as its device plugin, its DRA driver, GKE, HAMi and Volcano hand them out."""
+
+import re
+
+from gpucollect._model.records import Allocation
+from gpucollect._vendors.entry import MIB, Entry, HamiType, Labels, held
+from gpucollect._vendors.records import Resource
+
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+# A time-slicing or MPS replica, in NVIDIA's spelling and in GKE's.
+_REPLICA = re.compile(r"::\d+$|/vgpu\d+$")
+_CARD = re.compile(rf"(GPU-{_UUID})(-\d+)?")
+_ALIAS = re.compile(rf"MIG-(GPU-{_UUID})/\d+/\d+|MIG-{_UUID}|nvidia\d+(?:/gi\d+)?")
+_MIG_PROFILE = re.compile(r"(\d)g\.\d+gb")
+_FOUR_SLICES = re.compile(r"\bA30\b|RTX.PRO|\b(1g\.6|2g\.12|4g\.24|2g\.48|4g\.96)gb")
+"""The models that have four slices and not seven, and the profiles that only they have."""
+
+
+class _Nvidia(Entry, frozen=True, kw_only=True):
+    def read_id(self, name: str) -> Allocation | None:
+        base = _REPLICA.sub("", name)
+        if card := _CARD.fullmatch(base):
+            is_slot = bool(card[2])  # HAMi and Volcano number each card's slots.
+            return held("nvidia", card[1], exclusive=card[1] == name, uncertain=is_slot)
+        alias = _ALIAS.fullmatch(base)
+        return alias and held("nvidia", alias[1], alias=base, exclusive=base == name)
+
+    def read_dra_device(
+        self, driver: str, name: str, attributes: Labels | None, memory_bytes: int | None
+    ) -> Allocation | None:
+        if driver != "gpu.nvidia.com":
+            return super().read_dra_device(driver, name, attributes, memory_bytes)
+        known = attributes or {}
+        uuid = known.get("uuid") or None
+        if known.get("type") == "vfio":
+            return None
+        if parent := known.get("parentUUID"):
+            # With dynamic MIG the instance has no UUID yet when the slice is written.
+            return held(
+                "nvidia", parent, alias=uuid, exclusive=bool(uuid), memory_bytes=memory_bytes
+            )
+        if uuid and uuid.startswith("MIG-"):
+            return held("nvidia", alias=uuid, exclusive=True)
+        if uuid:
+            return held("nvidia", uuid, exclusive=True, compute_ratio=1.0)
+        minor = re.fullmatch(r"gpu-(\d+)", name)
+        return held("nvidia", alias=minor and f"nvidia{minor[1]}", exclusive=bool(minor))
+
+    def shares_cards(self, node_labels: Labels) -> bool:
+        has_replicas = str(node_labels.get("nvidia.com/gpu.replicas", 1)) not in ("0", "1")
+        return has_replicas or "cloud.google.com/gke-gpu-sharing-strategy" in node_labels
+
+    def slice_ratio(self, resource: str, node_labels: Labels, models: str) -> float | None:
+        product = str(node_labels.get("nvidia.com/gpu.product", ""))
+        profile = resource.removeprefix("nvidia.com/mig-")
+        if node_labels.get("nvidia.com/mig.strategy") == "single" and "-MIG-" in product:
+            profile = product.partition("-MIG-")[2]
+        elif size := node_labels.get("cloud.google.com/gke-gpu-partition-size"):
+            profile = str(size)
+        elif profile == resource:
+            return None
+        slices = _MIG_PROFILE.fullmatch(profile)
+        # An H100 and an RTX PRO both have 1g.24gb.
+        if slices is None or (profile == "1g.24gb" and not (product or models.strip())):
+            return 0
+        return int(slices[1]) / (4 if _FOUR_SLICES.search(f"{product} {models} {profile}") else 7)
+
+
+VOLCANO = HamiType(
+    "volcano",
+    ("volcano.sh/vgpu-number",),
+    ("volcano.sh/vgpu-memory", "volcano.sh/vgpu-cores"),
+    register_keys=("volcano.sh/node-vgpu-register",),
+    other_pod_keys=("volcano.sh/vgpu-ids-new",),
+    model_prefix="NVIDIA-",
+)
+NVIDIA = _Nvidia(
+    name="nvidia",
+    category="gpu",
+    device_files=("/dev/nvidia",),
+    resources=(
+        Resource("nvidia.com/gpu", whole=True),
+        Resource(re.compile(r"nvidia\.com/(gpu\.shared|mig-.+)")),
+        Resource("nvidia.com/gpumem", "bytes", MIB, per_device=True),
+        Resource(re.compile(r"nvidia\.com/gpu(cores|mem-percentage)"), "percent", per_device=True),
+        Resource("volcano.sh/vgpu-memory", "bytes", MIB, per_device=True),
+        Resource("volcano.sh/vgpu-memory-percentage", "percent", per_device=True),
+        Resource("volcano.sh/vgpu-cores", "percent", per_device=True),
+    ),
+    hami_types=(
+        HamiType(
+            "vgpu",
+            ("nvidia.com/gpu", "nvidia.com/vgpu"),
+            ("nvidia.com/gpumem", "nvidia.com/gpucores"),
+            register_keys=("hami.io/node-nvidia-register", "4pd.io/node-nvidia-register"),
+            other_pod_keys=("4pd.io/vgpu-ids-new",),
+            model_prefix="NVIDIA-",
+        ),
+        VOLCANO,
+    ),
+    explanations={
+        "no-partition-figure": "MIG has utilization only by GPM, on Hopper and later",
+        "no-process-utilization": "under MPS the driver books all work to the server",
+    },
+)

@@ -1,0 +1,154 @@
+"""The other vendors, and what is guessed of a resource that no vendor lists."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gpucollect._vendors.entry import GIB, MIB, Derived, Entry, HamiType, LenientGib
+from gpucollect._vendors.records import Resource
+
+_METAX_FIELDS = {"uuid": "id", "model": "type", "totalDevCount": "count", "healthy": "health"}
+_METAX_FIELDS |= {"totalVRam": "devmem", "totalCompute": "devcore"}
+
+
+def _metax_register(text: str, node: str) -> list[Any]:
+    return [
+        {"index": None} | {_METAX_FIELDS.get(name, name): value for name, value in entry.items()}
+        if isinstance(entry, dict)
+        else entry
+        for entry in msgspec.json.decode(text, type=list[Any])
+    ]
+
+
+class _DrsDevice(Struct):
+    index: int
+    capacity: int = 0
+
+
+class _DrsCapacity(Struct):
+    devices: list[_DrsDevice]
+    profiles: dict[str, Any]
+
+
+def _enflame_register(text: str, node: str) -> list[Any]:
+    """Enflame lists slicing profiles, and HAMi takes the largest for the card's size."""
+    drs = msgspec.json.decode(text, type=_DrsCapacity, strict=False)
+    profiles = (re.fullmatch(r"\d+g\.(\d{1,6})gb", name) for name in drs.profiles)
+    gib = max((int(profile[1]) for profile in profiles if profile), default=0)
+    common = {"devmem": gib * 1024, "devcore": 100, "health": True}
+    return [
+        {"id": f"{node}-enflame-drs-{one.index}", "index": one.index, "count": one.capacity}
+        | common
+        for one in drs.devices
+    ]
+
+
+class _Iluvatar(Entry, frozen=True, kw_only=True):
+    def type_named(self, word: str, resources: Collection[str]) -> HamiType | None:
+        stem = f"iluvatar.ai/{word}"
+        if re.fullmatch(r"(MR|BI)-V\d+\w*", word) or f"{stem}-vgpu" in resources:
+            return HamiType(word, (f"{stem}-vgpu",), (f"{stem}.vMem", f"{stem}.vCore"))
+        return None
+
+
+_MLU = "cambricon.com/mlu.smlu.vmemory", "cambricon.com/mlu.smlu.vcore"
+_DCU = "hygon.com/dcumem", "hygon.com/dcucores"
+_METAX = "metax-tech.com/vmemory", "metax-tech.com/vcore"
+_MTT = "mthreads.com/sgpu-memory", "mthreads.com/sgpu-core"
+_GCU = "enflame.com/gcu-memory", "enflame.com/gcu-core"
+
+# A resource that a HAMi type names counts devices, unless it is listed as something else.
+# fmt: off
+VENDORS = (
+    Entry(name="amd", device_files=("/dev/kfd", "/dev/dri/"),
+        resources=(Resource("amd.com/gpu", whole=True),
+                   Resource("amd.com/gpumem", "bytes", MIB, per_device=True),
+                   Resource("amd.com/gpucores", "percent", per_device=True),
+                   Resource("amd.com/gpumem-percentage", "percent", per_device=True)),
+        hami_types=(HamiType("amd", ("amd.com/gpu",), ("amd.com/gpumem", None),
+                             ("hami.io/node-amd-register",), cores="registered"),)),
+    Entry(name="aws",
+        hami_types=(HamiType("aws-neuron", ("aws.amazon.com/neuron", "aws.amazon.com/neuroncore"),
+                             cores="opaque", mib_if_id_has=None,
+                             derived=Derived("AWSNeuron", "aws.amazon.com/neuron")),)),
+    Entry(name="biren",
+        hami_types=(HamiType("Biren", ("birentech.com/gpu",), cores="opaque", mib_if_id_has=None,
+                             register_keys=("hami.io/node-biren-register",)),)),
+    Entry(name="cambricon",
+        resources=(Resource(_MLU[0], "bytes", 256 * MIB), Resource(_MLU[1], "percent"),
+                   Resource("cambricon.com/mlu", whole=True)),
+        hami_types=(HamiType("cambricon-mlu", ("cambricon.com/vmlu", "cambricon.com/mlu"), _MLU,
+                             derived=Derived("cambricon-mlu", _MLU[1], 100, _MLU[0], 256)),)),
+    Entry(name="enflame",
+        resources=(LenientGib(_GCU[0], "bytes", GIB, per_device=True),
+                   Resource(_GCU[1], "percent", per_device=True),
+                   Resource("enflame.com/vgcu-percentage", "percent", per_device=True)),
+        hami_types=(HamiType("enflame-vgpu", ("enflame.com/drs-gcu", "enflame.com/vgcu", *_GCU),
+                             register_keys=("enflame.com/gcu-drs-capacity",),
+                             read_register=_enflame_register, mib_if_id_has="-enflame-drs-"),
+                    HamiType("enflame-gcu", ("enflame.com/gcu",), mib_if_id_has=None,
+                             whole_cards=True, derived=Derived("GCU", "enflame.com/gcu")))),
+    Entry(name="hygon",
+        resources=(Resource(_DCU[0], "bytes", MIB, per_device=True),
+                   Resource(_DCU[1], "percent", per_device=True)),
+        hami_types=(HamiType("dcu", ("hygon.com/dcunum",), _DCU,
+                             ("hami.io/node-dcu-register", "4pd.io/node-dcu-register")),)),
+    _Iluvatar(name="iluvatar",
+        resources=(Resource(re.compile(r"iluvatar\.ai/(.+\.vMem|vcuda-memory)"), "bytes",
+                            256 * MIB),
+                   Resource(re.compile(r"iluvatar\.ai/(.+\.vCore|vcuda-core)"), "percent"),
+                   Resource("iluvatar.ai/*gpu")),
+        hami_types=(HamiType("iluvatar-vgpu", ("iluvatar.ai/vgpu",)),)),
+    Entry(name="kunlun",
+        resources=(Resource("kunlunxin.com/vxpu-memory", "bytes", MIB, per_device=True),),
+        hami_types=(HamiType("kunlun", ("kunlunxin.com/xpu",), whole_cards=True,
+                             other_pod_keys=("hami.io/kunlun-allocated",),
+                             derived=Derived("kunlun", "kunlunxin.com/xpu", mib=98304)),
+                    HamiType("xpu", ("kunlunxin.com/vxpu",), ("kunlunxin.com/vxpu-memory", None),
+                             ("hami.io/node-register-xpu",)))),
+    Entry(name="metax",
+        resources=(LenientGib(_METAX[0], "bytes", GIB, per_device=True),
+                   Resource(_METAX[1], "percent", per_device=True),
+                   Resource("metax-tech.com/gpu", whole=True)),
+        hami_types=(HamiType("metax-sgpu", ("metax-tech.com/sgpu",), _METAX,
+                             ("metax-tech.com/node-gpu-devices",), read_register=_metax_register),
+                    HamiType("metax-gpu", ("metax-tech.com/gpu",), whole_cards=True,
+                             derived=Derived("metax", "metax-tech.com/gpu", mib=65536)))),
+    Entry(name="mthreads",
+        resources=(Resource(_MTT[0], "bytes", 512 * MIB), Resource(_MTT[1], "units")),
+        hami_types=(HamiType("mthreads-vgpu", ("mthreads.com/vgpu",), _MTT, cores=16,
+                             derived=Derived("mthreads", _MTT[1], 16, _MTT[0], 512)),)),
+    Entry(name="vastai",
+        hami_types=(HamiType("Vastai", ("vastaitech.com/va",), cores="opaque", mib_if_id_has=None,
+                             register_keys=("hami.io/node-va-register",)),)),
+    # The units of these are known, but whose devices they are is left for a plugin to say.
+    Entry(name="", device_files=("/dev/accel/",),
+        resources=(Resource("tencent.com/vcuda-memory", "bytes", 256 * MIB),
+                   Resource("tencent.com/vcuda-core", "percent"),
+                   Resource("koordinator.sh/gpu-memory", "bytes"),
+                   Resource(re.compile(r"koordinator\.sh/gpu(-core|-memory-ratio)?"), "percent"),
+                   Resource("gpu.intel.com/memory.max", "bytes"),
+                   Resource(re.compile(r"gpu\.intel\.com/(millicores|tiles)"), "units"),
+                   Resource(re.compile(r"gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi"), whole=True),
+                   Resource(re.compile(r"cambricon\.com/mlu\d+|hygon\.com/dcu"), whole=True))),
+)
+# fmt: on
+
+LIKELY_AMOUNT = Resource(re.compile(r".+/.*gpu[-.]?(mem|core).*"), "units")
+_NETWORK_OR_OTHER = (
+    r"nvidia\.com/(priority|.*(mlnx|hostdev|sriov|rdma|roce|bf_|host_net|ibp).*)|.*_monitoring"
+    r"|nvidia\.com/(ib|nic|cx|eth)([-_\d].*)?|.*deviceclass\.resource\.kubernetes\.io/.*"
+)
+_ACCELERATORS = (
+    r"(nvidia\.com|cambricon\.com|hygon\.com|metax-tech\.com|mthreads\.com|iluvatar\.(ai|com)"
+    r"|enflame\.com|kunlunxin\.com|birentech\.com|vastaitech\.com|habana\.ai|graphcore\.ai"
+    r"|tenstorrent\.com|furiosa\.ai|rebellions\.ai|[gn]pu\.intel\.com|cloud-tpus\.google\.com)/.+"
+    r"|amd\.com/[a-z]px_nps\d|aws\.amazon\.com/neuron.*|qualcomm\.com/qaic.*"
+    r"|.+/(.*[-._])?v?[gntx]pus?([-._].*)?"
+)
+LIKELY_DEVICES = Resource(re.compile(f"(?!({_NETWORK_OR_OTHER})$)({_ACCELERATORS})"))
+OTHER_DRA_DRIVERS = re.compile(r"compute-domain.*|dra\.(net|cpu|memory)\b.*|.*(sriov|rdma).*")
+"""Those that hand out no accelerators."""
