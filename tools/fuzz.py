@@ -27,7 +27,7 @@ with atheris.instrument_imports(
     from gpucollect._runtime.processes.cgroup import parse_cgroup
     from gpucollect._sources.hami_core.cache import read_cache
     from gpucollect._vendors.table import VendorTable
-    from gpucollect_exporters._cards import CardReader
+    from gpucollect_exporters._cards import ScrapeReader
     from gpucollect_exporters._loading import read_mapping
 
 ROOT = Path(__file__).parents[1]
@@ -43,7 +43,7 @@ KEYS = (
     "volcano.sh/node-vgpu-register",
     "enflame.com/gcu-drs-capacity",
 )
-DCGM = CardReader("dcgm", read_mapping(MAPPINGS / "dcgm.toml"), upstream.Settings(), True)
+DCGM = read_mapping(MAPPINGS / "dcgm.toml")
 
 
 def text(data: bytes) -> str:
@@ -113,7 +113,11 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], bytes | Path]] = {
         ROOT / "examples/ascend-node/metrics",
     ),
     "mapped-page": (
-        lambda data: through_the_ledger(DCGM.reading(upstream.parse_text(text(data)), 0)),
+        lambda data: through_the_ledger(
+            ScrapeReader(
+                "dcgm", DCGM, upstream.Settings(), upstream.parse_text(text(data)), True
+            ).reading(0)
+        ),
         b'DCGM_FI_DEV_FB_USED{UUID="a",gpu="0",GPU_I_ID="1"} 1e3 5\n'
         b'DCGM_FI_DEV_FB_FREE{UUID="a"} 2\n',
     ),

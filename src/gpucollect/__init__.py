@@ -8,8 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from gpucollect._model.groups import Occupancy, Tenancy
+from gpucollect._model.problems import Problem, ProblemError
 from gpucollect._model.records import (
     Allocation,
+    Basis,
     Device,
     Metric,
     Partition,
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Allocation",
+    "Basis",
     "Collector",
     "Context",
     "DaemonThreads",
@@ -44,6 +47,8 @@ __all__ = [
     "Occupancy",
     "Partition",
     "Pod",
+    "Problem",
+    "ProblemError",
     "Process",
     "PrometheusCollector",
     "Reading",

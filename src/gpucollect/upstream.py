@@ -6,7 +6,7 @@ The HTTP client and the text parser are loaded on first use, so an inactive sour
 from gpucollect._upstream.access import Access
 from gpucollect._upstream.exporter import Exporter
 from gpucollect._upstream.prometheus import Prometheus
-from gpucollect._upstream.records import Point, Scrape, UpstreamError
+from gpucollect._upstream.records import Point, Scrape, UpstreamError, as_exported
 from gpucollect._upstream.settings import Settings
 from gpucollect._upstream.text import parse_text
 
@@ -18,5 +18,6 @@ __all__ = [
     "Scrape",
     "Settings",
     "UpstreamError",
+    "as_exported",
     "parse_text",
 ]

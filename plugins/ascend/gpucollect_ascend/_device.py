@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from gpucollect import Device, Sample
+from gpucollect import Device, Problem, Sample
 from gpucollect_ascend import _names as names
 from gpucollect_ascend._chips import Chip, lags, numbered, taken_at
 
@@ -11,6 +11,11 @@ MIB = 1 << 20
 _A3_MODEL = "Ascend910-"
 # These report DDR beside their HBM, so a failed HBM read would make them look like a 310P.
 _MODELS_WITH_BOTH = ("910A", "910Pro", "910Premium")
+_STALE = Problem(
+    code="stale-samples",
+    fix="check that the exporter still refreshes its samples and that the clocks agree; if it is "
+    "only slow, raise --ascend.max-age",
+)
 
 
 def to_device(chip: Chip) -> Device:
@@ -42,6 +47,9 @@ def to_device(chip: Chip) -> Device:
         pci_bus_id=chip.label("pcie_bus_info").lower() or None,
         up=not failures,
         error="; ".join(failures) or None,
+        cause=_STALE
+        if any(p and not chip.is_fresh(p) for p in map(chip.newest, figures))
+        else None,
         healthy=bool(health) if health in (0, 1) else None,
         memory_total_bytes=round(total * MIB) if total else None,
         memory_used_bytes=None if used is None else round(used * MIB),

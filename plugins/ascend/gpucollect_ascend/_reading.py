@@ -32,6 +32,7 @@ def to_reading(scrape: Scrape, clock: Clock, *, origin: str, all_nodes: bool) ->
         usage=tuple(usage),
         unplaced=all_nodes,
         error=problem and f"{origin}: {problem}",
+        cause=devices[0].cause if problem and devices else None,
         warnings=scrape.warnings,
     )
 

@@ -16,6 +16,11 @@ from gpucollect_ascend._soft_slices import with_soft_slices
 
 _DEVICE_FOLDER = Path("/dev")
 _LOCAL_EXPORTER = "http://127.0.0.1:8082"
+_FIXES = {
+    "timed-out": "npu-exporter's NetworkPolicy admits only pods labelled `app: prometheus`: give "
+    "gpucollect's pod that label, or read it through --ascend.prometheus-url",
+    "refused": "give --ascend.url the IP of this node's npu-exporter pod",
+}
 
 
 class Settings(upstream.Settings, frozen=True, kw_only=True):
@@ -47,7 +52,12 @@ class Ascend:
 
     def read(self, timeout: float) -> Reading:
         deadline = time.monotonic() + timeout
-        scrape = self._upstream.fetch(FAMILIES, timeout)
+        try:
+            scrape = self._upstream.fetch(FAMILIES, timeout)
+        except upstream.UpstreamError as error:
+            if self._settings.url and (fix := _FIXES.get(error.problem.code)):
+                error.problem = replace(error.problem, fix=fix)
+            raise
         clock = Clock(now=time.time(), max_age=self._max_age)
         read = partial(to_reading, clock=clock, origin=self._origin)
         if self._settings.whole_cluster:

@@ -94,8 +94,7 @@ def _tenant(point: Point) -> Tenant | None:
     pod = labels.get("pod_name", "")
     if pod in ("", _SEVERAL_PODS):
         return None
-    # Where the scrape target has a namespace of its own, Prometheus renames the workload's.
-    namespace = labels.get("exported_namespace") or labels.get("namespace", "")
+    namespace = point.label("namespace")
     container = labels.get("container_name", "").removeprefix(f"{namespace}_{pod}_")
     return Tenant(namespace=namespace, pod=pod, container=container)
 

@@ -3,34 +3,41 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpucollect import Device, Partition, Reading
+from gpucollect import Device, Partition, Problem, Reading
 from gpucollect.upstream import Point, Scrape, Settings
 from gpucollect_exporters._figures import Figures
 from gpucollect_exporters._labels import filled, first, is_pci_address
 from gpucollect_exporters._mapping import OF_CARDS, OF_PARTITIONS, Mapping
 
-# What relabelling commonly calls the node.
-_NODE_LABELS = ("node", "node_name", "nodename", "kubernetes_node")
 _PLACE_LABEL = re.compile(r"node|host|cluster", re.IGNORECASE)
 _CLUSTER_LABEL = re.compile(r"cluster", re.IGNORECASE)
-_SKIPPED_LINE = re.compile(r"skipped a line of (\S+)")
 _SAME_SCRAPE_SECONDS = 2.0
+_STALE = Problem(
+    code="stale-samples",
+    fix="check that the exporter still refreshes its samples and that the clocks agree; if it is "
+    "only slow, raise the source's max-age",
+)
 
 
-class CardReader(NamedTuple):
-    source: str
-    mapping: Mapping
-    settings: Settings
-    expects_all: bool
-    """A shipped mapping names figures that are optional, but a user's may have a typing mistake."""
+class ScrapeReader:
+    """Reads one scrape. A user's mapping `expects_all` its figures, in case of a typing mistake."""
 
-    def reading(self, scrape: Scrape, now: float) -> Reading:
+    def __init__(
+        self, source: str, mapping: Mapping, settings: Settings, scrape: Scrape, expects_all: bool
+    ) -> None:
+        self.source, self.mapping, self.settings = source, mapping, settings
+        self._scrape, self.expects_all = scrape, expects_all
+        self._damaged = {one.subject for one in scrape.problems if one.code == "skipped-line"}
+
+    def reading(self, now: float) -> Reading:
+        scrape = self._scrape
         if not self.settings.whole_cluster:
-            return self._reading(*self._of_this_node(scrape.points), list(scrape.warnings), now)
+            own = self.settings.of_this_node(scrape, self.mapping.labels.host)
+            node = None if own is None else self.settings.node_name or ""
+            return self._reading(own or scrape.points, node, list(scrape.warnings), now)
 
         def read(part: Scrape, node: str | None) -> Reading:
             return self._reading(part.points, node, [], now)
@@ -49,21 +56,14 @@ class CardReader(NamedTuple):
         devices = [self._device(*card, now, node, warnings) for card in cards.items()]
         if self.expects_all and any(device.up for device in devices):
             warnings += self._never_found(devices)
+        error = self._problem(points, devices)
         return Reading(
             devices=tuple(devices),
             unplaced=unplaced,
-            error=self._problem(points, devices),
+            error=error,
+            cause=devices[0].cause if error and devices else None,
             warnings=tuple(dict.fromkeys(warnings)),
         )
-
-    def _of_this_node(self, points: Sequence[Point]) -> tuple[Sequence[Point], str | None]:
-        node = self.settings.node_name or ""
-        if not self.settings.prometheus_url or self.settings.node_label:
-            return points, node
-        hosts = (*self.mapping.labels.host, *_NODE_LABELS)
-        names = (*hosts, *(f"exported_{name}" for name in hosts))
-        own = [point for point in points if node and node in map(point.labels.get, names)]
-        return (own, node) if own else (points, None)
 
     def _device(
         self, name: str, points: list[Point], now: float, node: str | None, warnings: list[str]
@@ -73,7 +73,8 @@ class CardReader(NamedTuple):
         fresh = [p for p in points if p.time is None or abs(now - p.time) <= max_age]
         if not fresh:
             limit = f"--{self.source}.max-age, {max_age:g} s"
-            return replace(device, up=False, error=f"its samples are stale by more than {limit}")
+            error = f"its samples are stale by more than {limit}"
+            return replace(device, up=False, error=error, cause=_STALE)
         if self.settings.prometheus_url:
             if place := _disputed_label(fresh, _PLACE_LABEL if node is None else _CLUSTER_LABEL):
                 advice = f"set --{self.source}.node-label or --{self.source}.selector"
@@ -81,7 +82,7 @@ class CardReader(NamedTuple):
                 return Device(id=name, vendor=device.vendor, up=False, error=error)
             fresh = _without_ended_series(fresh)
 
-        figures = Figures(self.mapping, fresh, OF_CARDS, _damaged(warnings))
+        figures = Figures(self.mapping, fresh, OF_CARDS, self._damaged)
         device = replace(device, **figures.values, partitions=self._partitions(fresh, warnings))
         if not (figures.values or device.partitions):
             causes = "; ".join(figures.problems) or "none of its samples holds a reading"
@@ -91,8 +92,8 @@ class CardReader(NamedTuple):
 
     def _identity(self, name: str, points: Sequence[Point], node: str | None) -> Device:
         oldest_first = sorted(points, key=lambda point: point.time or 0)
-        labels = {key: value for point in oldest_first for key, value in point.labels.items()}
-        labels["node_name"] = node or ""
+        newest = {key: value for point in oldest_first for key, value in point.labels.items()}
+        labels = replace(points[0], labels=newest | {"node_name": node or ""})
         templates = self.mapping.labels
         index = first(templates.index, labels) or ""
         return Device(
@@ -108,8 +109,8 @@ class CardReader(NamedTuple):
     def _partitions(self, points: Sequence[Point], warnings: list[str]) -> tuple[Partition, ...]:
         partitions = []
         for name, own in _grouped(points, self.mapping.labels.partition).items():
-            figures = Figures(self.mapping, own, OF_PARTITIONS, _damaged(warnings))
-            profile = first(self.mapping.labels.partition_profile, own[0].labels)
+            figures = Figures(self.mapping, own, OF_PARTITIONS, self._damaged)
+            profile = first(self.mapping.labels.partition_profile, own[0])
             partitions.append(Partition(id=name, profile=profile, **figures.values))
             warnings += figures.problems
         return tuple(partitions)
@@ -133,14 +134,10 @@ class CardReader(NamedTuple):
         return None
 
 
-def _damaged(warnings: Iterable[str]) -> set[str]:
-    return {match[1] for match in map(_SKIPPED_LINE.match, warnings) if match}
-
-
 def _grouped(points: Iterable[Point], templates: Sequence[str]) -> dict[str, list[Point]]:
     groups: dict[str, list[Point]] = defaultdict(list)
     for point in points:
-        if name := first(templates, point.labels):
+        if name := first(templates, point):
             groups[name].append(point)
     return dict(sorted(groups.items()))
 

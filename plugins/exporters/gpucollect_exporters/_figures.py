@@ -7,8 +7,7 @@ from collections.abc import Mapping as Table
 from fractions import Fraction
 from typing import Any
 
-from gpucollect.upstream import Point
-from gpucollect_exporters._labels import as_exported, label
+from gpucollect.upstream import Point, as_exported
 from gpucollect_exporters._mapping import Mapping, Quantity, Rule
 
 _MERGES: dict[str, Callable[[Sequence[Fraction]], Fraction]] = {
@@ -84,7 +83,7 @@ class Figures:
     def _merged(self, rule: Rule, name: str, possible: tuple[float | Fraction, ...]) -> Fraction:
         parts: dict[tuple[str, ...], list[Point]] = defaultdict(list)
         for point in self._matching(rule, name):
-            parts[tuple(label(point.labels, part) for part in rule.parts)].append(point)
+            parts[tuple(_label(point, part) for part in rule.parts)].append(point)
         if not parts:
             raise _NoValue
         whole = parts.get(("",) * len(rule.parts))
@@ -99,7 +98,7 @@ class Figures:
         """One die's figure must not pass for the card's."""
         if any(prefix + name in self._damaged for prefix in self._mapping.prefixes):
             raise _NoValue(f"{name} lost a line, which may have been one of its parts")
-        known = {label(point.labels, part) for own in self._points.values() for point in own}
+        known = {_label(point, part) for own in self._points.values() for point in own}
         if "" not in found and (missing := known - found - {""}):
             raise _NoValue(f"{name} has no series where {part} is {min(missing)}")
 
@@ -109,7 +108,7 @@ class Figures:
             point
             for point in next(filter(None, families), ())
             if all(
-                label(point.labels, key) in ((wanted,) if isinstance(wanted, str) else wanted)
+                _label(point, key) in ((wanted,) if isinstance(wanted, str) else wanted)
                 for key, wanted in rule.where.items()
             )
         ]
@@ -132,6 +131,11 @@ class Figures:
             mark[0] <= value <= mark[1] if isinstance(mark, tuple) else value == mark
             for mark in (*self._mapping.no_reading, *rule.no_reading)
         )
+
+
+def _label(point: Point, name: str) -> str:
+    """A mapping may call a label what Prometheus renamed it to."""
+    return point.label(name.removeprefix("exported_"))
 
 
 def _exact(number: float) -> Fraction:

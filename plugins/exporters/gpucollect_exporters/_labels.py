@@ -1,9 +1,7 @@
 """Read names off a series' labels."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-
-from msgspec.structs import replace
+from collections.abc import Iterable, Iterator
 
 from gpucollect.upstream import Point
 
@@ -11,36 +9,21 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PCI_ADDRESS = re.compile(r"0{0,4}([0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", re.IGNORECASE)
 
 
-def label(labels: Mapping[str, str], name: str) -> str:
-    """Prometheus renames an exporter's label when the target has one of the same name."""
-    return labels.get(f"exported_{name}") or labels.get(name, "")
-
-
-def filled(templates: Iterable[str], labels: Mapping[str, str]) -> Iterator[str]:
+def filled(templates: Iterable[str], point: Point) -> Iterator[str]:
     """Each template whose labels are all there. A bare name stands for that label."""
     for template in templates:
         pieces = _PLACEHOLDER.split(template) if "{" in template else ["", template]
-        pieces[1::2] = [label(labels, name) for name in pieces[1::2]]
+        pieces[1::2] = [point.label(name) for name in pieces[1::2]]
         if all(pieces[1::2]):
             yield _as_linux_spells_it("".join(pieces))
 
 
-def first(templates: Iterable[str], labels: Mapping[str, str]) -> str | None:
-    return next(filled(templates, labels), None)
+def first(templates: Iterable[str], point: Point) -> str | None:
+    return next(filled(templates, point), None)
 
 
 def is_pci_address(text: str) -> bool:
     return _PCI_ADDRESS.fullmatch(text) is not None
-
-
-def as_exported(points: Sequence[Point]) -> Sequence[Point]:
-    """Once one series has `exported_pod`, `pod` on the others is the scrape target's own."""
-    names = {name for point in points for name in point.labels}
-    targets = {name for name in names if f"exported_{name}" in names}
-    return [
-        replace(point, labels={k: v for k, v in point.labels.items() if k not in targets})
-        for point in points
-    ]
 
 
 def _as_linux_spells_it(text: str) -> str:

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
-from gpucollect import Allocation, Device, Reading, Unavailable, Usage, split_by_memory
+from gpucollect import Allocation, Basis, Device, Reading, Unavailable, Usage, split_by_memory
 from gpucollect.upstream import Settings
-from gpucollect_exporters._cards import CardReader
+from gpucollect_exporters._cards import ScrapeReader
 from gpucollect_exporters._mapping import Mapping
 
 
@@ -17,10 +18,10 @@ class MappedExporter:
             raise Unavailable(f"set --{name}.url or --{name}.prometheus-url")
         self._upstream, self._origin = settings.connect(name)
         self._families = mapping.families
-        self._cards = CardReader(name, mapping, settings, expects_all=not shipped)
+        self._reader = partial(ScrapeReader, name, mapping, settings, expects_all=not shipped)
 
     def read(self, timeout: float) -> Reading:
-        reading = self._cards.reading(self._upstream.fetch(self._families, timeout), time.time())
+        reading = self._reader(self._upstream.fetch(self._families, timeout)).reading(time.time())
         return replace(reading, error=reading.error and f"{self._origin}: {reading.error}")
 
     def close(self) -> None:
@@ -35,12 +36,16 @@ def estimate(device: Device, holders: Sequence[Allocation]) -> list[Usage]:
     shares = split_by_memory(
         allocated, memory_bytes=device.memory_used_bytes, utilization_ratio=device.utilization_ratio
     )
+    total = sum(allocated.values())
+    bases = {t: Basis(rule="split-by-memory", part=allocated[t], total=total) for t in allocated}
     return [
         Usage(
             device_id=device.id,
             tenant=tenant,
             memory_bytes=share.memory_bytes,
             utilization_ratio=share.utilization_ratio,
+            memory_basis=bases[tenant],
+            utilization_basis=bases[tenant],
         )
         for tenant, share in shares.items()
     ]

@@ -7,7 +7,7 @@ import msgspec
 import pynvml
 from msgspec.structs import replace
 
-from gpucollect import Device, Sample
+from gpucollect import Device, Problem, Sample
 from gpucollect_nvidia import _metrics as metrics
 from gpucollect_nvidia._calls import FORBIDDEN, NEEDS_INIT, SICK, Calls, Refusals, explain
 from gpucollect_nvidia._fields import read_fields
@@ -20,11 +20,13 @@ from gpucollect_nvidia._sensors import Sensors
 from gpucollect_nvidia._xid import XidWatcher
 
 _ESSENTIAL = ("memory", "utilization")
+_SICK = Problem(code="card-lost", fix="reset the card or reboot; the kernel log has its XID")
+_UNDER_MIG = "under MIG, run privileged and set NVIDIA_MIG_MONITOR_DEVICES=all"
 
 
 class Outcome(NamedTuple):
     device: Device | None
-    warnings: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
     needs_init: bool = False
 
 
@@ -78,9 +80,11 @@ class CardReader:
         except pynvml.NVMLError as error:
             if error.value in FORBIDDEN and not self.is_identified:
                 # The count includes cards that this container was not given.
-                return Outcome(None, (f"card {self.index} is left out: {explain(error)}",))
-            healthy = False if error.value in SICK else None
-            device = replace(self.down(explain(error)), healthy=healthy)
+                text = f"card {self.index} is left out: {explain(error)}"
+                return Outcome(None, (Problem(code="card-left-out", message=text),))
+            device = self.down(explain(error))
+            if error.value in SICK:
+                device = replace(device, healthy=False, cause=_SICK)
             stale = self._failed_before and error.value not in SICK | FORBIDDEN
             self._failed_before = True
             self._refusals.clear()
@@ -103,8 +107,18 @@ class CardReader:
             device = replace(
                 device, up=False, error="; ".join(causes), healthy=device.healthy and None
             )
-        warnings = (f"{device.id}: cannot read {what}: {why}" for what, why in problems.items())
-        return Outcome(device, tuple(warnings), needs_init)
+        unread = (
+            Problem(
+                code="unread-figure",
+                message=f"{device.id}: cannot read {what}: {why}",
+                subject=device.id,
+                fix=_UNDER_MIG
+                if what in calls.forbidden and what in ("processes", "memory")
+                else "",
+            )
+            for what, why in problems.items()
+        )
+        return Outcome(device, tuple(unread), needs_init)
 
     def _unidentified(self) -> Device:
         return Device(id=f"unidentified-{self.index}", vendor="nvidia", index=self.index)

@@ -59,11 +59,13 @@ class Nvidia:
         outcomes = self._read_cards(deadline)
         self._plan_init(any(outcome.needs_init for outcome in outcomes.values()))
         devices = self._devices(outcomes)
+        problems = tuple(problem for outcome in outcomes.values() for problem in outcome.problems)
         return Reading(
             devices=devices,
             error="this process may not open any card" if self._cards and not devices else None,
             needs_restart=self._needs_restart(is_init_due=due),
-            warnings=tuple(line for outcome in outcomes.values() for line in outcome.warnings),
+            warnings=tuple(problem.message for problem in problems),
+            problems=problems,
         )
 
     def close(self) -> None:

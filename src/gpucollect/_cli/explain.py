@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup
 from gpucollect._io.log import log
+from gpucollect._model.problems import Problem
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._runtime.collector import Collector
-from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._text import one_line
 
 if TYPE_CHECKING:
@@ -31,19 +32,22 @@ def explain(setup: Setup, target: str | None) -> None:
     Give it the flags that the exporter has. With no argument it checks the whole node.
     """
     from gpucollect._views.explain import NotFound, node_page, problems, target_page
-    from gpucollect._views.findings import Finding, findings
 
     log.disabled = True  # The page says all that the log would.
     with output_to_stderr(), setup.collector() as collector:
         snapshot = _settled_snapshot(collector)
-    found = findings(snapshot, Procfs(setup.path.procfs).in_host_namespace())
-    found += [Finding(f"plugin {p.name} failed: {p.error}") for p in setup.plugins if p.error]
+    failures = (
+        Problem(code="plugin-failed", message=f"plugin {p.name} failed: {p.error}", subject=p.name)
+        for p in setup.plugins
+        if p.error
+    )
+    snapshot = replace(snapshot, problems=(*snapshot.problems, *failures))
     try:
         name = (target or "").strip()
-        _print(target_page(snapshot, name, found) if name else node_page(snapshot, found))
+        _print(target_page(snapshot, name) if name else node_page(snapshot))
     except NotFound as error:
-        if found:  # One of these may be why it is not known.
-            _print(list(problems(found))[1:])
+        if snapshot.problems:  # One of these may be why it is not known.
+            _print(problems(snapshot.problems))
         raise click.ClickException(str(error)) from None
 
 

@@ -14,7 +14,6 @@ from urllib3.exceptions import HTTPError, ReadTimeoutError
 from gpucollect._io.cutoff import cuttable
 from gpucollect._io.files import read_at_most
 from gpucollect._io.tls import load_identity
-from gpucollect._text import describe
 from gpucollect._version import __version__
 
 # A quiet watch and a dead server look alike, so the kernel probes: 30 s idle, then 3 times 10 s.
@@ -100,11 +99,12 @@ def read_body(response: urllib3.BaseHTTPResponse, limit: int) -> bytes:
     return read_at_most(partial(response.read1, decode_content=True), limit, "the reply")
 
 
-def cause(error: BaseException) -> str:
-    """The innermost reason, without urllib3's wrappers and their object addresses."""
+def innermost(error: BaseException) -> BaseException:
+    """The error without urllib3's wrappers, whose texts hold object addresses."""
     while isinstance(error, HTTPError):
         inner = next((a for a in error.args if isinstance(a, BaseException)), error.__cause__)
         if inner is None:
             break
         error = inner
-    return "timed out" if isinstance(error, TimeoutError | ReadTimeoutError) else describe(error)
+    is_late = isinstance(error, TimeoutError | ReadTimeoutError)
+    return TimeoutError("timed out") if is_late else error

@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from gpucollect._ledger.holdings import Slot
-from gpucollect._ledger.measure import Measurements
+from gpucollect._ledger.measure import Figure, Measurements
 from gpucollect._ledger.report import Estimate
 from gpucollect._ledger.validate import conform
 from gpucollect._model.records import (
+    BASIS_FIELD,
     METHOD_FIELD,
     Allocation,
+    Basis,
     Device,
     Method,
     Quantity,
@@ -20,11 +22,10 @@ from gpucollect._model.records import (
 from gpucollect._model.sums import tidy
 from gpucollect._text import describe
 
-Figures = dict[Slot, tuple[float, Method]]
+Figures = dict[Slot, Figure]
 
 _DEVICE_FIELD = {"memory_bytes": "memory_used_bytes", "utilization_ratio": "utilization_ratio"}
 _ROUNDING = 1e-9
-_UNKNOWN: tuple[None, Method] = (None, "unknown")
 
 
 class Attribution:
@@ -40,7 +41,7 @@ class Attribution:
     ) -> None:
         """An `ambiguous` holder may be one of the measured tenants, so it gets no remainder."""
         self.problems: list[str] = []
-        self._device = device
+        self._device, self._holdings = device, holdings
         self._estimate = estimate
         self._measurements = Measurements(device, measured, holdings)
         self._running = {
@@ -52,44 +53,43 @@ class Attribution:
         self.usage = [self._row(slot, memory, busy) for slot in slots]
 
     def _row(self, slot: Slot, memory: Figures, busy: Figures) -> Usage:
-        memory_bytes, memory_method = memory.get(slot, _UNKNOWN)
-        utilization_ratio, utilization_method = busy.get(slot, _UNKNOWN)
+        size, memory_method, memory_basis = memory.get(slot) or self._none(slot, "memory_bytes")
+        ratio, method, basis = busy.get(slot) or self._none(slot, "utilization_ratio")
         return Usage(
             device_id=self._device.id,
             vendor=self._device.vendor,
             node=self._device.node,
             tenant=slot[0],
             partition=slot[1],
-            memory_bytes=None if memory_bytes is None else int(memory_bytes),
-            utilization_ratio=utilization_ratio,
+            memory_bytes=None if size is None else int(size),
+            utilization_ratio=ratio,
             memory_method=memory_method,
-            utilization_method=utilization_method,
+            utilization_method=method,
+            memory_basis=memory_basis,
+            utilization_basis=basis,
             **self._measurements.details(slot),
         )
 
     def _decide(self, quantity: Quantity) -> Figures:
-        measured = self._measurements.figures(quantity)
-        figures: Figures = {
-            slot: (value, self._measurements.method(slot, quantity))
-            for slot, value in measured.items()
-        }
+        figures = self._measurements.figures(quantity)
         for partition in self._device.partitions:
             whole = getattr(partition, _DEVICE_FIELD[quantity])
-            if quantity == "utilization_ratio" and whole is not None:
-                share = partition.compute_ratio
-                whole = None if share is None else whole * share
-            figures |= self._exclusive(partition.id, whole, figures)
+            factor = partition.compute_ratio if quantity == "utilization_ratio" else 1
+            if whole is None or factor is None:
+                continue
+            basis = Basis(rule="whole-partition", whole=whole, factor=factor)
+            figures |= self._exclusive(partition.id, basis, figures)
             # A slice has no figures for each process, but its only user causes all of its load.
             user = self._measurements.sole_user(partition.id)
-            if user and user[1] == partition.id and user not in figures and whole is not None:
-                figures[user] = (tidy(whole), "exclusive")
+            if user and user[1] == partition.id and user not in figures:
+                figures[user] = Figure(tidy(whole * factor), "exclusive", basis)
         if self._running.keys() <= figures.keys():
             return figures
-        whole = getattr(self._device, _DEVICE_FIELD[quantity])
-        figures |= self._exclusive(None, whole, figures)
-        return figures | self._estimated(quantity, _left(whole, figures.values()), figures)
+        basis = Basis(rule="whole-device", whole=getattr(self._device, _DEVICE_FIELD[quantity]))
+        figures |= self._exclusive(None, basis, figures)
+        return figures | self._estimated(quantity, _less(basis, figures.values()), figures)
 
-    def _exclusive(self, partition: str | None, whole: float | None, figures: Figures) -> Figures:
+    def _exclusive(self, partition: str | None, basis: Basis, figures: Figures) -> Figures:
         """The sole holder of a partition, or of the device, gets what measured guests leave."""
 
         def within(slots: Iterable[Slot]) -> list[Slot]:
@@ -98,17 +98,18 @@ class Attribution:
         holders = within(self._running)
         if len(holders) != 1 or holders[0][1] != partition:
             return {}
-        holder = holders[0]
+        holder, basis = holders[0], _less(basis, (figures[slot] for slot in within(figures)))
         unmeasured = {holder, *within(self._measurements.users)} - figures.keys()
-        left = _left(whole, (figures[slot] for slot in within(figures)))
+        left = _left(basis)
         if left is None or unmeasured != {holder} or not self._running[holder].exclusive:
             return {}
-        return {holder: (left, "exclusive")}
+        return {holder: Figure(left, "exclusive", basis)}
 
-    def _estimated(self, quantity: Quantity, left: float | None, figures: Figures) -> Figures:
+    def _estimated(self, quantity: Quantity, rest: Basis, figures: Figures) -> Figures:
         waiting = {s: h for s, h in self._running.items() if s not in figures and s[1] is None}
         if self._estimate is None or not waiting:
             return {}
+        left = _left(rest)
         remainder = replace(self._device, **{_DEVICE_FIELD[quantity]: left})
         try:
             rows = list(self._estimate(remainder, tuple(waiting.values())))
@@ -120,18 +121,55 @@ class Attribution:
 
         estimated: Figures = {}
         for row in filter(None, (conform(row, Usage, self.problems) for row in rows)):
-            value = getattr(row, quantity)
-            if value is not None and (row.tenant, None) in waiting:
-                fell_back = getattr(row, METHOD_FIELD[quantity]) == "fallback"
-                estimated[row.tenant, None] = (value, "fallback" if fell_back else "proportional")
-        if sum(value for value, _ in estimated.values()) > (left or 0) + _ROUNDING:
+            value, slot = getattr(row, quantity), (row.tenant, None)
+            if value is None or slot not in waiting:
+                continue
+            if getattr(row, METHOD_FIELD[quantity]) == "fallback":
+                rule = "unread" if left is None else "nothing-allocated"
+                estimated[slot] = Figure(value, "fallback", Basis(rule=rule))
+            else:
+                stated = getattr(row, BASIS_FIELD[quantity]) or Basis(rule="estimate")
+                basis = replace(rest, rule=stated.rule, part=stated.part, total=stated.total)
+                estimated[slot] = Figure(value, "proportional", basis)
+        if sum(figure.value for figure in estimated.values()) > (left or 0) + _ROUNDING:
             self.problems.append(f"its estimate hands out more {quantity} than the device reports")
             return {}
         return estimated
 
+    def _none(self, slot: Slot, quantity: Quantity) -> tuple[None, Method, Basis]:
+        return None, "unknown", Basis(rule=self._why_none(slot, quantity))
 
-def _left(whole: float | None, taken: Iterable[tuple[float, Method]]) -> float | None:
-    if whole is None:
+    def _why_none(self, slot: Slot, quantity: Quantity) -> str:
+        device, held, is_memory = self._device, self._holdings.get(slot), quantity == "memory_bytes"
+        if held and not held.running:
+            return "not-running"
+        if not device.up:
+            return "no-reader" if device.up is None else "device-down"
+        part = next((p for p in device.partitions if p.id == slot[1] and not is_memory), None)
+        has_no_figure = getattr(device, _DEVICE_FIELD[quantity]) is None and not slot[1]
+        users = self._measurements.users
+        # The first reason that applies is the one that is given.
+        reasons = {
+            "no-partition-figure": part and part.utilization_ratio is None,
+            "shared-partition": part,
+            f"no-process-{quantity.partition('_')[0]}": self._measurements.has_processes(slot),
+            "no-device-figure": held and held.exclusive and has_no_figure,
+            "not-estimated": self._estimate and slot in self._running and not slot[1],
+            "no-process-list": device.processes is None,
+            "unnamed-pod": any(tenant.kind == "unnamed-pod" for tenant, _ in users),
+            "no-process-listed": not device.processes,
+        }
+        return next(
+            (reason for reason, applies in reasons.items() if applies), "process-not-placed"
+        )
+
+
+def _less(basis: Basis, others: Iterable[Figure]) -> Basis:
+    return replace(basis, taken=sum(figure.value for figure in others))
+
+
+def _left(basis: Basis) -> float | None:
+    if basis.whole is None:
         return None
     # Multiplying keeps the type: 0 bytes stay an integer, and a ratio stays a float.
-    return max(tidy(whole - sum(value for value, _ in taken)), whole * 0)
+    return max(tidy(basis.whole * basis.factor - basis.taken), basis.whole * 0)

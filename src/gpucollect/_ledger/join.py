@@ -29,6 +29,10 @@ class Account:
     measured: list[Usage] = field(default_factory=list)
 
     @property
+    def group(self) -> tuple[str | None, str]:
+        return self.device.node, self.device.vendor
+
+    @property
     def is_scheduled(self) -> bool:
         return bool(self.allocations) or self.device.memory_allocatable_bytes is not None
 
@@ -151,6 +155,7 @@ def _merge(first: Device, second: Device) -> Device:
     known = asdict(first)
     gaps = {name: value for name, value in asdict(second).items() if known[name] in (None, ())}
     gaps.pop("error", None)
+    gaps.pop("cause", None)
     if first.processes is None:
         gaps["processes_complete"] = second.processes_complete
     else:  # An empty list is a finding, not a gap.

@@ -46,7 +46,7 @@ def _left_unknown(account: Account) -> set[Tenant]:
     blank = {
         row.tenant
         for row in account.measured
-        if row.source == reader and row.memory_bytes is None and row.utilization_ratio is None
+        if row.source == reader and None in (row.memory_bytes, row.utilization_ratio)
     }
     return blank and blank & {
         held.tenant for held in account.allocations if held.tentative and held.source == reader

@@ -3,13 +3,33 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from gpucollect._ledger.holdings import Slot
-from gpucollect._model.records import METHOD_FIELD, Device, Method, Process, Quantity, Tenant, Usage
+from gpucollect._model.records import (
+    METHOD_FIELD,
+    Basis,
+    Device,
+    Method,
+    Process,
+    Quantity,
+    Tenant,
+    Usage,
+)
 from gpucollect._model.sums import sum_if_known, tidy
 
 _DETAILS = ("memory_limit_bytes", "utilization_limit_ratio", "self_reported", "source")
+
+
+class Figure(NamedTuple):
+    value: float
+    method: Method
+    basis: Basis
+
+
+_NO_PROCESS = Figure(0, "measured", Basis(rule="no-process"))
 
 
 class Measurements:
@@ -22,26 +42,25 @@ class Measurements:
         self._processes = self._by_slot(device.processes or ())
         self.users: set[Slot] = {*self._slices, *self._processes}
 
-    def figures(self, quantity: Quantity) -> dict[Slot, float]:
+    def figures(self, quantity: Quantity) -> dict[Slot, Figure]:
         """The slots whose `quantity` is known. A slice's own figure beats its processes' sum."""
-        known: dict[Slot, float] = {}
+        known: dict[Slot, Figure] = {}
         figure_of = attrgetter(quantity)
         if self._device.processes_complete and self._device.processes is not None:
-            known = {slot: 0 for slot in self._held if slot not in self.users}
-        for rows_by_slot in (self._processes, self._slices):
-            for slot, rows in rows_by_slot.items():
-                value = sum_if_known(map(figure_of, rows))
-                if value is not None:
-                    known[slot] = value
+            known = {slot: _NO_PROCESS for slot in self._held if slot not in self.users}
+        for slot, processes in self._processes.items():
+            if (value := sum_if_known(map(figure_of, processes))) is not None:
+                known[slot] = Figure(value, "measured", Basis(rule="processes", whole=value))
+        for slot, rows in self._slices.items():
+            if (value := sum_if_known(map(figure_of, rows))) is not None:
+                # A source that passes on another collector's figure also passes on its method.
+                stated = (getattr(row, METHOD_FIELD[quantity]) for row in rows)
+                method: Method = next((one for one in stated if one != "unknown"), "measured")
+                known[slot] = Figure(value, method, Basis(rule="reported", whole=value))
         return known if quantity == "memory_bytes" else self._capped(known)
 
-    def method(self, slot: Slot, quantity: Quantity) -> Method:
-        """A source that passes on another collector's figure also passes on its method."""
-        for row in self._slices.get(slot, ()):
-            stated: Method = getattr(row, METHOD_FIELD[quantity])
-            if stated != "unknown" and getattr(row, quantity) is not None:
-                return stated
-        return "measured"
+    def has_processes(self, slot: Slot) -> bool:
+        return slot in self._processes
 
     def details(self, slot: Slot) -> dict[str, Any]:
         """What a source says of the slot besides its use."""
@@ -56,13 +75,16 @@ class Measurements:
         tenant = tenants.pop() if len(tenants) == 1 else None
         return self._slot(tenant, partition) if tenant else None
 
-    def _capped(self, ratios: dict[Slot, float]) -> dict[Slot, float]:
+    def _capped(self, ratios: dict[Slot, Figure]) -> dict[Slot, Figure]:
         # A card figure from another time window says nothing about these, so only 1 binds them.
         card = self._device.utilization_ratio
         limit = card if self._device.same_window and card is not None else 1.0
-        total = sum(ratios.values())
+        total = sum(figure.value for figure in ratios.values())
         scale = limit / total if total > limit else 1.0
-        return {slot: tidy(ratio * scale) for slot, ratio in ratios.items()}
+        return {
+            slot: Figure(tidy(value * scale), method, replace(basis, factor=scale))
+            for slot, (value, method, basis) in ratios.items()
+        }
 
     def _by_slot(self, rows: Iterable[Usage | Process]) -> dict[Slot, list[Usage | Process]]:
         grouped: dict[Slot, list[Usage | Process]] = defaultdict(list)

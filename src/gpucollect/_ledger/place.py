@@ -71,6 +71,7 @@ def _placed(reading: Reading, homes: Homes, nodes: Set[str] | None) -> Reading:
         )
     elif error is None and not any(_has_figures(device) for device in devices):
         error = f"no device of this node can be read: {devices[0].error}"
+        reading = replace(reading, cause=devices[0].cause)
     elif nodes and len(devices) < len(reading.devices):
         warnings += ("some of its devices are left out, as their node is not known; " + _ADVICE,)
     return replace(reading, devices=devices, usage=usage, error=error, warnings=warnings)

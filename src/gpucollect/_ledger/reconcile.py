@@ -9,15 +9,6 @@ from msgspec.structs import replace
 from gpucollect._ledger.report import Report
 from gpucollect._model.records import SHORT_ID, Allocation, Device, Pod, Tenant, Usage
 
-_UNNAMED = (
-    "some pods hold devices that no source can name, so those are not shown; "
-    "`gpucollect explain` says what is missing"
-)
-_UNCERTAIN = (
-    "some of its IDs are HAMi's or Volcano's, which can name the wrong card; "
-    "give --in-cluster or --kubeconfig to read the pods' annotations"
-)
-
 _Claim = tuple[str, int, str | None]
 """A source, how firm its allocation is, and the vendor."""
 _Holding = tuple[str, str | None, Tenant]
@@ -84,8 +75,7 @@ class _Reconciler:
         )
         if reading.allocations is not None:
             held = tuple(self._standing(reading.allocations, report.name))
-            warnings = (*reading.warnings, *dict.fromkeys(filter(None, map(_doubt, held))))
-            reading = replace(reading, allocations=held, warnings=warnings)
+            reading = replace(reading, allocations=held)
         return replace(report, reading=reading)
 
     def _pod_of(self, held: Allocation) -> tuple[str, str, str]:
@@ -168,12 +158,6 @@ class _Reconciler:
             return tenant
         names = {"namespace": pod.namespace, "pod": pod.name, "uid": pod.uid}
         return replace(tenant, **names, container=_container_name(pod, tenant.container))
-
-
-def _doubt(held: Allocation) -> str | None:
-    if held.device_id is None:
-        return _UNNAMED if held.tentative or held.alias else None
-    return _UNCERTAIN if held.uncertain else None
 
 
 def _firmness(held: Allocation) -> int:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
+from gpucollect._model.problems import Problem
 from gpucollect._model.records import (
     Allocation,
     Device,
@@ -33,6 +34,7 @@ _MEMBERS: dict[str, type[Struct]] = {
     "partitions": Partition,
     "processes": Process,
     "pods": Pod,
+    "problems": Problem,
     "samples": Sample,
 }
 _SERIES = attrgetter("name", "labels")
@@ -145,7 +147,9 @@ def _check_memory(record: WithMemory, rejected: list[str]) -> WithMemory:
 
 def _is_legal(sample: Sample, metric_names: Collection[str], rejected: list[str]) -> bool:
     if sample.name not in metric_names:
-        rejected.append(f"metric {sample.name!r} is not declared")
+        rejected.append(
+            f"metric {sample.name!r} is not declared; add it to SourceSpec(metrics=...)"
+        )
         return False
     for label in sample.labels:
         if label in _DEVICE_LABELS or not LABEL_NAME.fullmatch(label):
@@ -166,6 +170,7 @@ def _unique(
     for record in records:
         name = key(record)
         if name in first:
-            rejected.append(f"{kind} {getattr(record, 'id', name)!r} is reported twice")
+            advice = "a duplicate is dropped, so give each its own ID or labels"
+            rejected.append(f"{kind} {getattr(record, 'id', name)!r} is reported twice; {advice}")
         first.setdefault(name, record)
     return tuple(first.values())

@@ -8,7 +8,11 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
+
+from gpucollect._model.problems import Problem, ProblemError
+from gpucollect._text import describe
 
 LARGEST_INTEGER = 2**53
 """What every JSON reader can hold exactly."""
@@ -26,6 +30,7 @@ Method = Literal["measured", "exclusive", "proportional", "fallback", "unknown"]
 Quantity = Literal["memory_bytes", "utilization_ratio"]
 
 METHOD_FIELD = {"memory_bytes": "memory_method", "utilization_ratio": "utilization_method"}
+BASIS_FIELD = {"memory_bytes": "memory_basis", "utilization_ratio": "utilization_basis"}
 UNKNOWN_NODE = "unknown"
 SHORT_ID = 12
 """A container without a name goes by this many digits of its ID, as in `docker ps`."""
@@ -70,6 +75,15 @@ class Tenant(_Compared, frozen=True, kw_only=True):
         """Which pod, job or lone container it is. With a `uid`, a late or reused name is safe."""
         by_name = f"{self.namespace}/{self.pod}".removeprefix("/")
         return self.uid or by_name or self.hpc_job or self.container
+
+    @property
+    def name(self) -> str:
+        """What messages and tables call it."""
+        if self.pod:
+            pod = f"{self.namespace}/{self.pod}" if self.namespace else f"pod {self.pod}"
+            return f"{pod}/{self.container}".removesuffix("/")
+        words = {"job": f"job {self.hpc_job}", "container": f"container {self.container}"}
+        return words.get(self.kind, "an unreadable pod")
 
     def _key(self) -> tuple[str, ...]:
         return self.namespace, self.pod, self.container, self.hpc_job
@@ -157,6 +171,8 @@ class Device(Struct, frozen=True, kw_only=True):
     up: bool | None = True
     """Whether it could be read. `None`: the source lists the device but does not read it."""
     error: str | None = None
+    cause: Problem | None = None
+    """The code and the fix that go with `error`."""
     healthy: bool | None = None
 
     memory_total_bytes: Bytes | None = None
@@ -223,7 +239,22 @@ class Allocation(Struct, frozen=True, kw_only=True):
     """The source that reported it. The ledger fills this in."""
 
 
-class Usage(Struct, frozen=True, kw_only=True):
+class Basis(Struct, frozen=True, kw_only=True):
+    """How a figure was reached, as (`whole` x `factor` - `taken`) x `part` / `total`."""
+
+    rule: str
+    """Which rule gave the figure, or why there is none. docs/attribution.md lists them."""
+    whole: float | None = None
+    """The device's or partition's figure, or the sum of the tenant's processes."""
+    factor: float = 1
+    taken: float = 0
+    """What other tenants were measured to use."""
+    part: Finite | None = None
+    """The tenant's weight in a split, out of `total`."""
+    total: Finite | None = None
+
+
+class Usage(_Compared, frozen=True, kw_only=True):
     """What one tenant uses of one device. Utilization is a fraction of the whole device."""
 
     device_id: Name
@@ -242,6 +273,12 @@ class Usage(Struct, frozen=True, kw_only=True):
     """It could be forged, so it counts only for a holder whose processes are hidden."""
     source: str | None = None
     """The source that reported figures for this very tenant. The ledger fills this in."""
+    memory_basis: Basis | None = None
+    """The ledger fills in the two bases, and equality leaves them out."""
+    utilization_basis: Basis | None = None
+
+    def _key(self) -> tuple[object, ...]:
+        return msgspec.structs.astuple(self)[:-2]
 
 
 class Pod(Struct, frozen=True, kw_only=True):
@@ -290,8 +327,18 @@ class Reading(Struct, frozen=True, kw_only=True):
     """Only a new process can mend it. In a worker, the worker is replaced after this reading."""
     error: str | None = None
     """The source is down for this reason. The rest of the reading is still used."""
+    cause: Problem | None = None
+    """The code and the fix that go with `error`."""
     warnings: tuple[str, ...] = ()
     """Each is logged once for as long as it lasts, so keep changing figures out of the text."""
+    problems: tuple[Problem, ...] = ()
+    """Warnings that have a code, a subject or a fix. One replaces a warning of the same text."""
+
+
+def failed(error: BaseException) -> Reading:
+    """The reading of a source that raised this."""
+    cause = error.problem if isinstance(error, ProblemError) else None
+    return Reading(error=describe(error), cause=cause)
 
 
 def as_builtin(value: object) -> object:

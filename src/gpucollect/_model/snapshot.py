@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from gpucollect._model.groups import Occupancy, Tenancy, group_by_device
+from gpucollect._model.problems import Problem
 from gpucollect._model.records import Allocation, Device, Metric, Pod, Tenant, Usage
 
 _SNAPSHOT_VERSION = 1
@@ -50,6 +51,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     sources: tuple[SourceStatus, ...] = ()
     metrics: tuple[Metric, ...] = ()
     """The declarations behind the devices' `samples`."""
+    problems: tuple[Problem, ...] = ()
+    """Everything that is wrong, which is what the log and `gpucollect explain` print."""
 
     def by_device(self) -> list[Occupancy]:
         """Each device with its tenants."""

@@ -1,24 +1,42 @@
-"""The native schema. Each row names a metric, the records it describes and their field."""
+"""The native schema. Each row names a metric, the records it describes and their field.
+
+The `agents` source reads the same table backwards, so a new row reaches a cluster exporter too.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpucollect._model.records import Allocation, Device, Metric, Sample, Usage
-from gpucollect._model.snapshot import Snapshot
+from gpucollect._model.records import (
+    Allocation,
+    Device,
+    Metric,
+    Partition,
+    Pod,
+    Sample,
+    Tenant,
+    Usage,
+)
+from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._plugins.specs import Schema
 from gpucollect._text import pod_label_name
 from gpucollect._version import __version__
 
 Labels = dict[str, str]
-Subjects = Callable[[Snapshot], Iterable[tuple[Labels, Any]]]
+
+
+class Subjects(NamedTuple):
+    """The records of one type in a snapshot, each with the labels that tell it from the others."""
+
+    record: type
+    find: Callable[[Snapshot], Iterable[tuple[Labels, Any]]]
 
 
 class Row(NamedTuple):
     metric: Metric
     subjects: Subjects
     field: str | None
-    """The subject's attribute that gives the value. An info metric has none, and is always 1."""
+    """The subject's attribute that gives the value. Without one, the value is 1."""
     info: tuple[str, ...]
     """The subject's attributes that become extra labels."""
 
@@ -41,6 +59,12 @@ def _tenant_labels(row: Allocation | Usage) -> Labels:
     if row.tenant.hpc_job:
         labels["hpc_job"] = row.tenant.hpc_job
     return labels
+
+
+def tenant_of(labels: Mapping[str, str]) -> Tenant:
+    """The reverse of `_tenant_labels`. Only a pod has a namespace."""
+    names = ("pod", "container", "hpc_job", *(["namespace"] if labels.get("pod") else []))
+    return Tenant(**{name: labels.get(name, "") for name in names})
 
 
 def _devices(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
@@ -81,17 +105,29 @@ def _exporter(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
     yield {"node": snapshot.node, "version": __version__, "mode": snapshot.mode}, snapshot
 
 
+def _init_containers(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    return (
+        (_tenant_labels(row), row) for row in snapshot.allocations if row.device_id and row.init
+    )
+
+
+_DEVICES, _PARTITIONS = Subjects(Device, _devices), Subjects(Partition, _partitions)
+_ALLOCATIONS, _USAGE = Subjects(Allocation, _allocations), Subjects(Usage, _usage)
+_EXPORTER = Subjects(Snapshot, _exporter)
+_FIELDS = {
+    "gpucollect_container_compute_allocated_ratio": "compute_ratio",
+    "gpucollect_container_memory_allocated_bytes": "memory_bytes",
+    "gpucollect_container_memory_used_bytes": "memory_bytes",
+}
+
+
 def _group(prefix: str, subjects: Subjects, helps: Mapping[str, str]) -> Iterator[Row]:
-    """Rows whose metric names end in the name of the field they show."""
+    """Rows whose metric names end in the name of their field, but for those in `_FIELDS`."""
     for ending, text in helps.items():
         name = f"gpucollect_{prefix}_{ending}"
         counter = ending.endswith("_total")
         metric = Metric(name=name, help=text, type="counter" if counter else "gauge")
-        yield Row(metric, subjects, ending.removesuffix("_total"), ())
-
-
-def _row(name: str, subjects: Subjects, field: str, text: str) -> Row:
-    return Row(Metric(name=f"gpucollect_{name}", help=text), subjects, field, ())
+        yield Row(metric, subjects, _FIELDS.get(name) or ending.removesuffix("_total"), ())
 
 
 def _info(prefix: str, subjects: Subjects, text: str, *labels: str) -> Row:
@@ -101,13 +137,13 @@ def _info(prefix: str, subjects: Subjects, text: str, *labels: str) -> Row:
 TABLE = (
     _info(
         "device",
-        _devices,
+        _DEVICES,
         "What the device is. Always 1.",
         *("model", "index", "driver_version", "pci_bus_id", "power_scope"),
     ),
     *_group(
         "device",
-        _devices,
+        _DEVICES,
         {
             "up": "1 if the device could be read, 0 if not.",
             "healthy": "1 if the device is well, 0 if its driver or scheduler says it is not.",
@@ -123,10 +159,10 @@ TABLE = (
             "energy_joules_total": "Energy used since the driver was loaded.",
         },
     ),
-    _info("partition", _partitions, "A hardware slice of a device. Always 1.", "profile"),
+    _info("partition", _PARTITIONS, "A hardware slice of a device. Always 1.", "profile"),
     *_group(
         "partition",
-        _partitions,
+        _PARTITIONS,
         {
             "compute_ratio": "The partition's share of its device's compute, from 0 to 1.",
             "memory_total_bytes": "Memory of the partition.",
@@ -136,56 +172,46 @@ TABLE = (
     ),
     _info(
         "container",
-        _usage,
+        _USAGE,
         "A tenant of a device, and how its figures were reached. Always 1.",
         *("memory_method", "utilization_method"),
     ),
-    _row(
-        "container_shares",
-        _allocations,
-        "shares",
-        "The scheduler's slots that the tenant holds on the device. Absent if it holds none.",
+    *_group(
+        "container",
+        _ALLOCATIONS,
+        {
+            "shares": "The scheduler's slots that the tenant holds on the device. "
+            "Absent if it holds none.",
+            "compute_allocated_ratio": "Fraction of the whole device's compute that the tenant "
+            "is entitled to.",
+            "memory_allocated_bytes": "Memory the tenant holds on the device.",
+        },
     ),
-    _row(
-        "container_compute_allocated_ratio",
-        _allocations,
-        "compute_ratio",
-        "Fraction of the whole device's compute that the tenant is entitled to.",
+    *_group(
+        "container",
+        _USAGE,
+        {
+            "memory_used_bytes": "Memory the tenant uses on the device.",
+            "utilization_ratio": "Fraction of the whole device that the tenant keeps busy, "
+            "from 0 to 1.",
+            "memory_limit_bytes": "Memory that HAMi-core holds the tenant to.",
+            "utilization_limit_ratio": "Fraction of the device that HAMi-core holds the tenant to.",
+        },
     ),
-    _row(
-        "container_memory_allocated_bytes",
-        _allocations,
-        "memory_bytes",
-        "Memory the tenant holds on the device.",
+    _info(
+        "container_init",
+        Subjects(Allocation, _init_containers),
+        "A holder that is an init container, and the sidecars that run beside it. Always 1.",
+        "sidecars",
+    )._replace(field="init"),
+    _info(
+        "pod",
+        Subjects(Pod, _pods),
+        "The chosen labels of a pod that holds or uses a device. Always 1.",
     ),
-    _row(
-        "container_memory_used_bytes",
-        _usage,
-        "memory_bytes",
-        "Memory the tenant uses on the device.",
-    ),
-    _row(
-        "container_utilization_ratio",
-        _usage,
-        "utilization_ratio",
-        "Fraction of the whole device that the tenant keeps busy, from 0 to 1.",
-    ),
-    _row(
-        "container_memory_limit_bytes",
-        _usage,
-        "memory_limit_bytes",
-        "Memory that HAMi-core holds the tenant to.",
-    ),
-    _row(
-        "container_utilization_limit_ratio",
-        _usage,
-        "utilization_limit_ratio",
-        "Fraction of the device that HAMi-core holds the tenant to.",
-    ),
-    _info("pod", _pods, "The chosen labels of a pod that holds or uses a device. Always 1."),
     *_group(
         "source",
-        _sources,
+        Subjects(SourceStatus, _sources),
         {
             "up": "1 if the source could be read, 0 if not.",
             "duration_seconds": "Time the source took to answer.",
@@ -195,20 +221,19 @@ TABLE = (
             "restarts_total": "Times that the source's worker process was replaced.",
         },
     ),
-    _info("exporter", _exporter, "Version and mode of the exporter. Always 1."),
+    _info("exporter", _EXPORTER, "Version and mode of the exporter. Always 1."),
 )
 
 
 def _samples(table: Sequence[Row], snapshot: Snapshot) -> Iterator[Sample]:
     """Samples share their subject's labels where they can, which makes them cheap to render."""
-    subjects = {kind: list(kind(snapshot)) for kind in {row.subjects for row in table}}
+    subjects = {kind: list(kind.find(snapshot)) for kind in {row.subjects for row in table}}
     for metric, kind, field, info in table:
         name = metric.name
         for labels, subject in subjects[kind]:
-            if field is None:
-                yield Sample(name=name, value=1, labels=labels | _info_labels(subject, info))
-            elif (value := getattr(subject, field)) is not None:
-                yield Sample(name=name, value=value, labels=labels)
+            if (value := getattr(subject, field) if field else 1) is not None:
+                own = labels | _info_labels(subject, info) if info else labels
+                yield Sample(name=name, value=value, labels=own)
 
 
 def vendor_samples(snapshot: Snapshot) -> list[tuple[Labels, Sequence[Sample]]]:
@@ -217,7 +242,8 @@ def vendor_samples(snapshot: Snapshot) -> list[tuple[Labels, Sequence[Sample]]]:
 
 
 def _info_labels(subject: object, names: Iterable[str]) -> Labels:
-    return {name: str(value) for name in names if (value := getattr(subject, name)) is not None}
+    values = ((name, getattr(subject, name)) for name in names)
+    return {n: ",".join(v) if isinstance(v, tuple) else str(v) for n, v in values if v is not None}
 
 
 def _schema(name: str, table: Sequence[Row]) -> Schema:
@@ -226,4 +252,4 @@ def _schema(name: str, table: Sequence[Row]) -> Schema:
 
 
 NATIVE = _schema("native", TABLE)
-IDENTITY = _schema("identity", [row for row in TABLE if row.subjects is _exporter])
+IDENTITY = _schema("identity", [row for row in TABLE if row.subjects is _EXPORTER])

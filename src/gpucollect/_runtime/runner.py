@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from gpucollect._io.threads import DaemonThreads
 from gpucollect._ledger.report import Report
-from gpucollect._model.records import Reading
+from gpucollect._model.problems import ProblemError
+from gpucollect._model.records import Reading, failed
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._runtime.guard import Guarded
 from gpucollect._runtime.known_devices import KnownDevices
 from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._runtime.readings import Conformed, to_report
-from gpucollect._text import describe
 
 # A driver can be installed after we start, so an inactive source is asked again, but rarely.
 _RECHECK_INACTIVE_SECONDS = 30.0
@@ -25,6 +25,9 @@ _RECHECK_INACTIVE_SECONDS = 30.0
 _LATE_RESULT_SECONDS = 75.0
 # Sources get a little less than the deadline, so that their own account of a time-out arrives.
 _SOURCE_SHARE_OF_TIMEOUT = 0.9
+_LATE = ProblemError(
+    "no answer before the deadline", code="timed-out", fix="raise --timeout if it is only slow"
+)
 
 
 class Supervised(NamedTuple):
@@ -79,7 +82,7 @@ class Runner:
             self._call = self._thread.submit(lambda: self._answer(deadline))
         except RuntimeError as error:  # The process is out of threads, perhaps only for now.
             self._call = Future()
-            self._call.set_result(self._report(Reading(error=describe(error))))
+            self._call.set_result(self._report(failed(error)))
 
     def finish(self, deadline: float) -> Report:
         if self._call is None:
@@ -120,7 +123,7 @@ class Runner:
         try:
             return self._read(deadline)
         except BaseException as error:  # Even SystemExit is only this source's failure.
-            return self._report(Reading(error=describe(error)))
+            return self._report(failed(error))
 
     def _read(self, deadline: float) -> Report:
         try:
@@ -147,7 +150,7 @@ class Runner:
             as_slow_as_before = now - self._started <= 2 * report.duration_seconds
             if as_slow_as_before and now - asked <= _LATE_RESULT_SECONDS:
                 return report
-        return self._report(Reading(error="no answer before the deadline"))
+        return self._report(failed(_LATE))
 
     def _report(self, reading: object) -> Report:
         report = to_report(self._spec.name, reading, self._spec, self._relayed)

@@ -29,10 +29,6 @@ _DEADLINE_ATTEMPTS = 3
 _MOST_LISTED = 20
 
 _HONOUR_DEADLINE = "pass its timeout on to every call that can block, to keep the deadline"
-_ADVICE = {
-    "is not declared": "add a Metric for it to SourceSpec(metrics=...)",
-    "is reported twice": "a duplicate is dropped, so give each its own ID or labels",
-}
 
 
 class _CannotGoOn(Exception):
@@ -115,8 +111,7 @@ def _reading_problems(spec: SourceSpec, answer: Reading, kept: list[Reading]) ->
     except ValueError as error:
         raise _CannotGoOn(str(error)) from None
     yield from unit_mistakes(answer)
-    for line in report.rejected:
-        yield "; ".join([line, *(advice for sign, advice in _ADVICE.items() if sign in line)])
+    yield from report.rejected
     reading = report.reading
     if reading.error is not None:
         raise _CannotGoOn(f"its reading says that it is down: {reading.error}")

@@ -11,10 +11,12 @@ from urllib3.exceptions import HTTPError, LocationParseError, ProtocolError
 from gpucollect._io import limits
 from gpucollect._io.cutoff import cutoff
 from gpucollect._io.files import read_file
-from gpucollect._io.http import HttpClient, Tls, cause, read_body
-from gpucollect._text import one_line
+from gpucollect._io.http import HttpClient, Tls, innermost, read_body
+from gpucollect._text import describe, one_line
 from gpucollect._upstream.access import Access, authorization
-from gpucollect._upstream.records import ConnectionDropped, Reply, UpstreamError
+from gpucollect._upstream.records import Reply, UpstreamError
+
+_CODES: dict[type, str] = {TimeoutError: "timed-out", ConnectionRefusedError: "refused"}
 
 
 class Endpoint:
@@ -46,12 +48,13 @@ class Endpoint:
         seconds = max(deadline - time.monotonic(), 0.001)
         try:
             with cutoff(seconds):
-                reply = self._exchange(f"{self.url}?{query}" if query else self.url, seconds)
-        except ProtocolError as error:
-            raise ConnectionDropped(self.failure(cause(error))) from None
+                return self._exchange(f"{self.url}?{query}" if query else self.url, seconds)
         except (HTTPError, OSError, ValueError) as error:
-            raise UpstreamError(self.failure(cause(error))) from None
-        return reply
+            inner = innermost(error)
+            code = "dropped" if isinstance(error, ProtocolError) else _CODES.get(type(inner))
+            fix = f"check that {self.url} can be reached" if code else ""
+            text = self.failure(describe(inner))
+            raise UpstreamError(text, code=code or "source-down", fix=fix) from None
 
     def failure(self, text: str) -> str:
         """A line about this address. A server's own words may quote what we sent it."""

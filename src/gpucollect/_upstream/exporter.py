@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 
 from gpucollect._upstream.access import Access
-from gpucollect._upstream.records import ConnectionDropped, Reply, Scrape, UpstreamError
+from gpucollect._upstream.records import Reply, Scrape, UpstreamError
 from gpucollect._upstream.text import parse_text
 
 # npu-exporter answers 503 to a request that follows another within 50 ms.
@@ -42,8 +42,8 @@ class Exporter:
             reply = self._endpoint.get(deadline)
             if reply.status != 503 or not time_for_another():
                 return reply
-        except ConnectionDropped:
-            if not time_for_another():
+        except UpstreamError as error:
+            if error.problem.code != "dropped" or not time_for_another():
                 raise
         time.sleep(_RETRY_PAUSE_SECONDS)
         return self._endpoint.get(deadline)

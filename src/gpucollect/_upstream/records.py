@@ -1,19 +1,22 @@
 """What reading an upstream gives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from gpucollect._model.problems import Problem, ProblemError
 
 EXPORTER_INFO = "gpucollect_exporter_info"
+_RENAMED = "exported_"
 
 
-class UpstreamError(RuntimeError):
-    """An upstream could not be read. The text is one line, and holds no credentials."""
+class UpstreamError(ProblemError):
+    """An upstream could not be read. The text is one line, and holds no credentials.
 
-
-class ConnectionDropped(UpstreamError):
-    """The server accepted the connection, then reset or closed it."""
+    Its problem's code is `timed-out`, `refused` or `dropped` if the connection is at fault.
+    """
 
 
 class Reply(NamedTuple):
@@ -37,12 +40,18 @@ class Point(Struct, frozen=True, kw_only=True):
     time: float | None = None
     """When it was measured, in seconds since the Unix epoch, if the upstream says."""
 
+    def label(self, name: str) -> str:
+        """The exporter's own value, even if Prometheus has renamed the label. Empty if absent."""
+        return self.labels.get(_RENAMED + name) or self.labels.get(name, "")
+
 
 class Scrape(Struct, frozen=True, kw_only=True):
     """What one request gave, and a line for each thing that was skipped."""
 
     points: tuple[Point, ...] = ()
     warnings: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    """A `skipped-line` for each metric, its subject, that lost a line."""
 
 
 def target_of(point: Point) -> tuple[str, str]:
@@ -51,5 +60,28 @@ def target_of(point: Point) -> tuple[str, str]:
 
 
 def is_cluster_exporter(point: Point) -> bool:
-    get = point.labels.get
-    return point.name == EXPORTER_INFO and get("exported_mode", get("mode")) == "cluster"
+    return point.name == EXPORTER_INFO and point.label("mode") == "cluster"
+
+
+def as_exported(points: Sequence[Point], added: Mapping[str, str] | None = None) -> list[Point]:
+    """One target's points with the labels that its exporter gave them.
+
+    Prometheus adds the target's labels to each series, and puts `exported_` before a name that
+    clashes. Once one series has `exported_pod`, a plain `pod` on the others is the target's.
+    `added` are labels that are known to be the target's, which are then taken off too.
+    """
+    added = added or {}
+    shared = {id(point.labels): point.labels for point in points}
+    names = {name for labels in shared.values() for name in labels}
+    clashing = {name for name in names if _RENAMED + name in names}
+    if not (clashing or added):
+        return list(points)
+    own = {
+        key: {
+            name.removeprefix(_RENAMED): value
+            for name, value in labels.items()
+            if name.startswith(_RENAMED) or not (name in clashing or added.get(name) == value)
+        }
+        for key, labels in shared.items()
+    }
+    return [replace(point, labels=own[id(point.labels)]) for point in points]

@@ -1,8 +1,9 @@
 """The settings that every source which reads an exporter has."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
+from itertools import chain
 from typing import Annotated
 
 from msgspec import Meta
@@ -78,11 +79,9 @@ class Settings(Access, frozen=True, kw_only=True):
         `read` gets each node's samples with its name, and then with `None` those that name no
         node. Without `node_label`, the name is a guess from `hosts` or a label such as `node`.
         """
-        guesses = (*_NODE_LABELS, *hosts, *(f"exported_{name}" for name in hosts))
-        names = (self.node_label,) if self.node_label else guesses
         groups: dict[str | None, list[Point]] = defaultdict(list)
         for point in scrape.points:
-            groups[next(filter(None, map(point.labels.get, names)), None)].append(point)
+            groups[next(filter(None, self._nodes_of(point, hosts)), None)].append(point)
         parts = {n: read(Scrape(points=tuple(own)), n) for n, own in (groups or {None: []}).items()}
         errors = [part.error for part in parts.values()]
         warnings = [text for part in parts.values() for text in part.warnings]
@@ -93,8 +92,23 @@ class Settings(Access, frozen=True, kw_only=True):
             usage=tuple(replace(row, node=n) for n, part in parts.items() for row in part.usage),
             unplaced=not self.node_label or None in parts,
             error=errors[0] if all(errors) else None,
+            cause=next(iter(parts.values())).cause if all(errors) else None,
             warnings=tuple(dict.fromkeys((*scrape.warnings, *warnings))),
         )
+
+    def of_this_node(self, scrape: Scrape, hosts: Sequence[str] = ()) -> Sequence[Point] | None:
+        """The samples that are known to be this node's. `None`: none of them names it."""
+        if not self.prometheus_url or self.node_label:
+            return scrape.points
+        node = self.node_name or None
+        return [p for p in scrape.points if node and node in self._nodes_of(p, hosts)] or None
+
+    def _nodes_of(self, point: Point, hosts: Sequence[str]) -> Iterator[str | None]:
+        """The values that may name a sample's node, the likeliest first."""
+        if self.node_label:
+            return map(point.labels.get, [self.node_label])
+        names = (*_NODE_LABELS, *hosts)
+        return chain(map(point.labels.get, names), map(point.label, names))
 
     @property
     def _is_filtered(self) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 
 from gpucollect._io import limits
+from gpucollect._model.problems import Problem
 from gpucollect._upstream.records import Point, Scrape, UpstreamError
 
 _LINE = re.compile(r"^[^\S\n]*+([a-zA-Z_:][a-zA-Z0-9_:]*+)(.*)", re.MULTILINE)
@@ -34,15 +35,16 @@ def parse_text(text: str, names: Collection[str] | None = None) -> Scrape:
     if len(lines) > limits.SERIES_PER_SOURCE:
         raise UpstreamError(f"the page has over {limits.SERIES_PER_SOURCE:,} of the series we read")
     points: list[Point] = []
-    warnings: dict[str, None] = {}
+    skipped: dict[str, str] = {}
     label_sets = _LabelSets()
     for name, rest in lines:
         is_short = len(name) + len(rest) <= limits.UPSTREAM_LINE_BYTES
         if point := is_short and (_plain(name, rest, label_sets) or _unusual(name + rest)):
             points.append(point)
         else:
-            warnings[f"skipped a line of {name} that is not a Prometheus sample"] = None
-    return Scrape(points=tuple(points), warnings=tuple(warnings))
+            skipped[name] = f"skipped a line of {name} that is not a Prometheus sample"
+    problems = (Problem(code="skipped-line", subject=n, message=skipped[n]) for n in skipped)
+    return Scrape(points=tuple(points), warnings=tuple(skipped.values()), problems=tuple(problems))
 
 
 def _plain(name: str, rest: str, label_sets: _LabelSets) -> Point | None:

@@ -3,82 +3,83 @@
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
-from gpucollect._model.records import Allocation, Device, Tenant, Usage
+from gpucollect._model.groups import Occupancy, Tenancy
+from gpucollect._model.problems import HOST_PIDS_HIDDEN, UNNAMED_DEVICES, Problem
+from gpucollect._model.records import METHOD_FIELD, Allocation, Device, Quantity, Tenant, Usage
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._text import some
-from gpucollect._views.arithmetic import Card, Quantity, Working
-from gpucollect._views.findings import Finding
-from gpucollect._views.words import device_name, ratio, size, tenant_name
+from gpucollect._views.arithmetic import working
+from gpucollect._views.words import device_name, ratio, size
 
 Line = tuple[int, str, str]
 """Its depth, a heading, and text. The text is foreign, and must be made safe for a terminal."""
 
 BLANK: Line = (0, "", "")
+_QUANTITIES: dict[str, Quantity] = {"memory": "memory_bytes", "utilization": "utilization_ratio"}
 
 
 class NotFound(LookupError):
     pass
 
 
-def node_page(snapshot: Snapshot, found: Sequence[Finding]) -> Iterator[Line]:
+def node_page(snapshot: Snapshot) -> Iterator[Line]:
     is_cluster = snapshot.mode == "cluster"
     yield 0, "", "Cluster" if is_cluster else f"Node {snapshot.node}"
     states = (f"{s.name} {s.state}" for s in snapshot.sources if s.state != "inactive")
     yield 1, "sources", ", ".join(states) or "none is active"
-    for card in _cards(snapshot, found):
+    for card in snapshot.by_device():
         yield BLANK
-        yield 0, "", device_name(card.device) + f" on node {card.device.node}" * is_cluster
+        yield 0, "", _placed(card.device) if is_cluster else device_name(card.device)
         yield 1, "memory", _balance(card)
-        for row in card.usage:
-            yield 1, "tenant", _summary(row)
-            for quantity, method in _methods(row):
-                if method in ("unknown", "fallback"):
-                    yield 2, quantity, Working(card, row, quantity).text()
-    yield from problems(found)
+        for tenancy in card.tenancies:
+            yield 1, "tenant", _summary(tenancy.usage)
+            for heading, quantity in _QUANTITIES.items():
+                if getattr(tenancy.usage, METHOD_FIELD[quantity]) in ("unknown", "fallback"):
+                    yield 2, heading, _working(tenancy, quantity, snapshot)
+    yield from (BLANK, *problems(snapshot.problems))
 
 
-def target_page(snapshot: Snapshot, target: str, found: Sequence[Finding]) -> list[Line]:
+def target_page(snapshot: Snapshot, target: str) -> list[Line]:
     """About the tenants or the device that `target` names. Neither is `NotFound`."""
-    cards = _cards(snapshot, found)
+    cards = snapshot.by_device()
     uids = {(pod.namespace, pod.name) for pod in snapshot.pods if target in pod.uids}
 
     def is_meant(tenant: Tenant) -> bool:
         is_its_id = len(target) >= 6 and not tenant.pod and tenant.container.startswith(target[:12])
         return is_its_id or target in _names_of(tenant) or (tenant.namespace, tenant.pod) in uids
 
-    rows = [(card, row) for card in cards for row in card.usage if is_meant(row.tenant)]
+    meant = [tenancy for card in cards for tenancy in card.tenancies if is_meant(tenancy.tenant)]
     nameless = [h for h in snapshot.allocations if h.device_id is None and is_meant(h.tenant)]
-    if rows or nameless:
-        lines = [line for card, row in rows for line in (*_tenant(card, row, snapshot), BLANK)]
+    if meant or nameless:
+        lines = [line for tenancy in meant for line in (*_tenant(tenancy, snapshot), BLANK)]
         lines += (line for held in nameless for line in (*_nameless(held), BLANK))
-        shown = {card.device.id for card, _ in rows}
-        if any(card.device.up is False for card, _ in rows):  # A lost card may not give its ID.
-            shown |= {card.device.id for card in cards if card.device.healthy is False}
+        shown = {tenancy.device.id for tenancy in meant}
+        if any(t.device.up is False for t in meant):  # A lost card may not give its ID.
+            shown |= {device.id for device in snapshot.devices if device.healthy is False}
     else:
         card = _find_card(cards, target, snapshot)
         lines, shown = [*_device(card, snapshot), BLANK], {card.device.id}
-    return [*lines[:-1], *problems([f for f in found if f.device in (None, *shown)])]
+    others = {device.id for device in snapshot.devices} - shown
+    return [*lines, *problems([one for one in snapshot.problems if one.subject not in others])]
 
 
-def problems(found: Sequence[Finding]) -> Iterator[Line]:
-    yield BLANK
+def problems(found: Sequence[Problem]) -> Iterator[Line]:
     if not found:
         yield 0, "", "No problem was found."
-    for finding in found:
-        yield 0, "Problem:", finding.problem
-        if finding.fix:
-            yield 1, "Fix:", finding.fix
+    for problem in found:
+        # This warning only points at `explain`, and the advice of the same code spells it out.
+        if (problem.code, problem.severity) != (UNNAMED_DEVICES, "warning"):
+            yield 0, "Problem:", problem.message
+            yield from [(1, "Fix:", problem.fix)] if problem.fix else []
 
 
-def _cards(snapshot: Snapshot, found: Sequence[Finding]) -> list[Card]:
-    hidden = any("host PIDs" in finding.problem for finding in found)
-    cards = {(d.node, d.id): Card(d, [], [], pids_hidden=hidden) for d in snapshot.devices}
-    for held in snapshot.allocations:
-        if held.device_id:
-            cards[held.node, held.device_id].allocations.append(held)
-    for row in snapshot.usage:
-        cards[row.node, row.device_id].usage.append(row)
-    return list(cards.values())
+def _working(tenancy: Tenancy, quantity: Quantity, snapshot: Snapshot) -> str:
+    hidden = any(problem.code == HOST_PIDS_HIDDEN for problem in snapshot.problems)
+    return working(tenancy, quantity, pids_hidden=hidden)
+
+
+def _placed(device: Device) -> str:
+    return f"{device_name(device)} on node {device.node}"
 
 
 def _names_of(tenant: Tenant) -> set[str]:
@@ -87,7 +88,7 @@ def _names_of(tenant: Tenant) -> set[str]:
     return names - {"", "/"}
 
 
-def _find_card(cards: Sequence[Card], target: str, snapshot: Snapshot) -> Card:
+def _find_card(cards: Sequence[Occupancy], target: str, snapshot: Snapshot) -> Occupancy:
     def names(device: Device) -> Iterable[str]:
         return device.id, *device.aliases, *(a for p in device.partitions for a in p.aliases)
 
@@ -102,7 +103,9 @@ def _find_card(cards: Sequence[Card], target: str, snapshot: Snapshot) -> Card:
         return matches[0]
     if matches:
         raise NotFound(f"{target!r} fits several devices: {some([c.device.id for c in matches])}")
-    pods = {f"{u.tenant.namespace}/{u.tenant.pod}" for u in snapshot.usage if u.tenant.namespace}
+    pods = {
+        f"{u.tenant.namespace}/{u.tenant.pod}" for u in snapshot.usage if u.tenant.kind == "pod"
+    }
     known = pods | {card.device.id for card in cards}
     hint = "".join(
         f"; did you mean {name!r}?" for name in get_close_matches(target, known, 1, 0.88)
@@ -115,26 +118,22 @@ def _find_card(cards: Sequence[Card], target: str, snapshot: Snapshot) -> Card:
 
 
 def _pci(address: str) -> str:
-    """nvidia-smi, sysfs and lspci pad the domain differently, or leave it out."""
+    """Vendors' tools, sysfs and lspci pad the domain differently, or leave it out."""
     return address.lower().lstrip("0:")
-
-
-def _methods(row: Usage) -> tuple[tuple[Quantity, str], ...]:
-    return ("memory", row.memory_method), ("utilization", row.utilization_method)
 
 
 def _summary(row: Usage) -> str:
     where = f" in partition {row.partition}" if row.partition else ""
     memory = f"{size(row.memory_bytes)} ({row.memory_method})".removesuffix(" (unknown)")
     busy = f"{ratio(row.utilization_ratio)} ({row.utilization_method})".removesuffix(" (unknown)")
-    return f"{tenant_name(row.tenant)}{where}: memory {memory}, utilization {busy}"
+    return f"{row.tenant.name}{where}: memory {memory}, utilization {busy}"
 
 
-def _balance(card: Card) -> str:
+def _balance(card: Occupancy) -> str:
     device = card.device
     if device.memory_used_bytes is None:
         return f"unknown: {device.error or 'no source reports it'}"
-    attributed = sum(row.memory_bytes or 0 for row in card.usage)
+    attributed = sum(tenancy.usage.memory_bytes or 0 for tenancy in card.tenancies)
     used = f"{size(device.memory_used_bytes)} used of {size(device.memory_total_bytes)}"
     if attributed > device.memory_used_bytes:
         return f"{used}, less than its tenants' {size(attributed)}, which is counted separately"
@@ -142,9 +141,9 @@ def _balance(card: Card) -> str:
     return f"{used} = {size(attributed)} by tenants + {rest} unattributed"
 
 
-def _device(card: Card, snapshot: Snapshot) -> Iterator[Line]:
+def _device(card: Occupancy, snapshot: Snapshot) -> Iterator[Line]:
     device = card.device
-    yield 0, "", f"{device_name(device)} on node {device.node}"
+    yield 0, "", _placed(device)
     state = {True: "read", False: f"not read: {device.error}", None: "only listed"}[device.up]
     yield 1, "source", f"{device.source or 'none'} ({state})"
     yield 1, "memory", _balance(card)
@@ -161,25 +160,25 @@ def _device(card: Card, snapshot: Snapshot) -> Iterator[Line]:
                 f"is in {process.cgroup}" if process.cgroup else "was not looked up or not found"
             )
             yield 1, "unattributed", f"pid {process.pid}, {size(process.memory_bytes)}, {place}"
-    for row in card.usage:
-        yield BLANK
-        yield from _tenant(card, row, snapshot)
+    for tenancy in card.tenancies:
+        yield from (BLANK, *_tenant(tenancy, snapshot))
 
 
-def _tenant(card: Card, row: Usage, snapshot: Snapshot) -> Iterator[Line]:
+def _tenant(tenancy: Tenancy, snapshot: Snapshot) -> Iterator[Line]:
+    row, device = tenancy.usage, tenancy.device
     where = f"partition {row.partition} of " if row.partition else ""
-    yield 0, "", f"{tenant_name(row.tenant)} on {where}{device_name(card.device)}"
-    yield 1, "source", card.device.source or "none reads the device"
-    yield 1, "allocation", _allocation(card, row)
+    yield 0, "", f"{row.tenant.name} on {where}{device_name(device)}"
+    yield 1, "source", device.source or "none reads the device"
+    yield 1, "allocation", _allocation(tenancy)
     if row.memory_limit_bytes or row.utilization_limit_ratio:
         memory, busy = size(row.memory_limit_bytes), ratio(row.utilization_limit_ratio)
         both = f"memory {memory}, utilization {busy}"
         yield 1, "limits", f"{both.replace('unknown', 'none')}, from source {row.source}"
-    if processes := card.processes(row):
-        yield 1, "processes", some([f"pid {p.pid}" for p in processes], most=20)
-    yield 1, "memory", Working(card, row, "memory").text()
-    yield 1, "utilization", Working(card, row, "utilization").text()
-    unread = [h for h in snapshot.allocations if h.device_id is None]
+    if tenancy.processes:
+        yield 1, "processes", some([f"pid {p.pid}" for p in tenancy.processes], most=20)
+    for heading, quantity in _QUANTITIES.items():
+        yield 1, heading, _working(tenancy, quantity, snapshot)
+    unread = [h for h in snapshot.allocations if h.device_id is None and h.node == row.node]
     if row.self_reported and row.memory_method == "unknown":
         yield 1, "caution", f"the count in its {row.source} file is impossible or being written"
     is_estimated = "proportional" in (row.memory_method, row.utilization_method)
@@ -187,10 +186,10 @@ def _tenant(card: Card, row: Usage, snapshot: Snapshot) -> Iterator[Line]:
         yield 1, "caution", "an allocation on this node cannot be read, so this may be too high"
 
 
-def _allocation(card: Card, row: Usage) -> str:
-    held = card.holding(row)
+def _allocation(tenancy: Tenancy) -> str:
+    held = tenancy.allocation
     if held is None:
-        known = card.device.tenants is not None
+        known = tenancy.device.tenants is not None
         return "none: it uses the device without holding it" if known else "not known"
     whole = f"all of the {'partition' if held.partition else 'device'}" if held.exclusive else ""
     memory = "" if held.memory_bytes is None else size(held.memory_bytes)
@@ -200,6 +199,6 @@ def _allocation(card: Card, row: Usage) -> str:
 
 
 def _nameless(held: Allocation) -> Iterator[Line]:
-    yield 0, "", tenant_name(held.tenant)
+    yield 0, "", held.tenant.name
     which = f"{held.alias}, which no source reports" if held.alias else "a device, but not which"
     yield 1, "allocation", f"source {held.source} says that it holds {which}"

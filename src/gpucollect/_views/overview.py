@@ -9,7 +9,6 @@ from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.records import Method, Partition
 from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._model.sums import tidy
-from gpucollect._views.words import tenant_name
 
 
 class Sum(Struct, gc=False):
@@ -94,7 +93,7 @@ def overview_of(snapshot: Snapshot) -> Overview:
 def _consumer(tenancy: Tenancy) -> Consumer:
     row, held = tenancy.usage, tenancy.allocation
     return Consumer(
-        name=tenant_name(row.tenant),
+        name=row.tenant.name,
         partition=row.partition,
         holds=None if held is None and tenancy.device.tenants is None else held is not None,
         requested=held.memory_bytes if held else None,

@@ -1,6 +1,6 @@
 """Figures and names as people read them."""
 
-from gpucollect._model.records import Device, Tenant
+from gpucollect._model.records import Device
 
 _UNITS = (("TiB", 40), ("GiB", 30), ("MiB", 20))
 
@@ -17,17 +17,6 @@ def size(count: float | None) -> str:
 
 def ratio(value: float | None) -> str:
     return "unknown" if value is None else f"{value:.4g}"
-
-
-def tenant_name(tenant: Tenant) -> str:
-    owner = {
-        "pod": f"{tenant.namespace}/{tenant.pod}",
-        "unnamed-pod": f"pod {tenant.pod}",
-        "job": f"job {tenant.hpc_job}",
-        "container": f"container {tenant.container}",
-        "unknown": "an unreadable pod",
-    }[tenant.kind]
-    return f"{owner}/{tenant.container}" if tenant.pod and tenant.container else owner
 
 
 def device_name(device: Device) -> str:

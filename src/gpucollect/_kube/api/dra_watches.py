@@ -15,6 +15,7 @@ from gpucollect._kube.api.watch import Watch
 from gpucollect._kube.containers import is_finished
 from gpucollect._kube.objects import Pod, ResourceClaim, ResourceSlice
 from gpucollect._kube.scheduler.dra import uses_claims
+from gpucollect._model.problems import Problem
 
 _EVERY_NAMESPACE = ""
 
@@ -52,6 +53,6 @@ class DraWatches:
     def watches(self) -> list[Watch[Any]]:
         return [*self._claims.values(), *([self._slices] if self._slices else [])]
 
-    def problems(self) -> list[str]:
-        errors = (watch.state.error for watch in self.watches()) if self._claims else ()
+    def problems(self) -> list[Problem]:
+        errors = (watch.state.problem for watch in self.watches()) if self._claims else ()
         return list(filter(None, errors))

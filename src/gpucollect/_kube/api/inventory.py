@@ -7,12 +7,13 @@ from urllib.parse import quote
 
 from urllib3.exceptions import HTTPError
 
-from gpucollect._io.http import cause
+from gpucollect._io.http import innermost
 from gpucollect._kube.api.client import ApiError, Client
 from gpucollect._kube.api.listing import CORE, DRA, GONE, NOT_FOUND, Object, pages
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
 from gpucollect._kube.scheduler.dra import uses_claims
+from gpucollect._text import describe
 
 _FORBIDDEN = 403
 _TOO_MANY_REQUESTS = 429
@@ -99,7 +100,7 @@ class Inventory:
                     raise refusal(f"{failure}: {error}") from None
                 time.sleep(min(error.retry_after, _LONGEST_PAUSE_SECONDS))
             except (HTTPError, OSError, ValueError) as error:
-                raise RuntimeError(f"{failure}: {cause(error)}") from None
+                raise RuntimeError(f"{failure}: {describe(innermost(error))}") from None
 
     def _items(
         self, resource: str, paths: Sequence[str], kind: type[Object], selectors: Mapping[str, str]

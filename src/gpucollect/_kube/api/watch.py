@@ -13,10 +13,12 @@ from msgspec import Raw, Struct
 
 from gpucollect._io import limits
 from gpucollect._io.cutoff import cutoff
-from gpucollect._io.http import cause
+from gpucollect._io.http import innermost
 from gpucollect._kube.api.client import ApiError, Client, Status
 from gpucollect._kube.api.listing import CORE, GONE, Object, Versioned, decode, pages
 from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
+from gpucollect._model.problems import Problem
+from gpucollect._text import describe
 
 _EVENT_SECONDS = 15.0
 _WATCH_SECONDS = (300, 600)
@@ -25,6 +27,12 @@ _RELIST_SECONDS = (1800, 3600)
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 20.0
 _LONGEST_RETRY_AFTER_SECONDS = 300.0
+_UNREACHABLE = "unreachable", "check that the API server can be reached"
+_REFUSALS = {
+    401: ("unauthorized", "renew the token or certificate; the API server refuses it"),
+    403: ("forbidden", "add the verb `{verb}` on `{resource}` to gpucollect's ClusterRole (RBAC)"),
+    404: ("not-served", "turn on the API that serves {resource}, which for DRA is resource.k8s.io"),
+}
 
 
 class _Event(Struct):
@@ -35,7 +43,7 @@ class _Event(Struct):
 class State(NamedTuple, Generic[Object]):
     objects: Mapping[str, Object] | None = None
     """By UID. `None` until a list has succeeded."""
-    error: str | None = None
+    problem: Problem | None = None
     stale_since: float | None = None
 
 
@@ -105,10 +113,16 @@ class Watch(Generic[Object]):
     def _fail(self, verb: str, error: Exception) -> None:
         # An expired version is routine: the next list mends it.
         if not (isinstance(error, ApiError) and error.code == GONE):
-            text = f"cannot {verb} {self._resource} at {self._client.server}: {cause(error)}"
+            reason = describe(innermost(error))
+            text = f"cannot {verb} {self._resource} at {self._client.server}: {reason}"
+            code, fix = _REFUSALS.get(
+                error.code if isinstance(error, ApiError) else 0, _UNREACHABLE
+            )
+            fix = fix.format(verb=verb, resource=self._resource)
+            problem = Problem(code=code, message=text, subject=self._resource, fix=fix)
             with self._lock:
                 since = self._state.stale_since or time.monotonic()
-                self._state = self._state._replace(error=text, stale_since=since)
+                self._state = self._state._replace(problem=problem, stale_since=since)
             self.answered.set()
         asked = error.retry_after if isinstance(error, ApiError) else 0
         # What ends a settled watch ends every agent's, and they must not all list at once.
@@ -129,7 +143,7 @@ class Watch(Generic[Object]):
         # The copy is replaced, or objects deleted in the gap would stay for ever. An error
         # stands until the watch works too, so that a missing right to watch does not flap.
         with self._lock:
-            self._state, self._changes = State(objects, self._state.error), {}
+            self._state, self._changes = State(objects, self._state.problem), {}
         self.answered.set()
         return page.version
 

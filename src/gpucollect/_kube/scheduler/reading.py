@@ -14,6 +14,7 @@ from gpucollect._kube.scheduler.annotations import annotated_allocations
 from gpucollect._kube.scheduler.dra import Dra, uses_claims
 from gpucollect._kube.scheduler.hami import pods as hami
 from gpucollect._kube.scheduler.hami.register import RegisteredCard, registered_cards
+from gpucollect._model.problems import UNKNOWN_NODE_NAME
 from gpucollect._model.records import Allocation, Device, Reading, Registration, Tenant
 from gpucollect._model.records import Pod as PodRecord
 from gpucollect._text import unknown_name
@@ -176,7 +177,9 @@ class ObjectReader:
         pods, errors = contents.pods.values(), list(contents.errors)
         homes = set(map(hami.node_of, pods))
         known = {*contents.nodes, *homes} - {""}
+        cause = None
         if self.only_node and known and self.only_node not in known:
+            cause = UNKNOWN_NODE_NAME
             errors.append(f"{unknown_name('node', self.only_node, known)} (see --node-name)")
         # With a file unread, finding no pods does not show that the cards are free.
         is_known = not errors or (self.only_node in homes if self.only_node else bool(pods))
@@ -187,6 +190,7 @@ class ObjectReader:
             reading,
             allocations=(*(reading.allocations or ()), *lost) if is_known else None,
             error="; ".join(errors) or None,
+            cause=cause,
             warnings=tuple(dict.fromkeys((*reading.warnings, *contents.warnings))),
         )
 

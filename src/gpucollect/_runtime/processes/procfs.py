@@ -8,12 +8,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpucollect._model.problems import HOST_PIDS_HIDDEN, Problem
 from gpucollect._model.records import Device, Process, Reading
 from gpucollect._runtime.processes.cgroup import Membership, parse_cgroup
 
-HIDDEN = (
-    "host PIDs are not visible, so processes are not matched to containers; "
-    "set hostPID: true (docker: --pid=host)"
+_HIDDEN = Problem(
+    code=HOST_PIDS_HIDDEN,
+    message="host PIDs are not visible, so processes are not matched to containers; "
+    "set hostPID: true (docker: --pid=host)",
+    fix="set hostPID: true in the pod's spec, or run docker with --pid=host; mounting the host's "
+    "/proc is not enough for newer drivers",
 )
 
 # The kernel gives the first PID namespace this fixed number.
@@ -31,7 +35,7 @@ class Procfs:
         self._root = str(Path(root))
         self._known: dict[int, tuple[str, Membership]] = {}
 
-    def in_host_namespace(self) -> bool | None:
+    def _in_host_namespace(self) -> bool | None:
         """Whether this process has the host's PIDs. `None`: this procfs does not say."""
         try:
             return str(Path(self._root, "self/ns/pid").readlink()) == _HOST_NAMESPACE
@@ -40,7 +44,7 @@ class Procfs:
 
     def with_tenants(self, reading: Reading, asked: float) -> Reading:
         """`asked` is the monotonic time before the driver was called."""
-        on_host = self.in_host_namespace()
+        on_host = self._in_host_namespace()
         # Older drivers give host PIDs to a container, where they name unrelated processes.
         verify = on_host is False and not self._is_the_hosts()
         listed_at = self._uptime_at(asked)
@@ -53,9 +57,12 @@ class Procfs:
         # Newer drivers hide other namespaces' processes, so a short list would prove nothing.
         sees_all = any(found.values()) if on_host is None else on_host
         devices = tuple(_with_members(device, found, sees_all) for device in reading.devices)
+        if sees_all or not any(device.up for device in devices):
+            return replace(reading, devices=devices)
+        # While the cards are idle nothing is lost yet, but their first tenant would find out.
         is_in_use = any(device.processes or device.utilization_ratio for device in devices)
-        hidden = (HIDDEN,) if is_in_use and not sees_all else ()
-        return replace(reading, devices=devices, warnings=(*reading.warnings, *hidden))
+        hidden = _HIDDEN if is_in_use else replace(_HIDDEN, severity="advice")
+        return replace(reading, devices=devices, problems=(*reading.problems, hidden))
 
     def _is_the_hosts(self) -> bool:
         """Only the host has kernel threads."""

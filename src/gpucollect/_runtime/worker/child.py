@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from gpucollect._io.gc_tuning import search_rarely
 from gpucollect._ledger.validate import conformed, require_reading
-from gpucollect._model.records import Reading
+from gpucollect._model.records import Reading, failed
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.loading import load_one
 from gpucollect._plugins.settings import build_settings
@@ -29,7 +29,7 @@ from gpucollect._runtime.worker.wire import (
     packed,
     receive,
 )
-from gpucollect._text import describe, one_line
+from gpucollect._text import one_line
 
 
 def main(channel_number: int, lifeline: int, mailbox: int) -> NoReturn:
@@ -81,9 +81,9 @@ class _Worker:
             source = self._source or self._open(start)
             return Answer(require_reading(source.read(max(deadline - time.monotonic(), 0.001))))
         except BaseException as error:
-            is_absent = isinstance(error, Unavailable) and self._source is None
-            cause = str(error) if is_absent else describe(error)
-            return Answer(Reading(error=cause), is_unavailable=is_absent)
+            if isinstance(error, Unavailable) and self._source is None:
+                return Answer(Reading(error=str(error)), is_unavailable=True)
+            return Answer(failed(error))
 
     def _open(self, start: Start) -> Source:
         of_plugin, of_source, context = pickle.loads(start.settings)
@@ -103,7 +103,7 @@ def _packed(answer: Answer, *, mend: bool) -> bytes:
     try:
         reading = conformed(answer.reading, rejected)
     except Exception as error:
-        reading = Reading(error=describe(error))
+        reading = failed(error)
     return packed(Answer(reading, tuple(map(one_line, rejected))))
 
 

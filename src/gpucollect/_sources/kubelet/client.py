@@ -9,6 +9,7 @@ from urllib.parse import quote
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from gpucollect._model.problems import GIVE_THE_SOCKET, ProblemError
 from gpucollect._model.records import Reading
 from gpucollect._sources.kubelet.reading import to_reading
 from gpucollect._vendors.table import VendorTable
@@ -47,14 +48,15 @@ class Kubelet:
         deadline = time.monotonic() + timeout
         path = self._path / "kubelet.sock" if self._path.is_dir() else self._path
         if not path.is_socket():
-            raise RuntimeError(f"{path} is no socket; mount the kubelet's pod-resources folder")
+            raise _unreachable(f"{path} is no socket; mount the kubelet's pod-resources folder")
         if not os.access(path, os.W_OK):
-            raise RuntimeError(f"{path}: permission denied; the kubelet's socket needs root")
+            raise _unreachable(f"{path}: permission denied; the kubelet's socket needs root")
         try:
             with grpc.insecure_channel(f"unix://{quote(str(path))}", _OPTIONS) as channel:
                 return to_reading(self._list(channel, deadline), self._vendors)
         except grpc.RpcError as error:
-            raise RuntimeError(f"{path}: {error.code().name}: {error.details()}") from None
+            kind = _unreachable if error.code() == grpc.StatusCode.UNAVAILABLE else RuntimeError
+            raise kind(f"{path}: {error.code().name}: {error.details()}") from None
 
     def close(self) -> None:
         """No channel stays open."""
@@ -70,6 +72,10 @@ class Kubelet:
                 raise
         time.sleep(_RATE_LIMIT_PAUSE_SECONDS)
         return call(b"", timeout=deadline - time.monotonic())
+
+
+def _unreachable(message: str) -> RuntimeError:
+    return ProblemError(message, code="unreachable", fix=GIVE_THE_SOCKET)
 
 
 def _reply_class() -> Any:

@@ -15,6 +15,7 @@ from gpucollect._kube.api.watch import State, Watch
 from gpucollect._kube.objects import Node, Pod
 from gpucollect._kube.scheduler.dra import Dra
 from gpucollect._kube.scheduler.reading import ObjectReader
+from gpucollect._model.problems import UNKNOWN_NODE_NAME, Problem
 from gpucollect._model.records import Reading
 from gpucollect._vendors.table import NODE_KEYS
 
@@ -43,14 +44,18 @@ class LiveSource:
     def read(self, timeout: float) -> Reading:
         deadline = time.monotonic() + timeout if self._latest is None else 0
         answered = [w.answered.wait(max(deadline - time.monotonic(), 0)) for w in self._watches]
-        errors = [watch.state.error for watch in self._watches]
+        errors = [watch.state.problem for watch in self._watches]
         if not all(answered):
-            errors.append(f"no answer yet from {self._client.server}")
+            text = f"no answer yet from {self._client.server}"
+            errors.append(
+                Problem(code="timed-out", message=text, fix="check that it can be reached")
+            )
 
         nodes = _usable(self._node.state)
         bound, *booked = (_usable(watch.state) for watch in self._pods)
         if self._name and nodes == {} and not bound:
-            errors.append(f"the cluster has no node {self._name!r}; check --node-name or NODE_NAME")
+            text = f"the cluster has no node {self._name!r}; check --node-name or NODE_NAME"
+            errors.append(replace(UNKNOWN_NODE_NAME, message=text))
             bound = None
         pods = None if bound is None else _one_per_name([*booked, bound])
         claims, slices = self._dra.follow(pods or (), deadline)
@@ -58,14 +63,16 @@ class LiveSource:
         if self._latest is None or self._latest[0] != inputs:
             dra = Dra((claim for some in claims for claim in some.values()), slices.values())
             self._latest = inputs, self._reader.reading((nodes or {}).values(), pods, dra)
-        reading = self._latest[1]
-        warnings = (*reading.warnings, *self._dra.problems())
+        reading, problems = self._latest[1], tuple(self._dra.problems())
+        cause = next(filter(None, errors), None)
         since = [watch.state.stale_since for watch in self._watches if watch.state.stale_since]
         age = round(time.monotonic() - min(since), 3) if since else 0.0
         return replace(
             reading,
-            error=next(filter(None, errors), None),
-            warnings=warnings,
+            error=cause.message if cause else None,
+            cause=cause,
+            warnings=(*reading.warnings, *(problem.message for problem in problems)),
+            problems=problems,
             pods_complete=pods is not None and not since,
             age_seconds=None if pods is None else age,
         )

@@ -1,0 +1,156 @@
+"""Gather the sources' problems, and add those that show only when their readings are joined."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from gpucollect._ledger.join import Account
+from gpucollect._ledger.report import Report
+from gpucollect._model.problems import GIVE_THE_SOCKET, NAME_THE_NODE, UNNAMED_DEVICES, Problem
+from gpucollect._model.records import UNKNOWN_NODE, Allocation, Device
+from gpucollect._model.snapshot import Snapshot, SourceStatus
+from gpucollect._text import one_line, some
+
+_GIVE_A_CLUSTER = "give --in-cluster, or --kubeconfig outside a pod"
+_UNNAMED = Problem(
+    code=UNNAMED_DEVICES,
+    message="some pods hold devices that no source can name, so those are not shown; "
+    "`gpucollect explain` says what is missing",
+)
+_UNCERTAIN = Problem(
+    code="uncertain-devices",
+    message="some of its IDs are HAMi's or Volcano's, which can name the wrong card; "
+    "give --in-cluster or --kubeconfig to read the pods' annotations",
+)
+
+
+def warnings_of(report: Report, accounts: Sequence[Account], more: Iterable[str]) -> list[Problem]:
+    """One source's problems, short of being down. `more` are the faults of its estimate."""
+    reading, held = report.reading, report.reading.allocations or ()
+    found = [Problem(code="source-warning", message=text) for text in reading.warnings]
+    # Only the `error` of a reading or of a device takes anything down.
+    found += (
+        replace(p, severity="warning") if p.severity == "error" else p for p in reading.problems
+    )
+    found += [_UNNAMED] if any(map(_is_unnamed, held)) else []
+    found += [_UNCERTAIN] if any(one.uncertain and one.device_id for one in held) else []
+    found += (Problem(code="rejected-value", message=text) for text in report.rejected)
+    found += _mismatch(report, accounts)
+    present = {one.device.node for one in accounts} if reading.equipped_nodes else set()
+    if absent := sorted(set(reading.equipped_nodes) - present):
+        cause = "no agent or exporter there is read through --prometheus"
+        text = f"totals lack the cards of {some(absent)}: {cause}"
+        found.append(Problem(code="unread-nodes", message=text, subject=some(absent)))
+    found += (Problem(code="estimate-failed", message=text) for text in more)
+    lines = {one_line(problem.message or problem.code): problem for problem in found}
+    return [replace(one, message=line, source=report.name) for line, one in lines.items()]
+
+
+def _mismatch(report: Report, accounts: Sequence[Account]) -> Iterator[Problem]:
+    """The source reads cards of a vendor that has scheduled ones, yet none of those."""
+    own = {one.group for one in accounts if one.reader is report and one.device.up}
+    own = own and own & {
+        one.group for one in accounts if one.is_scheduled and not one.device.placeholder
+    }
+    # A card that failed before it gave its ID may be the scheduled one.
+    read = (one for one in accounts if one.was_read)
+    if own and own - {one.group for one in read if one.is_scheduled or one.device.healthy is False}:
+        other = "point its URL at this node's exporter, not at a Service; or "
+        yield Problem(
+            code="other-devices",
+            message="it reads none of the devices registered here; "
+            "check the node name, and that it reads this node's devices",
+            fix=other + NAME_THE_NODE if report.second_hand else NAME_THE_NODE,
+        )
+
+
+def _is_unnamed(held: Allocation) -> bool:
+    """An annotation that cannot be parsed names no device either, but has its own warning."""
+    return held.device_id is None and bool(held.tentative or held.alias)
+
+
+def all_problems(
+    snapshot: Snapshot, reports: Sequence[Report], warnings: Sequence[Sequence[Problem]]
+) -> tuple[Problem, ...]:
+    found: list[Problem] = []
+    if snapshot.node == UNKNOWN_NODE and snapshot.mode == "node":
+        found.append(_advice("no-node-name", "the node has no name", NAME_THE_NODE))
+    for source, report, own in zip(snapshot.sources, reports, warnings, strict=True):
+        if source.state == "down":
+            cause = report.reading.cause or Problem(code="source-down")
+            text = f"source {source.name} is down: {source.error}"
+            found.append(replace(cause, message=text, severity="error", source=source.name))
+        found += (replace(one, message=f"source {source.name}: {one.message}") for one in own)
+    active = {source.name: source for source in snapshot.sources if source.state != "inactive"}
+    found += (*_of_devices(snapshot), *_of_tenants(snapshot, active))
+    if not active:
+        fix = "see `gpucollect plugins`, or try --demo"
+        found.append(_advice("no-source", "no source is active", fix))
+    return tuple(dict.fromkeys(found))
+
+
+def _advice(code: str, message: str, fix: str, subject: str = "") -> Problem:
+    return Problem(code=code, message=message, fix=fix, subject=subject, severity="advice")
+
+
+def _of_devices(snapshot: Snapshot) -> Iterator[Problem]:
+    down = {source.name for source in snapshot.sources if source.state == "down"}
+    read = {device.vendor for device in snapshot.devices if device.up is not None}
+    unread = {
+        (d.vendor, d.placeholder and d.vendor in read) for d in snapshot.devices if d.up is None
+    }
+    whose = "this node's" if snapshot.mode == "node" else "some of the"
+    for vendor, is_made_up in sorted(unread):
+        code, text = "no-reader", f"no active source reads {whose} {vendor} devices"
+        effect = "so their use is unknown; `gpucollect plugins` says why"
+        if is_made_up:
+            code, text = "made-up-ids", f"the scheduler's {vendor} IDs match no card that is read"
+            effect = "so their holders' use is unknown"
+        yield Problem(code=code, message=one_line(f"{text}, {effect}"), subject=vendor)
+    for device in snapshot.devices:
+        if device.up is False and device.source not in down:
+            cause = replace(device.cause or Problem(code="device-down"), severity="error")
+            yield _about(device, cause, f"cannot be read: {device.error or 'no cause given'}")
+        elif device.up is not None and device.healthy is False:
+            cause = Problem(code="device-unhealthy", severity="advice")
+            yield _about(device, cause, "is not healthy, by its driver or scheduler")
+
+
+def _about(device: Device, problem: Problem, text: str) -> Problem:
+    line = one_line(f"device {device.id} {text}")
+    return replace(problem, message=line, subject=device.id, source=device.source, node=device.node)
+
+
+def _of_tenants(snapshot: Snapshot, active: dict[str, SourceStatus]) -> Iterator[Problem]:
+    if unnamed := list(filter(_is_unnamed, snapshot.allocations)):
+        names = some(sorted({held.tenant.name for held in unnamed}))
+        text = f"which device these hold is not known: {names}"
+        yield _advice(UNNAMED_DEVICES, text, _how_to_name_devices(active, unnamed), names)
+    if uids := {row.tenant.pod for row in snapshot.usage if row.tenant.kind == "unnamed-pod"}:
+        fix = f"they are not among this node's pods; unless they are just ending, {NAME_THE_NODE}"
+        if "kubernetes" not in active or not active["kubernetes"].up:
+            fix = "mend the kubernetes source" if "kubernetes" in active else _GIVE_A_CLUSTER
+        names = some(sorted(uids))
+        yield _advice(
+            "unnamed-pods", f"these pods are known only by their UID: {names}", fix, names
+        )
+    has_scheduler = any(source.unreadable_allocations is not None for source in snapshot.sources)
+    is_elsewhere = bool(snapshot.usage) and not any(row.tenant.pod for row in snapshot.usage)
+    is_asked = has_scheduler or {"kubernetes", "kubelet"} & active.keys()
+    if snapshot.devices and not (is_asked or is_elsewhere):
+        text = "nothing says who holds the devices, so they have no allocations"
+        fix = f"on Kubernetes, {_GIVE_A_CLUSTER}; without HAMi, also {GIVE_THE_SOCKET}"
+        yield _advice("no-scheduler", text, fix)
+
+
+def _how_to_name_devices(active: dict[str, SourceStatus], unnamed: list[Allocation]) -> str:
+    if any(h.source == "kubernetes" and (h.alias or not h.vendor) for h in unnamed):
+        return (
+            "a DRA claim is read through resourceclaims and resourceslices: allow list and watch "
+            "on both, or save both in the files; the card must also be readable"
+        )
+    if "kubelet" not in active:
+        return f"there is no kubelet socket to ask: {GIVE_THE_SOCKET}"
+    if "kubernetes" not in active:
+        return f"only the API server's objects can name it: {_GIVE_A_CLUSTER}"
+    return "mend the other problems first; a pod that has not started may have no device yet"

@@ -1,0 +1,44 @@
+"""A problem as data. Whoever finds it says what it is and how to mend it, and others only print."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+NAME_THE_NODE = (
+    "set --node-name to the name that `kubectl get nodes` shows; in a pod, set NODE_NAME from "
+    "spec.nodeName"
+)
+GIVE_THE_SOCKET = (
+    "mount /var/lib/kubelet/pod-resources, run as root, and give "
+    "--kubelet.socket /var/lib/kubelet/pod-resources/kubelet.sock"
+)
+HOST_PIDS_HIDDEN = "host-pids-hidden"
+UNNAMED_DEVICES = "unnamed-devices"
+
+
+class Problem(Struct, frozen=True, kw_only=True):
+    """Something that is wrong, and what to do about it."""
+
+    code: str
+    """A stable name for this kind of problem, such as `stale-samples`."""
+    message: str = ""
+    """One line. It is logged once for as long as it lasts, so keep changing figures out of it."""
+    subject: str = ""
+    """What has the problem, such as a device's ID. If it is empty, the whole source has."""
+    fix: str = ""
+    severity: Literal["error", "warning", "advice"] = "warning"
+    """An `error` is why its subject is down. `advice` is shown by `explain`, but not logged."""
+    source: str | None = None
+    """The ledger fills in the source and, for a device, the node."""
+    node: str | None = None
+
+
+class ProblemError(RuntimeError):
+    """Raise this from `open` or `read` to say how the source can be mended."""
+
+    def __init__(self, message: str = "", *, code: str = "source-down", fix: str = "") -> None:
+        super().__init__(message)
+        self.problem: Problem = Problem(code=code, message=str(message), fix=fix)
+
+
+UNKNOWN_NODE_NAME = Problem(code="unknown-node", fix=NAME_THE_NODE)
