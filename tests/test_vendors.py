@@ -99,7 +99,7 @@ def test_in_a_container_a_pid_counts_only_with_a_known_device_file(tmp_path, ven
         ({"id_patterns": ["("]}, "unterminated"),
         ({"id_patterns": ["c.*"]}, "a group called `device`"),
         ({"device_files": "/dev/acme"}, "Expected `array`"),
-        ({"resources": ["a.io/b"]}, "must be a Resource"),
+        ({"resources": ["a.io/b"]}, "expected a Resource"),
         ({"resources": [Resource("card")]}, "must look like"),
         ({"resources": [Resource("a.io/b", "MiB")]}, "'MiB'"),
         ({"resources": [Resource("a.io/b", "bytes", 0)]}, ">= 1"),

@@ -129,8 +129,10 @@ def _surface() -> Iterator[str]:
 def _command_line() -> Iterator[str]:
     owners = (owner for plugin in _built_in() for owner in plugin.configurables)
     settings = {s.flag: s for owner in owners for s in settings_of(owner).values()}
-    for name, command in sorted(_gpucollect.commands.items()):
-        group = click.Context(_gpucollect, **_gpucollect.context_settings)
+    group = click.Context(_gpucollect, **_gpucollect.context_settings)
+    for name in sorted(_gpucollect.list_commands(group)):
+        command = _gpucollect.get_command(group, name)
+        assert command is not None
         context = command.make_context(name, [], group, resilient_parsing=True)
         for parameter in command.get_params(context):
             flags = [*sorted(parameter.opts, key=len), *parameter.secondary_opts]

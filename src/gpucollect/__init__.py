@@ -31,7 +31,7 @@ from gpucollect._version import __version__
 
 if TYPE_CHECKING:
     from gpucollect._io.threads import DaemonThreads
-    from gpucollect._ledger.split import Share, split_by_memory
+    from gpucollect._ledger.split import Share, estimate_by_memory, split_by_memory
     from gpucollect._outputs.registry import PrometheusCollector
     from gpucollect._runtime.collector import Collector
     from gpucollect._runtime.readings import build_snapshot
@@ -68,6 +68,7 @@ __all__ = [
     "Vendor",
     "__version__",
     "build_snapshot",
+    "estimate_by_memory",
     "held_at_once",
     "hookimpl",
     "split_by_memory",
@@ -80,6 +81,7 @@ _LATE = {
     "PrometheusCollector": "_outputs.registry",
     "Share": "_ledger.split",
     "build_snapshot": "_runtime.readings",
+    "estimate_by_memory": "_ledger.split",
     "split_by_memory": "_ledger.split",
 }
 

@@ -188,10 +188,10 @@ def test_workers_that_cannot_be_killed_do_not_pile_up(monkeypatch):
 
     monkeypatch.setattr(supervisor, "WorkerProcess", Stuck)
     source = supervisor.Supervisor(Start("p", "m", "s", b"", {}))
-    assert all("cannot be killed" in source.read(30).answer.reading.error for _ in range(5))
+    assert all("cannot be killed" in source.read(30).reading.error for _ in range(5))
     assert len(started) == 2
     started[0].is_alive, Stuck.answers = False, True
-    assert source.read(30).answer.reading.error is None
+    assert source.read(30).reading.error is None
 
 
 @pytest.fixture

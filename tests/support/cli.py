@@ -18,6 +18,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 import gpucollect
 from gpucollect import _cli
+from gpucollect._cli import setup
 from support.programs import end, eventually, spawn
 from support.series import Series
 
@@ -38,7 +39,7 @@ def in_this_process(command):
         stack.callback(log.setLevel, log.level)
         for name, value in (("handlers", []), ("disabled", False), ("propagate", True)):
             patch.setattr(log, name, value)
-        patch.setattr(_cli.setup, "search_on_a_timer", lambda: None)
+        patch.setattr(setup, "search_on_a_timer", lambda: None)
         patch.setattr(sys, "argv", command)
         patch.setattr(sys, "stdin", stack.enter_context(Path(os.devnull).open()))
         streams = [stack.enter_context(tempfile.TemporaryFile("a+")) for _ in range(2)]

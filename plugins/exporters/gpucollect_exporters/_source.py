@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gpucollect import Allocation, Basis, Device, Reading, Unavailable, Usage, split_by_memory
+from gpucollect import Allocation, Device, Reading, Unavailable, Usage, estimate_by_memory
 from gpucollect.upstream import Settings
 from gpucollect_exporters._cards import ScrapeReader
 from gpucollect_exporters._mapping import Mapping
@@ -30,22 +30,4 @@ class MappedExporter:
 
 def estimate(device: Device, holders: Sequence[Allocation]) -> list[Usage]:
     """Split by allocated memory. Unlike Ascend's, it gives nothing where it cannot split."""
-    allocated = {holder.tenant: holder.memory_bytes or 0 for holder in holders}
-    if not all(allocated.values()):  # With one size unknown, every share would be a guess.
-        return []
-    shares = split_by_memory(
-        allocated, memory_bytes=device.memory_used_bytes, utilization_ratio=device.utilization_ratio
-    )
-    total = sum(allocated.values())
-    bases = {t: Basis(rule="split-by-memory", part=allocated[t], total=total) for t in allocated}
-    return [
-        Usage(
-            device_id=device.id,
-            tenant=tenant,
-            memory_bytes=share.memory_bytes,
-            utilization_ratio=share.utilization_ratio,
-            memory_basis=bases[tenant],
-            utilization_basis=bases[tenant],
-        )
-        for tenant, share in shares.items()
-    ]
+    return estimate_by_memory(device, holders) if all(h.memory_bytes for h in holders) else []

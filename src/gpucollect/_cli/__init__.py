@@ -4,30 +4,32 @@ import logging
 import os
 import sys
 import warnings
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
-from gpucollect._cli.allocations import allocations
-from gpucollect._cli.collect import collect
-from gpucollect._cli.explain import explain
-from gpucollect._cli.new_plugin import new_plugin
-from gpucollect._cli.plugins import plugins
-from gpucollect._cli.pods import pods
-from gpucollect._cli.serve import serve
-from gpucollect._cli.top import top
 from gpucollect._io.gc_tuning import search_rarely
 from gpucollect._io.log import log
 from gpucollect._text import describe, one_line
 from gpucollect._version import __version__
 
 _INTERRUPTED = 130
+_COMMANDS = ["serve", "collect", "top", "allocations", "pods", "explain", "plugins", "new-plugin"]
 
 
-@click.group(
-    commands=[serve, collect, top, allocations, pods, explain, plugins, new_plugin],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+class _Commands(click.Group):
+    """Only the command that runs is imported, which keeps an exporter small."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = cmd_name.replace("-", "_")
+        return getattr(import_module(f"{__name__}.{name}"), name) if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gpucollect", message="%(prog)s %(version)s")
 def _gpucollect() -> None:
     """Accelerator metrics: who holds each card, who is using it, and how we know."""

@@ -5,6 +5,13 @@ import click
 from gpucollect._cli import tables
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup, usage_errors
+from gpucollect._cli.table_sources import TableSources
+from gpucollect._kube.objects import Pod
+from gpucollect._kube.scheduler.demand import Market, ResourceChoice
+from gpucollect._kube.scheduler.requests import concerns
+from gpucollect._kube.selector import parse_selector
+from gpucollect._views import allocations as view
+from gpucollect._views.table import as_table, in_order, parse_order
 
 
 @click.command(cls=CollectingCommand, listed=tables.LISTED)
@@ -35,14 +42,6 @@ def allocations(
     selector: str | None,
 ) -> None:
     """Show what is requested, allocatable and free, by resource, node and pod."""
-    from gpucollect._cli.table_sources import TableSources
-    from gpucollect._kube.objects import Pod
-    from gpucollect._kube.scheduler.demand import Market, ResourceChoice
-    from gpucollect._kube.scheduler.requests import concerns
-    from gpucollect._kube.selector import parse_selector
-    from gpucollect._views import allocations as view
-    from gpucollect._views.table import as_table, in_order, parse_order
-
     with usage_errors("--group-by"):
         default = ["node,pod" if output == "table" else "node"]
         levels = view.parse_levels(tables.split(group_by or default))

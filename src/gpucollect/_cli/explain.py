@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import click
 from msgspec.structs import replace
@@ -15,9 +14,7 @@ from gpucollect._model.problems import Problem
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._runtime.collector import Collector
 from gpucollect._text import one_line
-
-if TYPE_CHECKING:
-    from gpucollect._views.explain import Line
+from gpucollect._views.explain import Line, NotFound, node_page, problems, target_page
 
 _HEADING_WIDTH = 13
 _SECOND_LOOK_SECONDS = 0.7
@@ -31,8 +28,6 @@ def explain(setup: Setup, target: str | None) -> None:
 
     Give it the flags that the exporter has. With no argument it checks the whole node.
     """
-    from gpucollect._views.explain import NotFound, node_page, problems, target_page
-
     log.disabled = True  # The page says all that the log would.
     with output_to_stderr(), setup.collector() as collector:
         snapshot = _settled_snapshot(collector)
@@ -62,7 +57,7 @@ def _settled_snapshot(collector: Collector) -> Snapshot:
     return snapshot
 
 
-def _print(lines: Iterable["Line"]) -> None:
+def _print(lines: Iterable[Line]) -> None:
     for depth, heading, text in lines:
         width = len(heading) + 1 if heading.endswith(":") else _HEADING_WIDTH if heading else 0
         click.echo(f"{'  ' * depth}{heading:<{width}}{one_line(text, longest=2000)}")

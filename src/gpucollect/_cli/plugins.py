@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import click
 
+from gpucollect._cli import tables
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup
@@ -11,6 +12,7 @@ from gpucollect._io.log import log
 from gpucollect._model.snapshot import SourceStatus
 from gpucollect._plugins.loading import Plugin
 from gpucollect._text import one_line
+from gpucollect._views.table import Column, as_table
 
 _HEADINGS = ("PLUGIN", "PACKAGE", "PROVIDES", "STATE", "DETAIL")
 
@@ -21,14 +23,12 @@ def plugins(setup: Setup) -> None:
     log.disabled = True  # The table says all that the log would.
     with output_to_stderr(), setup.collector() as collector:
         statuses = {source.name: source for source in collector.snapshot().sources}
-    rows = [_HEADINGS] + [
-        tuple(map(one_line, (plugin.name, plugin.package, *cells)))
+    rows = (
+        dict(zip(_HEADINGS, map(one_line, (plugin.name, plugin.package, *cells)), strict=True))
         for plugin in setup.plugins
         for cells in _offers(plugin, statuses)
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    )
+    tables.print_lines(as_table(rows, [Column(heading, heading) for heading in _HEADINGS]))
 
 
 def _offers(plugin: Plugin, statuses: Mapping[str, SourceStatus]) -> Iterator[tuple[str, str, str]]:

@@ -1,7 +1,5 @@
 """`gpucollect pods`: each pod's use, against what it asked for."""
 
-from typing import TYPE_CHECKING
-
 import click
 from msgspec.structs import asdict
 
@@ -9,11 +7,16 @@ from gpucollect._cli import tables
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, usage_errors
+from gpucollect._cli.table_sources import TableSources
+from gpucollect._kube.api.kubeconfig import NoKubeconfig
+from gpucollect._kube.objects import Pod
+from gpucollect._kube.scheduler.pod_use import PodAccounts
+from gpucollect._kube.scheduler.requests import concerns
+from gpucollect._kube.selector import parse_selector
 from gpucollect._ledger.report import Report
 from gpucollect._plugins.discovery import warn_of_failures
-
-if TYPE_CHECKING:
-    from gpucollect._kube.scheduler.pod_use import PodAccounts
+from gpucollect._views import pods as view
+from gpucollect._views.table import as_table, in_order, parse_order
 
 
 @click.command(cls=CollectingCommand, listed=tables.LISTED)
@@ -36,10 +39,6 @@ def pods(
 
     Use comes from --prometheus or --exporter. Without them it is n/a.
     """
-    from gpucollect._kube.selector import parse_selector
-    from gpucollect._views import pods as view
-    from gpucollect._views.table import as_table, in_order, parse_order
-
     with usage_errors("--sort"):
         orders = parse_order(sort, view.COLUMNS, view.KEYS, (*view.NUMBERS, "idle"))
     with usage_errors("--selector"):
@@ -62,18 +61,10 @@ def pods(
             as_table(rows, [c for c in view.COLUMNS if containers or c.key != "container"])
         )
         if any("fallback" in row["method"] for row in rows):
-            tables.print_lines(
-                [f"{view.FALLBACK_MARK} fallback: the card could not be read, so 0 is no reading"]
-            )
+            tables.print_lines([view.FOOTNOTE])
 
 
-def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> "PodAccounts":
-    from gpucollect._cli.table_sources import TableSources
-    from gpucollect._kube.api.kubeconfig import NoKubeconfig
-    from gpucollect._kube.objects import Pod
-    from gpucollect._kube.scheduler.pod_use import PodAccounts
-    from gpucollect._kube.scheduler.requests import concerns
-
+def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> PodAccounts:
     sources, contents = TableSources(setup), None
 
     def list_objects(reports: list[Report]) -> list[Report]:
@@ -96,7 +87,7 @@ def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> "Po
         for report in (*reports, *listed):
             tables.warn(*report.reading.warnings)
             if report.active and report.reading.error:
-                tables.warn(f"source {report.name} is down: {report.reading.error}")
+                tables.warn(f"source {report.spec.name} is down: {report.reading.error}")
         if not (sources.is_remote or any(r.reading.devices or r.reading.usage for r in reports)):
             tables.warn("use is n/a: give --prometheus URL or --exporter URL")
         return listed

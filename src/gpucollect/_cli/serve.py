@@ -13,6 +13,8 @@ from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup, explain_if_idle, usage_errors
 from gpucollect._io.log import log
 from gpucollect._model.snapshot import Snapshot
+from gpucollect._outputs.web.routes import routes
+from gpucollect._outputs.web.server import Server
 from gpucollect._plugins.discovery import warn_of_failures
 from gpucollect._runtime.collector import CollectorClosed
 from gpucollect._runtime.periodic import Periodic
@@ -26,9 +28,6 @@ _CLOSE_SECONDS = 1.2
 @click.command(cls=CollectingCommand, serving=True)
 def serve(setup: Setup) -> None:
     """Serve /metrics for Prometheus."""
-    from gpucollect._outputs.web.routes import routes  # The other commands need no HTTP server.
-    from gpucollect._outputs.web.server import Server
-
     address = setup.web.listen_address
     with usage_errors("web.listen-address"):
         host, port = _split_address(address)
@@ -73,7 +72,7 @@ def serve(setup: Setup) -> None:
 def _gate(path: str | None) -> "Gate | None":
     if not path:
         return None
-    from gpucollect._outputs.web.gate import Gate
+    from gpucollect._outputs.web.gate import Gate  # It loads bcrypt.
 
     with usage_errors():
         gate = Gate(Path(path).expanduser())

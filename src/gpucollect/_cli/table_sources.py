@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from gpucollect._cli.setup import Setup, usage_errors
 from gpucollect._cli.tables import Progress, warn
+from gpucollect._kube.api.kubeconfig import NoKubeconfig
 from gpucollect._kube.contents import Contents
+from gpucollect._kube.files import Files
 from gpucollect._kube.objects import Pod
 from gpucollect._ledger.report import Report
 from gpucollect._model.records import UNKNOWN_NODE
@@ -64,15 +66,13 @@ class TableSources:
             simulation: Any = demo.open(self._settings(demo))
             contents.add(simulation.objects(), "demo")
         elif self._kubernetes.files:
-            from gpucollect._kube.files import Files
-
             contents = Files(self._kubernetes.files).contents()
             if contents.errors and not (contents.nodes or contents.pods):
                 raise RuntimeError("; ".join(contents.errors))
         else:
+            # These load the HTTP client, which `top` on a node can do without.
             from gpucollect._kube.api.client import Client
             from gpucollect._kube.api.inventory import Inventory
-            from gpucollect._kube.api.kubeconfig import NoKubeconfig
 
             try:
                 access = kubernetes.access_of(self._kubernetes)
@@ -94,7 +94,7 @@ class TableSources:
             one if one.compute_ratio or one.node in nodes else replace(one, tentative=True)
             for one in reading.allocations or ()
         )
-        return to_report("kubernetes", replace(reading, allocations=held), kubernetes.SOURCE)
+        return to_report(kubernetes.SOURCE, replace(reading, allocations=held))
 
 
 def _reads_cards(spec: SourceSpec) -> bool:

@@ -3,14 +3,12 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from gpucollect._text import one_line
-
-if TYPE_CHECKING:
-    from gpucollect._views.table import Row
+from gpucollect._views.table import Row, as_csv, as_json
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -22,32 +20,23 @@ LISTED = (
 """The flags in a table's --help. It accepts those of every source."""
 
 
-def output_option(command: Command) -> Command:
-    formats = click.Choice(["table", "json", "csv"], case_sensitive=False)
-    return click.option("-o", "--output", type=formats, default="table", help="Default: table.")(
-        command
-    )
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "csv"], case_sensitive=False),
+    default="table",
+    help="Default: table.",
+)
 
 
 def table_options(command: Command) -> Command:
-    options = (
-        click.option(
-            "-n",
-            "--namespace",
-            "namespaces",
-            multiple=True,
-            metavar="NAME",
-            help="Only this namespace's pods. Repeatable. Default: all.",
-        ),
+    only = "Only this namespace's pods. Repeatable. Default: all."
+    by = "A heading or JSON key, or several with commas. Figures run down unless :asc."
+    for option in (
+        click.option("-n", "--namespace", "namespaces", multiple=True, metavar="NAME", help=only),
         click.option("-A", "--all-namespaces", is_flag=True, hidden=True, expose_value=False),
-        click.option(
-            "--sort",
-            default="",
-            metavar="COLUMN[:asc|:desc]",
-            help="A heading or JSON key, or several with commas. Figures run down unless :asc.",
-        ),
-    )
-    for option in options:
+        click.option("--sort", default="", metavar="COLUMN[:asc|:desc]", help=by),
+    ):
         command = option(command)
     return output_option(command)
 
@@ -56,9 +45,7 @@ def split(words: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, (p.strip() for word in words for p in word.split(",")))))
 
 
-def print_rows(output: str, rows: Iterable["Row"], keys: Sequence[str]) -> None:
-    from gpucollect._views.table import as_csv, as_json
-
+def print_rows(output: str, rows: Iterable[Row], keys: Sequence[str]) -> None:
     chosen = ({key: row[key] for key in keys} for row in rows)
     write(as_json(chosen) if output == "json" else as_csv(chosen, keys))
 

@@ -14,10 +14,12 @@ from gpucollect._cli import tables
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, usage_errors
+from gpucollect._cli.table_sources import TableSources
 from gpucollect._io.log import log
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins.settings import parse_seconds
 from gpucollect._runtime.collector import Collector
+from gpucollect._views import top as view
 
 _OPEN_SCREEN, _CLOSE_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 _HOME, _CLEAR_REST = "\x1b[H", "\x1b[J"
@@ -29,9 +31,6 @@ _HOME, _CLEAR_REST = "\x1b[H", "\x1b[J"
 @click.option("--interval", metavar="SECONDS", default="2", help="Between refreshes. Default: 2.")
 def top(setup: Setup, output: str, once: bool, interval: str) -> None:
     """Watch this node's cards, or those behind --exporter or --prometheus. Ctrl-C ends it."""
-    from gpucollect._views import top as view
-    from gpucollect._views.overview import overview_of
-
     with usage_errors("interval"):
         pause = max(parse_seconds(interval), 0.1)
     is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
@@ -48,22 +47,20 @@ def top(setup: Setup, output: str, once: bool, interval: str) -> None:
                 return collector.snapshot()
 
         if is_terminal and output == "table" and not once:
-            _watch(lambda: list(view.lines(overview_of(take()), style)), pause)
+            _watch(lambda: list(view.lines(take(), style)), pause)
             return
-        overview = overview_of(take())
-    failures = [f"{s.name}: {s.error}" for s in overview.sources if s.state == "down"]
-    if failures and not overview.nodes:
+        snapshot = take()
+    failures = [f"{s.name}: {s.error}" for s in snapshot.sources if s.state == "down"]
+    if failures and not snapshot.devices:
         raise click.ClickException("; ".join(failures))
     if output == "table":
-        tables.print_lines(view.lines(overview, style))
+        tables.print_lines(view.lines(snapshot, style))
     else:
         tables.warn(*failures)
-        tables.print_rows(output, view.rows(overview), view.KEYS)
+        tables.print_rows(output, view.rows(snapshot), view.KEYS)
 
 
 def _collector(setup: Setup) -> Collector:
-    from gpucollect._cli.table_sources import TableSources
-
     sources = TableSources(setup)
     if sources.is_remote and not setup.options.cluster:
         if sources.names_a_cluster:

@@ -22,31 +22,27 @@ def load_documents(data: bytes, *, strict: bool = False, appended: bool = False)
     """
     text = decode(data)
     try:
-        documents = _parse_yaml(text, strict=True) if strict else _parse(text, appended=appended)
+        documents = _parse(text, strict, appended)
         return [item if strict else without_nulls(item) for item in documents if item is not None]
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
 
 
-def _parse(text: str, *, appended: bool) -> list[Any]:
+def _parse(text: str, strict: bool, appended: bool) -> list[Any]:
     json_error = None
-    if text.lstrip().startswith(("{", "[")):
+    if not strict and text.lstrip().startswith(("{", "[")):
         try:
             return [msgspec.json.decode(text)]
         except msgspec.DecodeError as error:
             json_error = error  # It may still be several documents, or YAML in flow style.
         with suppress(ValueError):
             return list(_json_documents(text))
+    from gpucollect._io.bounded_yaml import load_all  # JSON needs no PyYAML.
+
     try:
-        return _parse_yaml(text, appended=appended)
+        return load_all(text, strict=strict, appended=appended)
     except ValueError as error:
         raise ValueError(str(json_error or error)) from None
-
-
-def _parse_yaml(text: str, *, strict: bool = False, appended: bool = False) -> list[Any]:
-    from gpucollect._io.bounded_yaml import load_all
-
-    return load_all(text, strict=strict, appended=appended)
 
 
 def _json_documents(text: str) -> Iterator[Any]:

@@ -9,7 +9,8 @@ import msgspec
 from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
 from gpucollect._kube.scheduler.dra import Dra
 
-_KINDS = {"Node", "Pod", "ResourceClaim", "ResourceSlice"}
+_KINDS: dict[str, tuple[type, str]] = {"Node": (Node, "nodes"), "Pod": (Pod, "pods")}
+_KINDS |= {"ResourceClaim": (ResourceClaim, "claims"), "ResourceSlice": (ResourceSlice, "slices")}
 
 
 @dataclass
@@ -28,9 +29,9 @@ class Contents:
         """A bad object costs only itself. Documents of another sort are a `ValueError`."""
         objects = list(_objects(documents, ""))
         kinds = {kind for kind, _ in objects}
-        if not any(map(_is_kubernetes, documents)) or (kinds and not kinds & _KINDS):
+        if not any(map(_is_kubernetes, documents)) or (kinds and kinds.isdisjoint(_KINDS)):
             raise ValueError("it holds no nodes or pods; save kubectl get nodes,pods -A -o json")
-        for kind, item in objects:
+        for kind, item in (pair for pair in objects if pair[0] in _KINDS):
             try:
                 self._add_one(kind, item)
             except msgspec.ValidationError as error:
@@ -40,20 +41,11 @@ class Contents:
                 self.lost += kind == "Pod"
 
     def _add_one(self, kind: str, item: dict[str, Any]) -> None:
-        if kind == "Node":
-            node = msgspec.convert(item, Node)
-            self.nodes[node.metadata.name] = node
-        elif kind == "Pod":
-            pod = msgspec.convert(item, Pod)
-            if pod.metadata.generate_name and not pod.metadata.name:  # A manifest, not yet applied.
-                pod.metadata.name = f"{pod.metadata.generate_name}{len(self.pods)}"
-            self.pods[pod.full_name] = pod
-        elif kind == "ResourceClaim":
-            claim = msgspec.convert(item, ResourceClaim)
-            self.claims[claim.full_name] = claim
-        elif kind == "ResourceSlice":
-            offer = msgspec.convert(item, ResourceSlice)
-            self.slices[offer.metadata.name] = offer
+        record, into = _KINDS[kind]
+        one: Any = msgspec.convert(item, record)
+        if kind == "Pod" and one.metadata.generate_name and not one.metadata.name:
+            one.metadata.name = f"{one.metadata.generate_name}{len(self.pods)}"  # Not applied yet.
+        getattr(self, into)[one.metadata.name if kind == "Node" else one.full_name] = one
 
     def dra(self) -> Dra:
         return Dra(self.claims.values(), self.slices.values())
@@ -75,9 +67,5 @@ def _objects(value: object, list_kind: str) -> Iterator[tuple[str, dict[str, Any
         if "items" in value or kind.endswith("List"):
             yield from _objects(value.get("items"), kind.removesuffix("List"))
         else:
-            yield kind or _guess_kind(value), value
-
-
-def _guess_kind(item: dict[str, Any]) -> str:
-    spec = item.get("spec")
-    return "Pod" if isinstance(spec, dict) and "containers" in spec else "Node"
+            is_pod = isinstance(spec := value.get("spec"), dict) and "containers" in spec
+            yield kind or ("Pod" if is_pod else "Node"), value

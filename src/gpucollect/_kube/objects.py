@@ -25,6 +25,18 @@ class Metadata(_Part):
         self.annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
 
 
+class Named(_Part):
+    metadata: Metadata = field(default_factory=Metadata)
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace or "default"
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.metadata.name}"
+
+
 class ClaimUse(_Part):
     name: str = ""
     request: str = ""
@@ -111,18 +123,9 @@ class PodStatus(_Part):
         self.conditions = [one for one in self.conditions if one.type == "PodResizePending"]
 
 
-class Pod(_Part):
-    metadata: Metadata = field(default_factory=Metadata)
+class Pod(Named):
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
-
-    @property
-    def namespace(self) -> str:
-        return self.metadata.namespace or "default"
-
-    @property
-    def full_name(self) -> str:
-        return f"{self.namespace}/{self.metadata.name}"
 
 
 class Taint(_Part):
@@ -142,8 +145,7 @@ class NodeStatus(_Part):
     conditions: list[Condition] = []
 
 
-class Node(_Part):
-    metadata: Metadata = field(default_factory=Metadata)
+class Node(Named):
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
@@ -188,14 +190,9 @@ class ClaimSpec(_Part):
     devices: DeviceRequests = field(default_factory=DeviceRequests)
 
 
-class ResourceClaim(_Part):
-    metadata: Metadata = field(default_factory=Metadata)
+class ResourceClaim(Named):
     spec: ClaimSpec = field(default_factory=ClaimSpec)
     status: ClaimStatus = field(default_factory=ClaimStatus)
-
-    @property
-    def full_name(self) -> str:
-        return f"{self.metadata.namespace or 'default'}/{self.metadata.name}"
 
 
 class Attribute(_Part):
@@ -231,6 +228,5 @@ class SliceSpec(_Part):
     devices: list[SliceDevice] = []
 
 
-class ResourceSlice(_Part):
-    metadata: Metadata = field(default_factory=Metadata)
+class ResourceSlice(Named):
     spec: SliceSpec = field(default_factory=SliceSpec)

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from gpucollect._ledger.holdings import Slot
 from gpucollect._ledger.measure import Figure, Measurements
-from gpucollect._ledger.report import Estimate
 from gpucollect._ledger.validate import conform
 from gpucollect._model.records import (
     BASIS_FIELD,
@@ -20,6 +19,7 @@ from gpucollect._model.records import (
     Usage,
 )
 from gpucollect._model.sums import tidy
+from gpucollect._plugins.specs import Estimate
 from gpucollect._text import describe
 
 Figures = dict[Slot, Figure]

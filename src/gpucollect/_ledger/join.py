@@ -1,4 +1,4 @@
-"""Gather what every source says about each device into one account."""
+"""Gather what every source says about each device into one entry."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import asdict, replace
 
-from gpucollect._ledger.report import Estimate, Report
+from gpucollect._ledger.report import Report
 from gpucollect._model.records import Allocation, Device, Reading, Usage
+from gpucollect._plugins.specs import Estimate
 
 Row = TypeVar("Row", Allocation, Usage)
 
@@ -19,7 +20,7 @@ _READ_FIRST = {True: 0, False: 1, None: 2}
 
 
 @dataclass
-class Account:
+class JoinedDevice:
     device: Device
     reader: Report | None
     """The source that read the device, or that should have."""
@@ -53,21 +54,21 @@ class _Record(NamedTuple):
 
     @property
     def naming_rank(self) -> tuple[int, ...]:
-        return 2 if self.reader is None else self.reader.second_hand, self.order
+        return 2 if self.reader is None else self.reader.spec.second_hand, self.order
 
 
-def join(reports: Sequence[Report], node: str) -> list[Account]:
-    """One account for each device that any source reads, lists or allocates."""
-    book = _Book(reports, node)
+def join(reports: Sequence[Report], node: str) -> list[JoinedDevice]:
+    """One entry for each device that any source reads, lists or allocates."""
+    joiner = _Joiner(reports, node)
     for records in _same_devices(reports, node):
-        book.add(records)
-    for report in sorted(reports, key=lambda report: report.second_hand):
-        book.post(report.reading.allocations or (), lambda account: account.allocations)
+        joiner.add(records)
+    for report in sorted(reports, key=lambda report: report.spec.second_hand):
+        joiner.add_rows(report.reading.allocations or (), lambda entry: entry.allocations)
     for report in reports:
         # A tenant must not be able to conjure up a device.
-        rows = (row for row in report.reading.usage if not row.self_reported or book.has(row))
-        book.post(rows, lambda account: account.measured)
-    return sorted(book.accounts, key=lambda a: (a.device.node, a.device.vendor, a.device.id))
+        rows = (row for row in report.reading.usage if not row.self_reported or joiner.has(row))
+        joiner.add_rows(rows, lambda entry: entry.measured)
+    return sorted(joiner.joined, key=lambda a: (a.device.node, a.device.vendor, a.device.id))
 
 
 def _same_devices(reports: Sequence[Report], node: str) -> Iterable[list[_Record]]:
@@ -96,16 +97,16 @@ def _distinct(reading: Reading) -> Iterator[Device]:
             yield device
 
 
-class _Book:
+class _Joiner:
     def __init__(self, reports: Sequence[Report], node: str) -> None:
-        self.accounts: list[Account] = []
+        self.joined: list[JoinedDevice] = []
         self._node = node
-        self._by_name: dict[tuple[str, str], Account] = {}
-        ranked = sorted(reports, key=lambda report: report.second_hand)
-        self._readers = {r.vendor: r for r in reversed(ranked) if r.active and r.vendor}
+        self._by_name: dict[tuple[str, str], JoinedDevice] = {}
+        ranked = sorted(reports, key=lambda report: report.spec.second_hand)
+        self._readers = {r.spec.vendor: r for r in reversed(ranked) if r.active and r.spec.vendor}
 
-    def add(self, records: Sequence[_Record]) -> Account:
-        """Open the account of one device, from every source's record of it."""
+    def add(self, records: Sequence[_Record]) -> JoinedDevice:
+        """Make the entry of one device, from every source's record of it."""
         ranked = sorted(records, key=lambda record: record.rank)
         # Its series keep their name while the source that named it cannot read it.
         namer = min(ranked, key=lambda record: record.naming_rank).device
@@ -117,12 +118,12 @@ class _Book:
             aliases=tuple(name for name in names if name != namer.id),
         )
         readers = [record.reader for record in ranked if record.reader]
-        account = self._open(device, readers[0] if readers else None)
-        account.estimate = next((r.estimate for r in readers if r.estimate), account.estimate)
-        self._by_name |= {(namer.node or self._node, name): account for name in names}
-        return account
+        entry = self._open(device, readers[0] if readers else None)
+        entry.estimate = next((r.spec.estimate for r in readers if r.spec.estimate), entry.estimate)
+        self._by_name |= {(namer.node or self._node, name): entry for name in names}
+        return entry
 
-    def post(self, rows: Iterable[Row], column: Callable[[Account], list[Row]]) -> None:
+    def add_rows(self, rows: Iterable[Row], column: Callable[[JoinedDevice], list[Row]]) -> None:
         """One source's rows add up. A later source's rows for the same tenant are left out."""
         placed = [(column(self._find(row.device_id, row)), row) for row in rows if row.device_id]
         fresh = [(into, row) for into, row in placed if all(r.tenant != row.tenant for r in into)]
@@ -132,22 +133,24 @@ class _Book:
     def has(self, row: Usage) -> bool:
         return (row.node or self._node, row.device_id) in self._by_name
 
-    def _find(self, device_id: str, row: Allocation | Usage) -> Account:
-        if account := self._by_name.get((row.node or self._node, device_id)):
-            return account
+    def _find(self, device_id: str, row: Allocation | Usage) -> JoinedDevice:
+        if entry := self._by_name.get((row.node or self._node, device_id)):
+            return entry
         vendor = row.vendor or _UNKNOWN_VENDOR
         device = Device(id=device_id, vendor=vendor, node=row.node, up=None)
         return self.add([_Record(device, None, 0)])
 
-    def _open(self, device: Device, reader: Report | None) -> Account:
+    def _open(self, device: Device, reader: Report | None) -> JoinedDevice:
         was_read = reader is not None
         expected = not (was_read or device.placeholder)
         if expected and (reader := self._readers.get(device.vendor)):
-            error = reader.reading.error or f"source {reader.name} does not report it"
+            error = reader.reading.error or f"source {reader.spec.name} does not report it"
             device = replace(device, up=False, error=error)
-        device = replace(device, source=reader.name if reader else None)
-        self.accounts.append(Account(device, reader, was_read, reader.estimate if reader else None))
-        return self.accounts[-1]
+        device = replace(device, source=reader.spec.name if reader else None)
+        self.joined.append(
+            JoinedDevice(device, reader, was_read, reader.spec.estimate if reader else None)
+        )
+        return self.joined[-1]
 
 
 def _merge(first: Device, second: Device) -> Device:

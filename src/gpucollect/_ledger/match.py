@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpucollect._ledger.claims import believed_claims
-from gpucollect._ledger.join import Account
-from gpucollect._model.records import Allocation, Device, Process, Tenant, Usage
+from gpucollect._ledger.join import JoinedDevice
+from gpucollect._model.records import Allocation, Device, Tenant, Usage
 
 
 class Matched(NamedTuple):
@@ -18,8 +18,10 @@ class Matched(NamedTuple):
     """Holders who get no remainder, as when their use may be shown under a pod's UID."""
 
 
-def match_use_to_holders(account: Account, known_pods: Collection[tuple[str, str, str]]) -> Matched:
-    device, held = account.device, account.allocations
+def match_use_to_holders(
+    entry: JoinedDevice, known_pods: Collection[tuple[str, str, str]]
+) -> Matched:
+    device, held = entry.device, entry.allocations
     ambiguous: set[Tenant] = set()
     if device.processes and held:
         # The kubelet gives no UIDs, so without the API server a holder cannot be recognized.
@@ -36,20 +38,20 @@ def match_use_to_holders(account: Account, known_pods: Collection[tuple[str, str
             held = [_in_its_partition(holder, device) for holder in held]
     if any(holder.uncertain for holder in held):  # It may be busy on another card.
         device = replace(device, processes_complete=False)
-    usage = list(_believed(account.measured, device, held)) if account.measured else []
-    return Matched(device, held, usage, ambiguous | _left_unknown(account))
+    usage = list(_believed(entry.measured, device, held)) if entry.measured else []
+    return Matched(device, held, usage, ambiguous | _left_unknown(entry))
 
 
-def _left_unknown(account: Account) -> set[Tenant]:
+def _left_unknown(entry: JoinedDevice) -> set[Tenant]:
     """An agent that read the card and knew the holder had its reason: it may not be running."""
-    reader = account.device.source
+    reader = entry.device.source
     blank = {
         row.tenant
-        for row in account.measured
+        for row in entry.measured
         if row.source == reader and None in (row.memory_bytes, row.utilization_ratio)
     }
     return blank and blank & {
-        held.tenant for held in account.allocations if held.tentative and held.source == reader
+        held.tenant for held in entry.allocations if held.tentative and held.source == reader
     }
 
 
@@ -106,13 +108,9 @@ def _in_its_partition(holder: Allocation, device: Device) -> Allocation:
     """Some schedulers name only the card. The holder's processes show which slice it got."""
     if holder.partition is not None or holder.exclusive:
         return holder
-    used = {process.partition for process in _processes_of(holder.tenant, device)}
+    used = {p.partition for p in device.processes or () if p.tenant == holder.tenant}
     known = used & {partition.id for partition in device.partitions}
     return replace(holder, partition=known.pop()) if len(used) == len(known) == 1 else holder
-
-
-def _processes_of(tenant: Tenant, device: Device) -> list[Process]:
-    return [process for process in device.processes or () if process.tenant == tenant]
 
 
 def _believed(rows: Sequence[Usage], device: Device, held: Sequence[Allocation]) -> Iterator[Usage]:

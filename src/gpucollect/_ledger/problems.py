@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpucollect._ledger.join import Account
+from gpucollect._ledger.join import JoinedDevice
 from gpucollect._ledger.report import Report
 from gpucollect._model.problems import GIVE_THE_SOCKET, NAME_THE_NODE, UNNAMED_DEVICES, Problem
 from gpucollect._model.records import UNKNOWN_NODE, Allocation, Device
@@ -24,7 +24,9 @@ _UNCERTAIN = Problem(
 )
 
 
-def warnings_of(report: Report, accounts: Sequence[Account], more: Iterable[str]) -> list[Problem]:
+def warnings_of(
+    report: Report, joined: Sequence[JoinedDevice], more: Iterable[str]
+) -> list[Problem]:
     """One source's problems, short of being down. `more` are the faults of its estimate."""
     reading, held = report.reading, report.reading.allocations or ()
     found = [Problem(code="source-warning", message=text) for text in reading.warnings]
@@ -35,32 +37,32 @@ def warnings_of(report: Report, accounts: Sequence[Account], more: Iterable[str]
     found += [_UNNAMED] if any(map(_is_unnamed, held)) else []
     found += [_UNCERTAIN] if any(one.uncertain and one.device_id for one in held) else []
     found += (Problem(code="rejected-value", message=text) for text in report.rejected)
-    found += _mismatch(report, accounts)
-    present = {one.device.node for one in accounts} if reading.equipped_nodes else set()
+    found += _mismatch(report, joined)
+    present = {one.device.node for one in joined} if reading.equipped_nodes else set()
     if absent := sorted(set(reading.equipped_nodes) - present):
         cause = "no agent or exporter there is read through --prometheus"
         text = f"totals lack the cards of {some(absent)}: {cause}"
         found.append(Problem(code="unread-nodes", message=text, subject=some(absent)))
     found += (Problem(code="estimate-failed", message=text) for text in more)
     lines = {one_line(problem.message or problem.code): problem for problem in found}
-    return [replace(one, message=line, source=report.name) for line, one in lines.items()]
+    return [replace(one, message=line, source=report.spec.name) for line, one in lines.items()]
 
 
-def _mismatch(report: Report, accounts: Sequence[Account]) -> Iterator[Problem]:
+def _mismatch(report: Report, joined: Sequence[JoinedDevice]) -> Iterator[Problem]:
     """The source reads cards of a vendor that has scheduled ones, yet none of those."""
-    own = {one.group for one in accounts if one.reader is report and one.device.up}
+    own = {one.group for one in joined if one.reader is report and one.device.up}
     own = own and own & {
-        one.group for one in accounts if one.is_scheduled and not one.device.placeholder
+        one.group for one in joined if one.is_scheduled and not one.device.placeholder
     }
     # A card that failed before it gave its ID may be the scheduled one.
-    read = (one for one in accounts if one.was_read)
+    read = (one for one in joined if one.was_read)
     if own and own - {one.group for one in read if one.is_scheduled or one.device.healthy is False}:
         other = "point its URL at this node's exporter, not at a Service; or "
         yield Problem(
             code="other-devices",
             message="it reads none of the devices registered here; "
             "check the node name, and that it reads this node's devices",
-            fix=other + NAME_THE_NODE if report.second_hand else NAME_THE_NODE,
+            fix=other + NAME_THE_NODE if report.spec.second_hand else NAME_THE_NODE,
         )
 
 

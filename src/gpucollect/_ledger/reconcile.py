@@ -47,14 +47,19 @@ class _Reconciler:
         self._partitioned: dict[_Holding, list[Allocation]] = defaultdict(list)
         if len(schedulers) > 1:  # One alone has no rival.
             for report, held in ((r, h) for r in schedulers for h in r.reading.allocations or ()):
-                self._claims[self._pod_of(held)].add((report.name, _firmness(held), held.vendor))
+                self._claims[self._pod_of(held)].add(
+                    (report.spec.name, _firmness(held), held.vendor)
+                )
                 if report.reading.nodes and held.device_id:
                     self._taken.add((held.node, held.device_id))
                 if held.tentative and held.partition:
-                    self._partitioned[self._holding(held)].append(replace(held, source=report.name))
+                    self._partitioned[self._holding(held)].append(
+                        replace(held, source=report.spec.name)
+                    )
         # A scheduler that is down with nothing to say may be the one that knows better.
         self._is_in_outage = any(
-            r.is_scheduler and r.active and r.reading.error and not r.reading.pods for r in reports
+            r.spec.role == "scheduler" and r.active and r.reading.error and not r.reading.pods
+            for r in reports
         )
 
     @cached_property
@@ -71,10 +76,10 @@ class _Reconciler:
         reading = replace(
             report.reading,
             devices=tuple(map(self._with_named_processes, report.reading.devices)),
-            usage=tuple(self._named_usage(row, report.name) for row in report.reading.usage),
+            usage=tuple(self._named_usage(row, report.spec.name) for row in report.reading.usage),
         )
         if reading.allocations is not None:
-            held = tuple(self._standing(reading.allocations, report.name))
+            held = tuple(self._standing(reading.allocations, report.spec.name))
             reading = replace(reading, allocations=held)
         return replace(report, reading=reading)
 

@@ -38,32 +38,32 @@ def snapshot_from_reports(
     usage: list[Usage] = []
     problems: dict[str, list[str]] = defaultdict(list)
 
-    accounts = join(reports, node)
+    joined = join(reports, node)
     # A card that no scheduler accounts for is not known to be free while somebody holds an
     # unnamed card, or while it may be a scheduled card under another name.
     held_unnamed = {(allocation.node, allocation.vendor) for allocation in unreadable}
-    in_doubt = held_unnamed | {a.group for a in accounts if a.is_scheduled and not a.was_read}
+    in_doubt = held_unnamed | {a.group for a in joined if a.is_scheduled and not a.was_read}
 
-    for account in accounts:
-        reader = account.reader
-        device, held, measured, ambiguous = match_use_to_holders(account, pods.keys())
+    for entry in joined:
+        reader = entry.reader
+        device, held, measured, ambiguous = match_use_to_holders(entry, pods.keys())
         holdings = merge_holdings(device, held)
-        attribution = Attribution(device, holdings, measured, account.estimate, ambiguous)
-        doubted = account.group in in_doubt or (device.node, None) in in_doubt
+        attribution = Attribution(device, holdings, measured, entry.estimate, ambiguous)
+        doubted = entry.group in in_doubt or (device.node, None) in in_doubt
         is_known = know_every_node or device.node in known_nodes
         # Cards are made up from a node's capacity, whether or not HAMi hands them out.
-        is_bypassed = device.placeholder and not held and account.group in held_unnamed
-        if is_known and not is_bypassed and (account.is_scheduled or not doubted):
+        is_bypassed = device.placeholder and not held and entry.group in held_unnamed
+        if is_known and not is_bypassed and (entry.is_scheduled or not doubted):
             device = with_totals(device, list(holdings.values()))
         devices.append(_with_unattributed(device, attribution.usage))
         allocations += sorted(holdings.values(), key=lambda h: (h.tenant, h.partition or ""))
         usage += attribution.usage
         if reader:
-            problems[reader.name] += attribution.problems
+            problems[reader.spec.name] += attribution.problems
 
     rows: list[Allocation | Usage] = [*unreadable, *usage]
     tenants = {(row.node, row.tenant.namespace, row.tenant.pod) for row in rows}
-    warnings = [warnings_of(r, accounts, problems[r.name]) if r.active else [] for r in reports]
+    warnings = [warnings_of(r, joined, problems[r.spec.name]) if r.active else [] for r in reports]
     snapshot = Snapshot(
         node=node,
         mode="cluster" if cluster else "node",
@@ -73,7 +73,7 @@ def snapshot_from_reports(
         usage=tuple(usage),
         pods=tuple(replace(pods[key], node=key[0]) for key in sorted(pods) if key in tenants),
         sources=tuple(map(_status, reports, warnings)),
-        metrics=tuple(metric for report in reports for metric in report.metrics),
+        metrics=tuple(metric for report in reports for metric in report.spec.metrics),
     )
     return replace(snapshot, problems=all_problems(snapshot, reports, warnings))
 
@@ -92,7 +92,7 @@ def _status(report: Report, warnings: Sequence[Problem]) -> SourceStatus:
     reading = report.reading
     allocations = reading.allocations
     return SourceStatus(
-        name=report.name,
+        name=report.spec.name,
         state=("up" if reading.error is None else "down") if report.active else "inactive",
         error=reading.error and one_line(reading.error),
         duration_seconds=report.duration_seconds,

@@ -1,12 +1,15 @@
 """Divide a card's figures in proportion to allocated memory."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from gpucollect._model.records import Allocation, Basis, Device, Usage
 
 Key = TypeVar("Key")
 
@@ -74,3 +77,22 @@ def _split_ratio(ratio: float, weights: list[int]) -> list[float]:
     numerator, denominator = Decimal(repr(float(ratio))).as_integer_ratio()
     total = sum(weights) or 1
     return [numerator * weight / (denominator * total) for weight in weights]
+
+
+def estimate_by_memory(device: Device, holders: Sequence[Allocation]) -> list[Usage]:
+    """An `estimate` that splits a device by allocated memory. It gives nothing where it cannot.
+
+    If no holder states its memory, their shares of compute stand in.
+    """
+    rule, field = "split-by-memory", "memory_bytes"
+    if all(holder.memory_bytes is None and holder.compute_ratio for holder in holders):
+        rule, field = "split-by-compute", "compute_ratio"
+    weights = {holder.tenant: getattr(holder, field) for holder in holders}
+    if None in weights.values() or not (total := sum(weights.values())):
+        return []  # With one size unknown, every share would be a guess.
+    rows, memory, busy = [], device.memory_used_bytes, device.utilization_ratio
+    for key, share in split_by_memory(weights, memory_bytes=memory, utilization_ratio=busy).items():
+        basis = Basis(rule=rule, part=weights[key], total=total)
+        row = Usage(device_id=device.id, tenant=key, **asdict(share))
+        rows.append(replace(row, memory_basis=basis, utilization_basis=basis))
+    return rows

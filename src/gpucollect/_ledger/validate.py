@@ -1,9 +1,9 @@
 """Keep the possible part of a reading, and name the rest."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -21,11 +21,12 @@ from gpucollect._model.records import (
     Usage,
     as_builtin,
 )
+from gpucollect._text import one_line
 
 Record = TypeVar("Record", bound=Struct)
 WithMemory = TypeVar("WithMemory", Device, Partition)
 
-LABEL_NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
+_LABEL_NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
 _DEVICE_LABELS = {"node", "vendor", "device_uuid"}
 _MEMBERS: dict[str, type[Struct]] = {
     "devices": Device,
@@ -38,29 +39,39 @@ _MEMBERS: dict[str, type[Struct]] = {
     "samples": Sample,
 }
 _SERIES = attrgetter("name", "labels")
+_TWICE = "is reported twice; a duplicate is dropped, so give each its own ID or labels"
 _UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)
 
 
-def require_reading(answer: object) -> Reading:
-    if not isinstance(answer, Reading):
-        raise ValueError(f"read() must return a Reading, not {type(answer).__name__}")
-    return answer
+class Checked(NamedTuple):
+    reading: Reading
+    rejected: tuple[str, ...] = ()
 
 
-def conformed(given: Reading, rejected: list[str]) -> Reading:
-    """The reading without the values that its annotations forbid. Each adds a line."""
+def checked(given: object) -> Checked:
+    """The reading without the values that its annotations forbid, and a line for each of those."""
+    if not isinstance(given, Reading):
+        raise ValueError(f"read() must return a Reading, not {type(given).__name__}")
+    rejected: list[str] = []
     given = given if given.error is None else replace(given, error=str(given.error))
     reading = conform(given, Reading, rejected) or Reading()
     if given.devices and not reading.devices and reading.error is None:
-        return replace(reading, error="none of its devices is a valid Device")
-    return reading
+        reading = replace(reading, error="none of its devices is a valid Device")
+    return Checked(reading, tuple(map(one_line, rejected)))
 
 
 def consistent(reading: Reading, metric_names: Collection[str], rejected: list[str]) -> Reading:
-    """A conformed reading without repeats, undeclared metrics and figures that contradict."""
+    """A checked reading without repeats, undeclared metrics and figures that contradict."""
     devices = _unique(reading.devices, lambda d: (d.node, d.id), "device", rejected)
-    samples = _SampleCheck(metric_names, rejected)
-    return replace(reading, devices=tuple(_check_device(d, samples, rejected) for d in devices))
+    kept: list[Device] = []
+    sound: list[object] = []
+    for device in devices:
+        # Cards tend to have the same series, so those of a sound one need no second check.
+        if list(map(_SERIES, samples := device.samples)) != sound:
+            samples = sound_samples(samples, metric_names, _DEVICE_LABELS, rejected)
+            sound = list(map(_SERIES, samples))
+        kept.append(replace(_check_device(device, rejected), samples=samples))
+    return replace(reading, devices=tuple(kept))
 
 
 def conform(record: object, kind: type[Record], rejected: list[str]) -> Record | None:
@@ -106,31 +117,10 @@ def _lost_a_process(device: Device, kept: tuple[Process, ...] | None) -> bool:
     return not isinstance(given, tuple | list) or len(given) != len(kept or ())
 
 
-class _SampleCheck:
-    """Cards tend to have the same series, so those of a sound one need no second check."""
-
-    def __init__(self, metric_names: Collection[str], rejected: list[str]) -> None:
-        self._names, self._rejected = metric_names, rejected
-        self._sound: list[tuple[str, Mapping[str, str]]] = []
-
-    def __call__(self, samples: tuple[Sample, ...]) -> tuple[Sample, ...]:
-        if list(map(_SERIES, samples)) != self._sound:
-            legal = [s for s in samples if _is_legal(s, self._names, self._rejected)]
-            samples = _unique(legal, series_key, "sample", self._rejected)
-            self._sound = list(map(_SERIES, samples))
-        return samples
-
-
-def _check_device(device: Device, check_samples: _SampleCheck, rejected: list[str]) -> Device:
-    device = _check_memory(device, rejected)
-    if not (device.partitions or device.samples):
-        return device
+def _check_device(device: Device, rejected: list[str]) -> Device:
     partitions = _unique(device.partitions, lambda p: p.id, "partition", rejected)
-    return replace(
-        device,
-        partitions=tuple(_check_memory(partition, rejected) for partition in partitions),
-        samples=check_samples(device.samples),
-    )
+    sound = tuple(_check_memory(partition, rejected) for partition in partitions)
+    return replace(_check_memory(device, rejected), partitions=sound)
 
 
 def _check_memory(record: WithMemory, rejected: list[str]) -> WithMemory:
@@ -145,22 +135,33 @@ def _check_memory(record: WithMemory, rejected: list[str]) -> WithMemory:
     return record
 
 
-def _is_legal(sample: Sample, metric_names: Collection[str], rejected: list[str]) -> bool:
-    if sample.name not in metric_names:
-        rejected.append(
-            f"metric {sample.name!r} is not declared; add it to SourceSpec(metrics=...)"
-        )
-        return False
-    for label in sample.labels:
-        if label in _DEVICE_LABELS or not LABEL_NAME.fullmatch(label):
-            rejected.append(f"metric {sample.name!r} cannot have the label {label!r}")
-            return False
-    return True
+def sound_samples(
+    samples: Sequence[Sample],
+    declared: Collection[str],
+    taken: Collection[str],
+    rejected: list[str],
+) -> tuple[Sample, ...]:
+    """The first sample of each declared series whose labels are legal, and not `taken`."""
+    keys: dict[int, Hashable] = {}  # Samples tend to share their labels, which are checked once.
+    kept: dict[Hashable, Sample] = {}
+    for sample in samples:
+        if (key := keys.get(id(sample.labels))) is None:
+            illegal = (n for n in sample.labels if n in taken or not _LABEL_NAME.fullmatch(n))
+            key = keys[id(sample.labels)] = next(illegal, series_key(sample.labels))
+        if sample.name not in declared:
+            rejected.append(f"metric {sample.name!r} is not declared; add it to the `metrics`")
+        elif isinstance(key, str):
+            rejected.append(f"metric {sample.name!r} cannot have the label {key!r}")
+        elif (sample.name, key) in kept:
+            rejected.append(f"a sample of {sample.name!r} {_TWICE}")
+        else:
+            kept[sample.name, key] = sample
+    return tuple(kept.values())
 
 
-def series_key(sample: Sample) -> Hashable:
-    """What Prometheus tells series apart by: to it, an empty label is no label."""
-    return (sample.name, *sorted(pair for pair in sample.labels.items() if pair[1]))
+def series_key(labels: Mapping[str, str]) -> Hashable:
+    """What Prometheus tells a metric's series apart by: to it, an empty label is no label."""
+    return frozenset(pair for pair in labels.items() if pair[1])
 
 
 def _unique(
@@ -170,7 +171,6 @@ def _unique(
     for record in records:
         name = key(record)
         if name in first:
-            advice = "a duplicate is dropped, so give each its own ID or labels"
-            rejected.append(f"{kind} {getattr(record, 'id', name)!r} is reported twice; {advice}")
+            rejected.append(f"{kind} {getattr(record, 'id', name)!r} {_TWICE}")
         first.setdefault(name, record)
     return tuple(first.values())

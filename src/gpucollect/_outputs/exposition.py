@@ -1,14 +1,15 @@
 """Apply schemas to a snapshot. A plugin's faulty schema costs only its own series."""
 
 import threading
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
+from typing import Any
 
 from msgspec.structs import replace
 
 from gpucollect._io.log import log
-from gpucollect._ledger.validate import LABEL_NAME, conform
+from gpucollect._ledger.validate import conform, sound_samples
 from gpucollect._model.records import Metric, Sample
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._outputs.native import IDENTITY, NATIVE, vendor_samples
@@ -97,44 +98,17 @@ class Exposition:
             given, problems = [], [describe(error)]
         taken = set(map(family_of, snapshot.metrics)) if NATIVE in self._schemas else set()
         declared = {metric.name for metric in schema.metrics if family_of(metric) not in taken}
-        kept = _sound(given, declared, problems)
+        typed = (one if _is_plain(one) else conform(one, Sample, problems) for one in given)
+        kept = sound_samples(list(filter(None, typed)), declared, (), problems)
         if problems and schema.name not in self._warned:
             self._warned.add(schema.name)
             log.warning("schema %s: %s", schema.name, one_line(problems[0]))
         return kept
 
 
-def _sound(given: Sequence[Sample], declared: Collection[str], problems: list[str]) -> list[Sample]:
-    """Samples tend to share their labels, so each mapping is checked once."""
-    keys: dict[int, Hashable] = {}
-    seen: dict[str, set[Hashable]] = {name: set() for name in declared}
-    kept = []
-    for sample in given:
-        key = keys.get(id(sample.labels)) if _is_plain(sample) else None
-        if key is None:
-            checked = conform(sample, Sample, problems)
-            if checked is None:
-                continue
-            if all(map(LABEL_NAME.fullmatch, checked.labels)):  # To Prometheus, empty is absent.
-                key = frozenset(pair for pair in checked.labels.items() if pair[1])
-            if _is_plain(sample) and {*map(type, chain(*sample.labels.items()))} <= {str}:
-                keys[id(sample.labels)] = key
-            else:
-                sample = checked
-        others = seen.get(sample.name)
-        if key is None or others is None or key in others:
-            problems.append(f"{sample.name} is undeclared, taken, repeated or has an illegal label")
-        else:
-            others.add(key)
-            kept.append(sample)
-    return kept
-
-
-def _is_plain(sample: object) -> bool:
-    if (
-        type(sample) is not Sample
-        or type(sample.name) is not str
-        or type(sample.labels) is not dict
-    ):
+def _is_plain(sample: Any) -> bool:
+    """Such a sample needs no conversion, and so goes on sharing its labels with others."""
+    if type(sample) is not Sample or (type(sample.name), type(sample.labels)) != (str, dict):
         return False
-    return type(sample.value) in (int, float) and -_LARGEST <= sample.value <= _LARGEST
+    is_number = type(sample.value) in (int, float) and -_LARGEST <= sample.value <= _LARGEST
+    return is_number and {*map(type, chain(sample.labels, sample.labels.values()))} <= {str}

@@ -50,14 +50,13 @@ def _tenant_labels(row: Allocation | Usage) -> Labels:
         "node": row.node or "",
         "vendor": row.vendor or "",
         "device_uuid": row.device_id or "",
-        "namespace": row.tenant.namespace,
-        "pod": row.tenant.pod,
-        "container": row.tenant.container,
     }
+    tenant = row.tenant
+    labels |= {"namespace": tenant.namespace, "pod": tenant.pod, "container": tenant.container}
     if row.partition:
         labels["partition"] = row.partition
-    if row.tenant.hpc_job:
-        labels["hpc_job"] = row.tenant.hpc_job
+    if tenant.hpc_job:
+        labels["hpc_job"] = tenant.hpc_job
     return labels
 
 
@@ -67,53 +66,34 @@ def tenant_of(labels: Mapping[str, str]) -> Tenant:
     return Tenant(**{name: labels.get(name, "") for name in names})
 
 
-def _devices(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    return ((_device_labels(device), device) for device in snapshot.devices)
-
-
 def _partitions(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
     for device in snapshot.devices:
         for partition in device.partitions:
             yield _device_labels(device) | {"partition": partition.id}, partition
 
 
-def _allocations(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    return ((_tenant_labels(row), row) for row in snapshot.allocations if row.device_id)
-
-
-def _usage(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    return ((_tenant_labels(row), row) for row in snapshot.usage)
-
-
 def _pods(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
     for pod in snapshot.pods:
         if pod.labels:
             chosen = {pod_label_name(key): value for key, value in pod.labels.items()}
-            yield (
-                {"node": pod.node or "", "namespace": pod.namespace, "pod": pod.name} | chosen,
-                pod,
-            )
+            yield dict(chosen, node=pod.node or "", namespace=pod.namespace, pod=pod.name), pod
 
 
 def _sources(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    for source in snapshot.sources:
-        if source.state != "inactive":
-            yield {"node": snapshot.node, "source": source.name}, source
+    active = (source for source in snapshot.sources if source.state != "inactive")
+    return (({"node": snapshot.node, "source": source.name}, source) for source in active)
 
 
-def _exporter(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    yield {"node": snapshot.node, "version": __version__, "mode": snapshot.mode}, snapshot
+def _tenants(rows: Iterable[Allocation | Usage]) -> Iterator[tuple[Labels, Any]]:
+    return ((_tenant_labels(row), row) for row in rows if row.device_id)
 
 
-def _init_containers(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    return (
-        (_tenant_labels(row), row) for row in snapshot.allocations if row.device_id and row.init
-    )
-
-
-_DEVICES, _PARTITIONS = Subjects(Device, _devices), Subjects(Partition, _partitions)
-_ALLOCATIONS, _USAGE = Subjects(Allocation, _allocations), Subjects(Usage, _usage)
-_EXPORTER = Subjects(Snapshot, _exporter)
+_DEVICES = Subjects(Device, lambda s: ((_device_labels(device), device) for device in s.devices))
+_PARTITIONS = Subjects(Partition, _partitions)
+_ALLOCATIONS = Subjects(Allocation, lambda s: _tenants(s.allocations))
+_INIT_CONTAINERS = Subjects(Allocation, lambda s: _tenants(a for a in s.allocations if a.init))
+_USAGE = Subjects(Usage, lambda s: _tenants(s.usage))
+_EXPORTER = Subjects(Snapshot, lambda s: [({"node": s.node, "version": __version__}, s)])
 _FIELDS = {
     "gpucollect_container_compute_allocated_ratio": "compute_ratio",
     "gpucollect_container_memory_allocated_bytes": "memory_bytes",
@@ -200,7 +180,7 @@ TABLE = (
     ),
     _info(
         "container_init",
-        Subjects(Allocation, _init_containers),
+        _INIT_CONTAINERS,
         "A holder that is an init container, and the sidecars that run beside it. Always 1.",
         "sidecars",
     )._replace(field="init"),
@@ -221,7 +201,7 @@ TABLE = (
             "restarts_total": "Times that the source's worker process was replaced.",
         },
     ),
-    _info("exporter", _EXPORTER, "Version and mode of the exporter. Always 1."),
+    _info("exporter", _EXPORTER, "Version and mode of the exporter. Always 1.", "mode"),
 )
 
 

@@ -69,7 +69,7 @@ class Renderer:
         self._add_groups(groups, numbers, lines)
         found = {metric.name: metric for metric in metrics if metric.name in lines}
         parts = [_family(metric, lines.pop(name), openmetrics) for name, metric in found.items()]
-        return b"".join([*parts, b"# EOF\n" * openmetrics])
+        return b"".join([*parts, b"# EOF\n" if openmetrics else b""])
 
     def _add_samples(self, samples: Iterable[Sample], numbers: _Numbers, lines: Lines) -> None:
         listed = list(samples)  # While they live, a mapping's id stands for its labels.

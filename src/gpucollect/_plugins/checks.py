@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, convert
 from msgspec.structs import replace
 
-from gpucollect._model.records import Metric
+from gpucollect._model.records import Metric, Name
 from gpucollect._plugins.settings import Configurable, settings_of
 from gpucollect._plugins.specs import Schema, Source, SourceSpec
 from gpucollect._vendors.records import Resource, Unit, Vendor
@@ -63,8 +63,7 @@ def check_opened(source: Source) -> Source:
 
 
 def check_schema(schema: Schema) -> None:
-    if not isinstance(schema, Schema):
-        raise ValueError(f"expected a Schema, got {type(schema).__name__}")
+    _check_type(schema, Schema)
     _check_name("schema", schema.name)
     _check_list(f"the metrics of schema {schema.name!r}", schema.metrics)
     for metric in schema.metrics:
@@ -83,39 +82,45 @@ def check_schemas_together(schemas: Sequence[Schema]) -> None:
 
 
 def _check_source(spec: SourceSpec) -> None:
-    if not isinstance(spec, SourceSpec):
-        raise ValueError(f"expected a SourceSpec, got {type(spec).__name__}")
+    _check_type(spec, SourceSpec)
     check_configurable("source", spec)
     if not (spec.vendor is None or isinstance(spec.vendor, str)):
         raise ValueError(f"the vendor of source {spec.name!r} must be text")
-    _check_list(f"the metrics of source {spec.name!r}", spec.metrics)
-    _check_list(f"the resources of source {spec.name!r}", spec.resources)
-    for resource in spec.resources:
-        if not (isinstance(resource, str) and _RESOURCE.fullmatch(resource)):
-            raise ValueError(f"the resource {resource!r} must look like 'example.com/gpu'")
     if spec.role not in (None, "reader", "scheduler", "relay"):
         raise ValueError(f"the role of source {spec.name!r} must be reader, scheduler or relay")
-    _check_list(f"the vendors of source {spec.name!r}", spec.vendors)
+    for field in ("metrics", "resources", "vendors"):
+        _check_list(f"the {field} of source {spec.name!r}", getattr(spec, field))
+    for resource in spec.resources:
+        _check_resource(resource)
     for vendor in spec.vendors:
-        _check_vendor(vendor)
+        _check_type(vendor, Vendor)
+        try:
+            _check_vendor(vendor)
+        except (ValueError, re.error) as error:
+            raise ValueError(f"vendor {vendor.name!r}: {error}") from None
 
 
 def _check_vendor(vendor: Vendor) -> None:
     """The Kubernetes sources use it, so its faults must not get as far as them."""
-    if type(vendor) is not Vendor or not (isinstance(vendor.name, str) and vendor.name):
-        raise ValueError(f"expected a Vendor with a name, got {vendor!r}")
-    try:
-        convert([vendor.id_patterns, vendor.annotations, vendor.device_files], list[list[str]])
-        if not all("device" in re.compile(form).groupindex for form in vendor.id_patterns):
-            raise ValueError("each of its id_patterns needs a group called `device`")
-        for one in convert(vendor.resources, list):
-            if not isinstance(one, Resource):
-                raise ValueError(f"{one!r} must be a Resource")
-            convert([one.unit, one.scale], tuple[Unit, Annotated[int, Meta(gt=0)]])
-            if not (isinstance(one.name, re.Pattern) or _RESOURCE.fullmatch(one.name)):
-                raise ValueError(f"the resource {one.name!r} must look like 'example.com/gpu'")
-    except (TypeError, ValueError, re.error) as error:
-        raise ValueError(f"vendor {vendor.name!r}: {error}") from None
+    texts = [[vendor.name], vendor.id_patterns, vendor.annotations, vendor.device_files]
+    convert(texts, list[list[Name]])
+    if not all("device" in re.compile(form).groupindex for form in vendor.id_patterns):
+        raise ValueError("each of its id_patterns needs a group called `device`")
+    for resource in convert(vendor.resources, list):
+        _check_type(resource, Resource)
+        convert([resource.unit, resource.scale], tuple[Unit, Annotated[int, Meta(ge=1)]])
+        if not isinstance(resource.name, re.Pattern):
+            _check_resource(resource.name)
+
+
+def _check_resource(name: object) -> None:
+    if not (isinstance(name, str) and _RESOURCE.fullmatch(name)):
+        raise ValueError(f"the resource {name!r} must look like 'example.com/gpu'")
+
+
+def _check_type(value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise ValueError(f"expected a {kind.__name__}, got {type(value).__name__}")
 
 
 def check_configurable(kind: str, owner: Configurable) -> None:
@@ -150,8 +155,7 @@ def _check_name(kind: str, name: str) -> None:
 
 
 def _check_metric(metric: Metric) -> None:
-    if not isinstance(metric, Metric):
-        raise ValueError(f"expected a Metric, got {type(metric).__name__}")
+    _check_type(metric, Metric)
     if not (isinstance(metric.name, str) and _METRIC_NAME.fullmatch(metric.name)):
         raise ValueError(f"{metric.name!r} is not a legal metric name")
     if metric.type not in ("gauge", "counter") or not isinstance(metric.help, str):

@@ -45,15 +45,12 @@ def _loaded(point: EntryPoint, disabled: bool, given: Given) -> Plugin:
     names = tuple(one.name for one in siblings if one.value == point.value)
     plugin = Plugin(name=point.name, package=package, disabled=disabled, source_names=names)
     try:
-        return plugin if disabled else load(replace(plugin, target=_target(point)), given)
+        target = f"{point.module}:{point.attr or ''}"
+        return plugin if disabled else load(replace(plugin, target=target), given)
     except (UsersMistake, KeyboardInterrupt):
         raise
     except BaseException as error:
         return plugin.failed(error)
-
-
-def _target(point: EntryPoint) -> str:
-    return f"{point.module}:{point.attr or ''}"
 
 
 def _distribution(point: EntryPoint) -> tuple[str, str]:

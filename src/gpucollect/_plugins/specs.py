@@ -17,6 +17,8 @@ hookimpl = pluggy.HookimplMarker(GROUP)
 """Marks a plugin's `gpucollect_sources` or `gpucollect_schemas` function."""
 _hookspec = pluggy.HookspecMarker(GROUP)
 
+Estimate = Callable[[Device, Sequence[Allocation]], Iterable[Usage]]
+
 
 class Unavailable(Exception):
     """Raised by `open` when the hardware is not there. The source is inactive, not down."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from gpucollect._io.log import log
 from gpucollect._ledger.report import Report
@@ -27,7 +27,7 @@ from gpucollect._plugins.settings import (
     context_for,
     is_relay,
 )
-from gpucollect._plugins.specs import Context, Source, SourceSpec, Unavailable
+from gpucollect._plugins.specs import Context, SourceSpec, Unavailable
 from gpucollect._runtime.problem_log import ProblemLog
 from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._runtime.runner import Runner
@@ -192,7 +192,7 @@ class Collector:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _opener(self, spec: SourceSpec, given: object, context: Context) -> Callable[[], Source]:
+    def _opener(self, spec: SourceSpec, given: object, context: Context) -> Callable[[], Any]:
         if context.whole_cluster and not spec.cluster:
             return partial(_refuse, Unavailable, "it reads one node, not a cluster")
         try:
@@ -203,12 +203,10 @@ class Collector:
             return partial(_refuse, Unavailable, str(missing))
         except BrokenSettings as broken:
             return partial(_refuse, RuntimeError, str(broken))
-        return self._starter(spec, given, context, settings)
+        return self._in_worker(spec, given, context) or (lambda: spec.open(settings))
 
-    def _starter(
-        self, spec: SourceSpec, given: object, context: Context, settings: object
-    ) -> Callable[[], Source]:
-        return lambda: spec.open(settings)
+    def _in_worker(self, spec: SourceSpec, given: object, context: Context) -> Any:
+        """What opens the source in a worker. A library starts no process behind its host's back."""
 
 
 def _refuse(kind: type[Exception], reason: str) -> NoReturn:

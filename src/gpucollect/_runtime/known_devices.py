@@ -8,10 +8,12 @@ from gpucollect._model.records import Device, Reading
 
 # Long enough for an alert to fire. After it, the device is taken to be gone on purpose.
 _VANISHED_SECONDS = 600.0
+_IDENTITY = ["id", "vendor", "node", "aliases", "model", "index", "driver_version", "pci_bus_id"]
+_IDENTITY.append("power_scope")
 
 
 class KnownDevices:
-    """`expects_all`: the source answers for a vendor's hardware, which does not come and go."""
+    """One source's devices. It `expects_all` of them to stay if it answers for a vendor."""
 
     def __init__(self, *, expects_all: bool) -> None:
         self._grace = _VANISHED_SECONDS if expects_all else 0.0
@@ -37,16 +39,4 @@ class KnownDevices:
 
 
 def _unread(device: Device, error: str) -> Device:
-    return Device(
-        id=device.id,
-        vendor=device.vendor,
-        node=device.node,
-        aliases=device.aliases,
-        model=device.model,
-        index=device.index,
-        driver_version=device.driver_version,
-        pci_bus_id=device.pci_bus_id,
-        power_scope=device.power_scope,
-        up=False,
-        error=error,
-    )
+    return Device(up=False, error=error, **{name: getattr(device, name) for name in _IDENTITY})

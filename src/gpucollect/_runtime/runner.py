@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from gpucollect._io.threads import DaemonThreads
 from gpucollect._ledger.report import Report
+from gpucollect._ledger.validate import Checked
 from gpucollect._model.problems import ProblemError
 from gpucollect._model.records import Reading, failed
 from gpucollect._plugins.checks import check_opened
@@ -17,7 +18,7 @@ from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._runtime.guard import Guarded
 from gpucollect._runtime.known_devices import KnownDevices
 from gpucollect._runtime.processes.procfs import Procfs
-from gpucollect._runtime.readings import Conformed, to_report
+from gpucollect._runtime.readings import to_report
 
 # A driver can be installed after we start, so an inactive source is asked again, but rarely.
 _RECHECK_INACTIVE_SECONDS = 30.0
@@ -28,13 +29,6 @@ _SOURCE_SHARE_OF_TIMEOUT = 0.9
 _LATE = ProblemError(
     "no answer before the deadline", code="timed-out", fix="raise --timeout if it is only slow"
 )
-
-
-class Supervised(NamedTuple):
-    """What a source in a worker process answers."""
-
-    answer: Conformed
-    restarts: int
 
 
 class UnavailableInWorker(Unavailable):
@@ -135,8 +129,8 @@ class Runner:
                 raise
             self._close_source()
             return replace(self._report(Reading(error=str(reason) or None)), active=False)
-        if isinstance(answer, Supervised):
-            answer, self._restarts = answer
+        if isinstance(answer, Checked):  # It comes from a worker's supervisor.
+            self._restarts = cast(Any, self._source).restarts
         report = self._report(answer)
         if not self._spec.host_pids:
             return report
@@ -153,7 +147,7 @@ class Runner:
         return self._report(failed(_LATE))
 
     def _report(self, reading: object) -> Report:
-        report = to_report(self._spec.name, reading, self._spec, self._relayed)
+        report = to_report(self._spec, reading, self._relayed)
         seconds = time.monotonic() - self._started
         return replace(report, duration_seconds=seconds, restarts=self._restarts)
 

@@ -107,7 +107,7 @@ class _Trial:
 
 def _reading_problems(spec: SourceSpec, answer: Reading, kept: list[Reading]) -> Iterator[str]:
     try:
-        report = to_report(spec.name, answer, spec)
+        report = to_report(spec, answer)
     except ValueError as error:
         raise _CannotGoOn(str(error)) from None
     yield from unit_mistakes(answer)

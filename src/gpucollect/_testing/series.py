@@ -30,7 +30,7 @@ class Series:
             for family in text_string_to_metric_families(text)
             for sample in family.samples
         ]
-        for key, count in Counter(map(series_key, self.samples)).items():
+        for key, count in Counter((s.name, series_key(s.labels)) for s in self.samples).items():
             if count > 1:
                 raise AssertionError(f"the series {key} appears {count} times")
 

@@ -4,25 +4,20 @@ import time
 from collections.abc import Collection
 
 from gpucollect._upstream.access import Access
-from gpucollect._upstream.records import Reply, Scrape, UpstreamError
+from gpucollect._upstream.records import Reader, Reply, Scrape, UpstreamError
 from gpucollect._upstream.text import parse_text
 
 # npu-exporter answers 503 to a request that follows another within 50 ms.
 _RETRY_PAUSE_SECONDS = 0.15
 
 
-class Exporter:
+class Exporter(Reader):
     """An exporter's `/metrics` page. A URL that cannot be right is a `ValueError`."""
 
     def __init__(self, url: str, *, access: Access | None = None) -> None:
         from gpucollect._upstream.endpoint import Endpoint
 
         self._endpoint = Endpoint(url, "/metrics", access)
-
-    @property
-    def url(self) -> str:
-        """The address that is read, without credentials."""
-        return self._endpoint.url
 
     def fetch(self, names: Collection[str], timeout: float) -> Scrape:
         """The samples with these names. A 503 or a dropped connection is tried once more."""
@@ -47,7 +42,3 @@ class Exporter:
                 raise
         time.sleep(_RETRY_PAUSE_SECONDS)
         return self._endpoint.get(deadline)
-
-    def close(self) -> None:
-        """Drop the connection."""
-        self._endpoint.close()

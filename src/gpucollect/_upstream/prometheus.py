@@ -16,6 +16,7 @@ from gpucollect._upstream.access import Access
 from gpucollect._upstream.records import (
     EXPORTER_INFO,
     Point,
+    Reader,
     Reply,
     Scrape,
     UpstreamError,
@@ -50,7 +51,7 @@ class _Answer(Struct):
     warnings: list[str] = []
 
 
-class Prometheus:
+class Prometheus(Reader):
     """A Prometheus query API. Bad arguments are a `ValueError`.
 
     `labels` are values that series must have. `selector` adds matchers written in PromQL, such
@@ -84,11 +85,6 @@ class Prometheus:
             if not _MATCHERS.fullmatch(matchers):
                 raise ValueError(f'the selector {selector!r} must look like job="npu",zone=~"a|b"')
             self._matchers.append(matchers)
-
-    @property
-    def url(self) -> str:
-        """The address that is read, without credentials."""
-        return self._endpoint.url
 
     def fetch(self, names: Collection[str], timeout: float) -> Scrape:
         """The newest sample of every matching series with one of these names."""
@@ -139,10 +135,6 @@ class Prometheus:
     def _is_wanted(self, point: Point) -> bool:
         """A proxy that enforces its own value for a label may have replaced our matcher."""
         return all(point.labels.get(name, "") == value for name, value in self._labels.items())
-
-    def close(self) -> None:
-        """Drop the connection."""
-        self._endpoint.close()
 
 
 class InstantPrometheus(Prometheus):

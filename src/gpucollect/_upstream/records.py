@@ -1,12 +1,15 @@
 """What reading an upstream gives."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpucollect._model.problems import Problem, ProblemError
+
+if TYPE_CHECKING:
+    from gpucollect._upstream.endpoint import Endpoint
 
 EXPORTER_INFO = "gpucollect_exporter_info"
 _RENAMED = "exported_"
@@ -28,6 +31,19 @@ class Reply(NamedTuple):
         if 300 <= self.status < 400:
             return f"HTTP {self.status}; redirects are not followed, so give the final URL"
         return f"HTTP {self.status}"
+
+
+class Reader:
+    _endpoint: "Endpoint"
+
+    @property
+    def url(self) -> str:
+        """The address that is read, without credentials."""
+        return self._endpoint.url
+
+    def close(self) -> None:
+        """Drop the connection."""
+        self._endpoint.close()
 
 
 class Point(Struct, frozen=True, kw_only=True):

@@ -20,35 +20,42 @@ _QUOTA_LABEL = "huawei.com/scheduler.softShareDev.hbmQuota"
 
 
 class _Ascend(Entry, frozen=True, kw_only=True):
-    def read_id(self, name: str) -> Allocation | None:
-        if chip := _HAMI_CHIP.fullmatch(name):
-            return held("ascend", chip[1], uncertain=True)
-        if chip := _CHIP.fullmatch(name):
-            return _chip(chip[2], is_whole=not chip[3])
-        vnpu = _VNPU.fullmatch(name)
-        return vnpu and _vnpu(vnpu[4], vnpu[1], int(vnpu[2]), vnpu[3])
-
-    def read_annotation(self, key: str, name: str, labels: Labels) -> Allocation | None:
+    def read_id(self, name: str, key: str, labels: Labels) -> Allocation | None:
         if key == _DYNAMIC_KEY and (match := _DYNAMIC.fullmatch(name)):
-            number, cores, template = match.groups()
             return (
-                _vnpu(number, "", int(cores), template) if cores else _chip(number, is_whole=True)
+                _vnpu(match[1], "", int(match[2]), match[3]) if match[2] else _chip(match[1], True)
             )
-        chip, mib = self.read_id(name), str(labels.get(_QUOTA_LABEL, ""))
-        if chip and not (chip.exclusive or chip.memory_bytes) and re.fullmatch(r"\d{1,9}", mib):
-            return replace(chip, memory_bytes=int(mib) * MIB)
-        return chip
+        if match := _HAMI_CHIP.fullmatch(name):
+            found = held("ascend", match[1], uncertain=True)
+        elif match := _CHIP.fullmatch(name):
+            found = _chip(match[2], is_whole=not match[3])
+        elif match := _VNPU.fullmatch(name):
+            found = _vnpu(match[4], match[1], int(match[2]), match[3])
+        else:
+            return None
+        quota = re.fullmatch(r"\d{1,9}", str(labels.get(_QUOTA_LABEL, "")))
+        if quota and not (found.exclusive or found.memory_bytes):
+            return replace(found, memory_bytes=int(quota[0]) * MIB)
+        return found
 
-    def type_named(self, word: str, resources: Collection[str]) -> HamiType | None:
-        is_ours = word.lower().startswith("ascend") or f"huawei.com/{word}" in resources
-        return _hami_type(word) if is_ours else None
+    def type_named(self, word: str, resources: Collection[str] | None) -> HamiType | None:
+        is_asked_for = resources is None or f"huawei.com/{word}" in resources
+        if not (is_asked_for or word.lower().startswith("ascend")):
+            return None
+        # HAMi 2.3 had two fixed keys, which did not spell the resource's word.
+        word = {"ascend": "Ascend910", "ascend310p": "Ascend310P"}.get(word, word)
+        return HamiType(
+            word,
+            (f"huawei.com/{word}",),
+            (f"huawei.com/{word}-memory", None),
+            cores="template",
+            soft_slice_key="huawei.com/vnpu-mode",
+            # Early plugins named a chip by its number on the node, not by its UUID.
+            numbered_id=rf"(?:{re.escape(word)}|Ascend.*)-(\d+)",
+        )
 
-    def type_registered_as(self, key: str) -> HamiType | None:
-        match = re.fullmatch(r"hami\.io/node-register-(.+)", key)
-        return match and _hami_type(match[1])
 
-
-def _chip(number: str, *, is_whole: bool) -> Allocation:
+def _chip(number: str, is_whole: bool) -> Allocation:
     name = ASCEND.index_alias.format(int(number))
     return held("ascend", name, exclusive=is_whole, compute_ratio=1.0 if is_whole else None)
 
@@ -64,25 +71,12 @@ def _vnpu(number: str, model: str, cores: int, template: str) -> Allocation:
     )
 
 
-def _hami_type(word: str) -> HamiType:
-    # HAMi 2.3 had two fixed keys, which did not spell the resource's word.
-    word = {"ascend": "Ascend910", "ascend310p": "Ascend310P"}.get(word, word)
-    return HamiType(
-        word,
-        (f"huawei.com/{word}",),
-        (f"huawei.com/{word}-memory", None),
-        cores="template",
-        soft_slice_key="huawei.com/vnpu-mode",
-        # Early plugins named a chip by its number on the node, not by its UUID.
-        numbered_id=rf"(?:{re.escape(word)}|Ascend.*)-(\d+)",
-    )
-
-
 ASCEND = _Ascend(
     name="ascend",
     company="huawei",
     category="npu",
     index_alias="ascend-{}",
+    register_prefix="hami.io/node-register-",
     device_files=("/dev/davinci",),
     # With Volcano, the kubelet's choice and huawei.com/kltDev can name other chips than these.
     annotations=("huawei.com/AscendReal", _DYNAMIC_KEY),

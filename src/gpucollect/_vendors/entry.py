@@ -69,42 +69,36 @@ class Entry(Vendor, frozen=True, kw_only=True):
     """A word for `--resource` that its resources' names may lack."""
     index_alias: str = ""
     """The alias, with `{}` for the index, by which its schedulers name a device."""
+    register_prefix: str = ""
+    """Starts the node annotations of HAMi types whose word the operator chose."""
+    sharing_labels: Mapping[str, Collection[str]] = {}
+    """Node labels that mean replicas under a whole card's name, unless they have these values."""
     explanations: Mapping[str, str] = {}
     """What `explain` adds to a reason for a missing figure, by the `Basis.rule`."""
 
-    def read_id(self, name: str) -> Allocation | None:
-        """What holding this ID of a device plugin means. `None`: it is not this vendor's."""
-        match = next(filter(None, (re.fullmatch(form, name) for form in self.id_patterns)), None)
-        if match is None:
-            return None
-        is_whole = match.groupdict().get("share") is None
-        return held(self.name, alias=match["device"] or None, exclusive=is_whole)
+    def read_id(self, name: str, key: str, labels: Labels) -> Allocation | None:
+        """What holding this ID means, or `None` if it is not this vendor's.
 
-    def read_annotation(self, key: str, name: str, labels: Labels) -> Allocation | None:
-        """The same for one of the names in a pod's annotation."""
-        if self.id_patterns:
-            return self.read_id(name)
-        return held(self.name, alias=name, exclusive=True)
+        An ID from a pod's annotation comes with that annotation's `key` and the pod's `labels`.
+        """
+        forms = self.id_patterns or (["(?P<device>.+)"] if key else [])
+        match = next(filter(None, (re.fullmatch(form, name) for form in forms)), None)
+        is_whole = match is not None and match.groupdict().get("share") is None
+        return match and held(self.name, alias=match["device"] or None, exclusive=is_whole)
 
     def read_dra_device(
         self, driver: str, name: str, attributes: Labels | None, memory_bytes: int | None
     ) -> Allocation | None:
-        """The same for a DRA device. `attributes` is `None` if its slice is not known."""
-        if attributes is None:
-            return held(self.name)
-        return held(self.name, alias=attributes.get("uuid") or None, exclusive=True)
+        """What holding this DRA device means. `attributes` is `None` if its slice is not known."""
+        uuid = (attributes or {}).get("uuid") or None
+        return held(self.name, alias=uuid, exclusive=attributes is not None)
 
-    def type_named(self, word: str, resources: Collection[str]) -> HamiType | None:
-        """A HAMi type whose word the operator chose, told by the word or by a pod's resources."""
+    def type_named(self, word: str, resources: Collection[str] | None) -> HamiType | None:
+        """A HAMi type whose word the operator chose, if the word or the resources are ours.
+
+        `resources` is `None` where the word is known to be this vendor's.
+        """
         return None
-
-    def type_registered_as(self, key: str) -> HamiType | None:
-        """The same, told by the key of a node's annotation."""
-        return None
-
-    def shares_cards(self, node_labels: Labels) -> bool:
-        """Whether such a node counts replicas under the name of a whole card."""
-        return False
 
     def slice_ratio(self, resource: str, node_labels: Labels, models: str) -> float | None:
         """A slice's part of a card's compute, or 0 if unknown. `None`: the resource is no slice."""

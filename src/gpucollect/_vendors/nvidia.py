@@ -17,7 +17,7 @@ _FOUR_SLICES = re.compile(r"\bA30\b|RTX.PRO|\b(1g\.6|2g\.12|4g\.24|2g\.48|4g\.96
 
 
 class _Nvidia(Entry, frozen=True, kw_only=True):
-    def read_id(self, name: str) -> Allocation | None:
+    def read_id(self, name: str, key: str, labels: Labels) -> Allocation | None:
         base = _REPLICA.sub("", name)
         if card := _CARD.fullmatch(base):
             is_slot = bool(card[2])  # HAMi and Volcano number each card's slots.
@@ -46,10 +46,6 @@ class _Nvidia(Entry, frozen=True, kw_only=True):
         minor = re.fullmatch(r"gpu-(\d+)", name)
         return held("nvidia", alias=minor and f"nvidia{minor[1]}", exclusive=bool(minor))
 
-    def shares_cards(self, node_labels: Labels) -> bool:
-        has_replicas = str(node_labels.get("nvidia.com/gpu.replicas", 1)) not in ("0", "1")
-        return has_replicas or "cloud.google.com/gke-gpu-sharing-strategy" in node_labels
-
     def slice_ratio(self, resource: str, node_labels: Labels, models: str) -> float | None:
         product = str(node_labels.get("nvidia.com/gpu.product", ""))
         profile = resource.removeprefix("nvidia.com/mig-")
@@ -77,6 +73,10 @@ VOLCANO = HamiType(
 NVIDIA = _Nvidia(
     name="nvidia",
     category="gpu",
+    sharing_labels={
+        "nvidia.com/gpu.replicas": ("0", "1"),
+        "cloud.google.com/gke-gpu-sharing-strategy": (),
+    },
     device_files=("/dev/nvidia",),
     resources=(
         Resource("nvidia.com/gpu", whole=True),

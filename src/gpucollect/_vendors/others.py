@@ -47,9 +47,9 @@ def _enflame_register(text: str, node: str) -> list[Any]:
 
 
 class _Iluvatar(Entry, frozen=True, kw_only=True):
-    def type_named(self, word: str, resources: Collection[str]) -> HamiType | None:
+    def type_named(self, word: str, resources: Collection[str] | None) -> HamiType | None:
         stem = f"iluvatar.ai/{word}"
-        if re.fullmatch(r"(MR|BI)-V\d+\w*", word) or f"{stem}-vgpu" in resources:
+        if re.fullmatch(r"(MR|BI)-V\d+\w*", word) or f"{stem}-vgpu" in (resources or ()):
             return HamiType(word, (f"{stem}-vgpu",), (f"{stem}.vMem", f"{stem}.vCore"))
         return None
 

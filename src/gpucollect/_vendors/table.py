@@ -75,7 +75,7 @@ class VendorTable:
         """Resources can be renamed, so any vendor may know the ID; the likeliest goes first."""
         vendor = self.vendor_held(resource)
         entries = sorted(self.entries, key=lambda entry: entry.name != vendor)
-        return next(filter(None, (entry.read_id(name) for entry in entries)), None)
+        return next(filter(None, (entry.read_id(name, "", {}) for entry in entries)), None)
 
     def read_dra_device(
         self, driver: str, name: str, attributes: Labels | None = None, memory: int | None = None
@@ -97,14 +97,20 @@ class VendorTable:
 
     def type_of_register(self, key: str) -> HamiType | None:
         """The HAMi type whose cards a node lists under this annotation."""
-        if not key.startswith("hami.io/node-") or key in _BY_REGISTER_KEY:
-            kind = _BY_REGISTER_KEY.get(key)
-            return kind and self._extended(kind)
+        if key in _BY_REGISTER_KEY:
+            return self._extended(_BY_REGISTER_KEY[key])
         for entry in _BUILT_IN:
-            if kind := entry.type_registered_as(key):
-                return self._extended(kind._replace(vendor=entry.name))
+            if entry.register_prefix and key.startswith(entry.register_prefix):
+                kind = entry.type_named(key.removeprefix(entry.register_prefix), None)
+                return kind and self._extended(kind._replace(vendor=entry.name))
         match = re.fullmatch(r"hami\.io/node-(.+)-register", key)
         return match and self._type_named(match[1], ())
+
+    def shares_cards(self, labels: Labels, annotations: Iterable[str]) -> bool:
+        """Whether this node counts replicas under the name of a whole card, as HAMi does too."""
+        signs = (pair for entry in _BUILT_IN for pair in entry.sharing_labels.items())
+        is_labelled = any(key in labels and str(labels[key]) not in unless for key, unless in signs)
+        return is_labelled or any(map(self.type_of_register, annotations))
 
     def type_of_allocation(
         self, key: str, registered: Iterable[HamiType], resources: Collection[str]

@@ -2,34 +2,30 @@
 
 from gpucollect._model.tables import PodUse
 from gpucollect._views.table import Column, Order
-from gpucollect._views.words import figure, rough_size
+from gpucollect._views.words import figure, marked, rough_size
 
 KEYS = PodUse.__struct_fields__
 NUMBERS = [key for key in KEYS if key.startswith(("gpu_", "memory_")) and "method" not in key]
 LARGEST_FIRST = [
     Order(key, True) for key in ("gpu_entitled", "memory_allocated_bytes", "gpu_request")
 ]
-FALLBACK_MARK = "*"
+FOOTNOTE = "* fallback: the card could not be read, so 0 is no reading"
 
 
 def _percent(heading: str, key: str) -> Column:
     return Column(heading, key, lambda row: figure(row[key], 0))
 
 
-def _marked(text: str, method: str) -> str:
-    return text + FALLBACK_MARK if method == "fallback" else text
-
-
 COLUMNS = (
     *(Column(key.upper(), key) for key in ("namespace", "pod", "container", "node")),
-    Column("GPU", "gpu_used", lambda r: _marked(f"{r['gpu_used']:.2f}", r["utilization_method"])),
+    Column("GPU", "gpu_used", lambda r: marked(f"{r['gpu_used']:.2f}", r["utilization_method"])),
     Column("GPU/RL", "gpu_request", lambda r: f"{r['gpu_request']:g}:{r['gpu_limit']:g}"),
     _percent("%GPU/R", "gpu_request_percent"),
     _percent("%GPU/L", "gpu_limit_percent"),
     Column(
         "GMEM",
         "memory_used_bytes",
-        lambda r: _marked(rough_size(r["memory_used_bytes"]), r["memory_method"]),
+        lambda r: marked(rough_size(r["memory_used_bytes"]), r["memory_method"]),
     ),
     Column("GMEM/A", "memory_allocated_bytes", lambda r: rough_size(r["memory_allocated_bytes"])),
     _percent("%GMEM/A", "memory_allocated_percent"),

@@ -4,10 +4,12 @@ import textwrap
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from gpucollect._model.groups import Occupancy, Tenancy
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._text import printable
-from gpucollect._views.overview import CardSummary, Consumer, Overview, Sum, Totals
+from gpucollect._views.overview import Sum, Totals, capacity, cards_by_node, holds, totals, trouble
 from gpucollect._views.table import UNKNOWN, Row, width_of
-from gpucollect._views.words import figure
+from gpucollect._views.words import figure, marked
 
 KEYS = (
     *("node", "device_uuid", "vendor", "model", "index", "memory_total_bytes"),
@@ -26,94 +28,89 @@ class Style(NamedTuple):
     """Takes a text and a colour's name."""
 
 
-def rows(overview: Overview) -> Iterator[Row]:
-    for node in overview.nodes:
-        for c in node.cards:
-            names = " ".join(consumer.name for consumer in c.consumers)
-            figures = c.capacity, c.requested, c.used, c.utilization, c.trouble, names
-            yield dict(
-                zip(KEYS, (node.name, c.id, c.vendor, c.model, c.index, *figures), strict=True)
-            )
+def rows(snapshot: Snapshot) -> Iterator[Row]:
+    for node, cards in cards_by_node(snapshot).items():
+        for card in cards:
+            d, names = card.device, " ".join(tenancy.tenant.name for tenancy in card.tenancies)
+            memory = capacity(card), d.memory_allocated_bytes, card.memory_used_bytes
+            values = node, d.id, d.vendor, d.model, d.index, *memory, d.utilization_ratio
+            yield dict(zip(KEYS, (*values, trouble(d), names), strict=True))
 
 
-def lines(overview: Overview, style: Style) -> Iterator[str]:
-    if not overview.nodes and any(s.warnings or s.state == "down" for s in overview.sources):
+def lines(snapshot: Snapshot, style: Style) -> Iterator[str]:
+    nodes = cards_by_node(snapshot)
+    if not nodes and any(source.warnings or source.state == "down" for source in snapshot.sources):
         yield "No card could be read."
-    elif not overview.nodes:
+    elif not nodes:
         yield "No accelerators found. `gpucollect plugins` says why; --demo needs no hardware."
     else:
         legend = " ".join(map("{} {}".format, style.marks, ("used", "allocated", "free")))
         headings = _columns("USED", "ALLOC", "TOTAL", "UTIL")
         yield f"{'Memory in GiB':<{_NAME - 3}}{legend:>{_BAR + 6}} {headings}"
-    if len(overview.nodes) > 1:
-        yield style.paint(_heading(f"{len(overview.nodes)} nodes", overview.totals), "cyan")
-    for node in overview.nodes:
-        yield style.paint(_heading(node.name, node.totals), "cyan")
-        for card in node.cards:
-            yield from _card(card, style)
-    for source in overview.sources:
-        causes = [f"down: {source.error}"] * (source.state == "down") + list(source.warnings)
-        for cause in causes:
+    if len(nodes) > 1:
+        whole = totals([card for cards in nodes.values() for card in cards])
+        yield style.paint(_heading(f"{len(nodes)} nodes", whole), "cyan")
+    for name, cards in nodes.items():
+        yield style.paint(_heading(name, totals(cards)), "cyan")
+        yield from (line for card in cards for line in _card(card, style))
+    for source in snapshot.sources:
+        down = [f"down: {source.error}"] if source.state == "down" else []
+        for cause in (*down, *source.warnings):
             yield from (style.paint(line, "red") for line in _wrapped(f"{source.name}: {cause}"))
 
 
 def _heading(name: str, totals: Totals) -> str:
     def total(figures: Sum) -> str:
-        return _gib(figures.value) + "+" * bool(figures.missing and figures.value is not None)
+        return _gib(figures.value) + ("+" if figures.missing and figures.value is not None else "")
 
     sums = total(totals.used), total(totals.requested), total(totals.capacity)
-    count = f", {totals.cards} card" + "s" * (totals.cards != 1)
+    count = ", 1 card" if totals.cards == 1 else f", {totals.cards} cards"
     title = _fit(name, _NAME + _BAR + 3 - len(count)).rstrip() + count
     return f"{_fit(title, _NAME + _BAR + 3)} {_columns(*sums, _percent(totals.utilization.value))}"
 
 
-def _card(card: CardSummary, style: Style) -> Iterator[str]:
-    name = f"{'' if card.index is None else card.index:>2} {card.model or card.id}"
-    figures = _gib(card.used), _gib(card.requested), _gib(card.capacity), _percent(card.utilization)
-    yield f"{_fit(name, _NAME)} [{_bar(card, style)}] {_columns(*figures)}"
-    if card.trouble:
-        yield from (style.paint(line, "red") for line in _wrapped(card.trouble, "   "))
-    for part in card.partitions:
+def _card(card: Occupancy, style: Style) -> Iterator[str]:
+    device = card.device
+    name = f"{'' if device.index is None else device.index:>2} {device.model or device.id}"
+    memory = card.memory_used_bytes, device.memory_allocated_bytes, capacity(card)
+    figures = _columns(*map(_gib, memory), _percent(device.utilization_ratio))
+    yield f"{_fit(name, _NAME)} [{_bar(*memory, style)}] {figures}"
+    yield from (style.paint(line, "red") for line in _wrapped(trouble(device) or "", "   "))
+    for part in device.partitions:
         name = f"   {part.profile or 'partition'} {part.id}"
         sizes = _gib(part.memory_used_bytes), "", _gib(part.memory_total_bytes)
         yield f"{_fit(name, _NAME + _BAR + 3)} {_columns(*sizes, _percent(part.utilization_ratio))}"
-        yield from (_consumer(c, "     ") for c in card.consumers if c.partition == part.id)
-    parts = {part.id for part in card.partitions}
-    yield from (_consumer(c, "   ") for c in card.consumers if c.partition not in parts)
+        yield from (_tenant(one, "     ") for one in card.tenancies if one.partition is part)
+    yield from (_tenant(one, "   ") for one in card.tenancies if one.partition is None)
 
 
-def _consumer(consumer: Consumer, indent: str) -> str:
-    methods = dict.fromkeys((consumer.memory_method, consumer.utilization_method))
+def _tenant(tenancy: Tenancy, indent: str) -> str:
+    row, held = tenancy.usage, tenancy.allocation
+    methods = dict.fromkeys((row.memory_method, row.utilization_method))
     method = "/".join(name[: 12 if len(methods) == 1 else 4] for name in methods)
-    used = _gib(consumer.used) + "*" * (consumer.memory_method == "fallback")
-    busy = _percent(consumer.utilization) + "*" * (consumer.utilization_method == "fallback")
-    requested = "-" if consumer.holds is False else _gib(consumer.requested)
-    name = _fit(indent + consumer.name, _NAME + _BAR + 3 - 13)
+    used = marked(_gib(row.memory_bytes), row.memory_method)
+    busy = marked(_percent(row.utilization_ratio), row.utilization_method)
+    requested = "-" if holds(tenancy) is False else _gib(held.memory_bytes if held else None)
+    name = _fit(indent + row.tenant.name, _NAME + _BAR + 3 - 13)
     return f"{name} {method:>12} {_columns(used, requested, '', busy)}"
 
 
-def _bar(card: CardSummary, style: Style) -> str:
-    if not card.capacity:
-        return style.marks[3] * _BAR
+def _bar(used: int | None, allocated: int | None, size: int | None, style: Style) -> str:
+    for_used, for_allocated, for_free, for_unknown = tuple(style.marks)
+    if not size:
+        return for_unknown * _BAR
 
     def cells(count: int | None) -> int:
-        return min(max(round(_BAR * count / (card.capacity or 1)), 1), _BAR) if count else 0
+        return min(max(round(_BAR * count / size), 1), _BAR) if count else 0
 
-    used = cells(card.used)
-    allocated = max(cells(card.requested) - used, 0)
-    mark = (
-        style.marks[3] if card.used is None else " " if card.requested is None else style.marks[2]
-    )
-    rest = mark * (_BAR - used - allocated)
-    return (
-        style.paint(style.marks[0] * used, "green")
-        + style.paint(style.marks[1] * allocated, "yellow")
-        + rest
-    )
+    first, second = cells(used), max(cells(allocated) - cells(used), 0)
+    rest = for_unknown if used is None else " " if allocated is None else for_free
+    bar = style.paint(for_used * first, "green") + style.paint(for_allocated * second, "yellow")
+    return bar + rest * (_BAR - first - second)
 
 
-def _columns(used: str, allocated: str, total: str, busy: str) -> str:
-    return f"{used:>8}{allocated:>8}{total:>8}{busy:>6}"
+def _columns(*cells: str) -> str:
+    return "{:>8}{:>8}{:>8}{:>6}".format(*cells)
 
 
 def _gib(count: float | None) -> str:

@@ -37,3 +37,8 @@ def figure(value: float, decimals: int = 2) -> str:
     if value and not float(text):
         return f"<{10**-decimals:g}"
     return text.rstrip("0").removesuffix(".") if decimals else text
+
+
+def marked(text: str, method: str) -> str:
+    """A `fallback` zero must not look like a reading."""
+    return f"{text}*" if method == "fallback" else text

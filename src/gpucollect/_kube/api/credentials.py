@@ -67,9 +67,9 @@ class Credentials:
 
     def _from_plugin(self, plugin: Exec) -> _Issued:
         with self._lock:
-            issued = self._issued
+            issued, soon = self._issued, datetime.now(UTC) + _RENEW_EARLY
             expires = issued and issued.expiration_timestamp
-            if issued is None or (expires and expires.astimezone() - _RENEW_EARLY < _now()):
+            if issued is None or (expires and expires.astimezone() < soon):
                 issued = self._issued = self._run(plugin)
             return issued
 
@@ -106,7 +106,3 @@ class Credentials:
             )
         request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
         return msgspec.json.encode(request).decode()
-
-
-def _now() -> datetime:
-    return datetime.now(UTC)

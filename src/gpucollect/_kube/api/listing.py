@@ -11,9 +11,9 @@ from gpucollect._io.cutoff import cutoff
 from gpucollect._io.documents import without_nulls
 from gpucollect._io.http import read_body
 from gpucollect._kube.api.client import ApiError, Client
-from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
+from gpucollect._kube.objects import Named
 
-Object = TypeVar("Object", Node, Pod, ResourceClaim, ResourceSlice)
+Object = TypeVar("Object", bound=Named)
 Decoded = TypeVar("Decoded")
 
 CORE = ("/api/v1",)

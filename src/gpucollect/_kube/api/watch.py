@@ -16,7 +16,7 @@ from gpucollect._io.cutoff import cutoff
 from gpucollect._io.http import innermost
 from gpucollect._kube.api.client import ApiError, Client, Status
 from gpucollect._kube.api.listing import CORE, GONE, Object, Versioned, decode, pages
-from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
+from gpucollect._kube.objects import Named
 from gpucollect._model.problems import Problem
 from gpucollect._text import describe
 
@@ -184,8 +184,8 @@ class Watch(Generic[Object]):
         return msgspec.json.decode(event.object, type=Versioned).metadata.resource_version
 
 
-def _key(item: Node | Pod | ResourceClaim | ResourceSlice) -> str:
-    return item.metadata.uid or f"{item.metadata.namespace}/{item.metadata.name}"
+def _key(item: Named) -> str:
+    return item.metadata.uid or item.full_name
 
 
 def _lines(stream: urllib3.BaseHTTPResponse) -> Iterator[bytes]:

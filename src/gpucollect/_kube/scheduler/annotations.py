@@ -26,7 +26,7 @@ def annotated_allocations(pod: Pod, vendor: Entry, vendors: VendorTable) -> list
     found = []
     # The annotation outlives an init container, and can be copied.
     for name in dict.fromkeys(filter(None, names)) if asking else ():
-        held = vendor.read_annotation(key, name, pod.metadata.labels)
+        held = vendor.read_id(name, key, pod.metadata.labels)
         if held is None:
             raise ValueError(f"{key}: {name[:80]!r} is not the name of a chip, card or slice")
         found.append(containers.holding(held, pod, asking[0] if len(asking) == 1 else None))

@@ -43,7 +43,9 @@ class Entitlement:
     def _cards_asked_for(self, is_alone: bool) -> float | None:
         if cores := [a for name, a in self._asked_in("percent").items() if "core" in name.lower()]:
             return sum(cores) / 100
-        if not (self._asks_only_counts and is_alone) or self._node_shares_cards():
+        node = self._node.metadata
+        is_shared = not is_alone or self._vendors.shares_cards(node.labels, node.annotations)
+        if is_shared or not self._asks_only_counts:
             return None
         is_sliced = any(tenancy.usage.partition for tenancy in self._tenancies)
         if is_sliced and (shares := self._sum_of_parts("compute_ratio")):
@@ -58,12 +60,6 @@ class Entitlement:
         ratio = owner.slice_ratio(resource, self._node.metadata.labels, models)
         meaning = self._vendors.resource(resource)
         return 1 if ratio is None and meaning and meaning.whole and not is_sliced else ratio
-
-    def _node_shares_cards(self) -> bool:
-        """Time-slicing, MPS and HAMi all count replicas under the name of a whole card."""
-        metadata = self._node.metadata
-        has_replicas = any(entry.shares_cards(metadata.labels) for entry in self._vendors.entries)
-        return has_replicas or any(map(self._vendors.type_of_register, metadata.annotations))
 
     def _memory_asked_for(self) -> float | None:
         if sizes := self._asked_in("bytes"):

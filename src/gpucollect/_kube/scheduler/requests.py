@@ -80,7 +80,9 @@ class Requests:
             for name, amount in zip(kind.amounts, (entry.memory * unit, entry.cores), strict=True):
                 if name:
                     is_held = container is None or container in live
-                    self._granted[name][container.name if container else ""] += amount * is_held
+                    self._granted[name][container.name if container else ""] += (
+                        amount if is_held else 0
+                    )
 
     def of_pod(self, name: str) -> Asked:
         if name in self._unreadable:

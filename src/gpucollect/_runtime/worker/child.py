@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NoReturn
 from msgspec.structs import replace
 
 from gpucollect._io.gc_tuning import search_rarely
-from gpucollect._ledger.validate import conformed, require_reading
+from gpucollect._ledger.validate import checked
 from gpucollect._model.records import Reading, failed
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.loading import load_one
@@ -29,7 +29,6 @@ from gpucollect._runtime.worker.wire import (
     packed,
     receive,
 )
-from gpucollect._text import one_line
 
 
 def main(channel_number: int, lifeline: int, mailbox: int) -> NoReturn:
@@ -79,7 +78,8 @@ class _Worker:
     def _answer(self, start: Start, deadline: float) -> Answer:
         try:
             source = self._source or self._open(start)
-            return Answer(require_reading(source.read(max(deadline - time.monotonic(), 0.001))))
+            reading = source.read(max(deadline - time.monotonic(), 0.001))
+            return Answer(reading) if isinstance(reading, Reading) else Answer(*checked(reading))
         except BaseException as error:
             if isinstance(error, Unavailable) and self._source is None:
                 return Answer(Reading(error=str(error)), is_unavailable=True)
@@ -99,12 +99,10 @@ def _packed(answer: Answer, *, mend: bool) -> bytes:
     if not mend:
         with suppress(Exception):
             return packed(answer)
-    rejected: list[str] = []
     try:
-        reading = conformed(answer.reading, rejected)
+        return packed(Answer(*checked(answer.reading)))
     except Exception as error:
-        reading = failed(error)
-    return packed(Answer(reading, tuple(map(one_line, rejected))))
+        return packed(Answer(failed(error)))
 
 
 class _Notes(UserDict[str, Any]):

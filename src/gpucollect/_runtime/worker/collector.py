@@ -1,7 +1,8 @@
-"""The command line's collector. A library must not start processes behind its host's back."""
+"""The command line's collector."""
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -46,14 +47,10 @@ class CommandCollector(Collector):
             context = replace(context, whole_cluster=False, node_name=self._beside_node)
         return super()._opener(spec, given, context)
 
-    def _starter(
-        self, spec: SourceSpec, given: object, context: Context, settings: object
-    ) -> Callable[[], Any]:
+    def _in_worker(self, spec: SourceSpec, given: object, context: Context) -> Any:
         if not spec.isolate:
-            return super()._starter(spec, given, context, settings)
+            return None
         plugin = self._owners[spec.name]
         of_plugin = self._all_settings.get(plugin.name, {}) if plugin.settings else {}
-        start = Start(
-            plugin.name, plugin.target, spec.name, pickle.dumps((of_plugin, given, context)), {}
-        )
-        return lambda: Supervisor(start)
+        settings = pickle.dumps((of_plugin, given, context))
+        return partial(Supervisor, Start(plugin.name, plugin.target, spec.name, settings, {}))

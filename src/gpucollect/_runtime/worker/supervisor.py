@@ -5,9 +5,9 @@ import time
 import msgspec
 from msgspec.structs import replace
 
+from gpucollect._ledger.validate import Checked
 from gpucollect._model.records import Reading
-from gpucollect._runtime.readings import Conformed
-from gpucollect._runtime.runner import Supervised, UnavailableInWorker
+from gpucollect._runtime.runner import UnavailableInWorker
 from gpucollect._runtime.worker.process import WorkerProcess
 from gpucollect._runtime.worker.wire import Answer, Start
 
@@ -30,7 +30,7 @@ class Supervisor:
         self._start = start
         self._worker: WorkerProcess | None = None
         self._unkillable: list[WorkerProcess] = []
-        self._restarts = 0
+        self.restarts = 0
         self._deaths = 0
         """Since the last answer."""
         self._last_death = (-_MENTION_SECONDS, "")
@@ -38,7 +38,7 @@ class Supervisor:
         self._failing_since: float | None = None
         self._failing_limit = _FAILING_SECONDS
 
-    def read(self, timeout: float) -> Supervised:
+    def read(self, timeout: float) -> Checked:
         deadline = time.monotonic() + timeout
         answer = self._answer(deadline)
         if answer.is_unavailable:
@@ -47,7 +47,7 @@ class Supervisor:
         reading, (when, cause) = answer.reading, self._last_death
         if reading.error is None and cause and time.monotonic() - when < _MENTION_SECONDS:
             reading = replace(reading, warnings=(*reading.warnings, f"{cause}, and was replaced"))
-        return Supervised(Conformed(reading, answer.rejected), self._restarts)
+        return Checked(reading, answer.rejected)
 
     def close(self) -> None:
         self._stop(gently=True)
@@ -80,7 +80,7 @@ class Supervisor:
 
     def _died(self, cause: str) -> None:
         self._deaths += 1
-        self._restarts += 1
+        self.restarts += 1
         self._last_death = time.monotonic(), cause
 
     def _replace_if_needed(self, reading: Reading) -> None:
@@ -92,7 +92,7 @@ class Supervisor:
         # A worker that still answers is worth more than the risk of another that cannot be killed.
         if (reading.needs_restart or is_hopeless) and not self._unkillable:
             self._stop(gently=False)
-            self._restarts += 1
+            self.restarts += 1
             self._failing_since = None
             self._failing_limit = min(2 * self._failing_limit, _LONGEST_PATIENCE_SECONDS)
 

@@ -9,8 +9,10 @@ from string import Template
 
 import msgspec
 
+from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._version import __version__
+from gpucollect._views.overview import capacity, cards_by_node, holds, totals, trouble
 
 
 @cache
@@ -32,9 +34,47 @@ def document(name: str) -> tuple[bytes, dict[str, str]]:
 
 
 def overview(snapshot: Snapshot) -> bytes:
-    from gpucollect._views.overview import overview_of
+    """What the page's script draws."""
+    by_node = cards_by_node(snapshot)
+    nodes = [
+        {"name": name, "totals": totals(cards), "cards": list(map(_card, cards))}
+        for name, cards in by_node.items()
+    ]
+    whole = totals([card for cards in by_node.values() for card in cards])
+    return msgspec.json.encode(
+        {"time": snapshot.time, "totals": whole, "nodes": nodes, "sources": snapshot.sources}
+    )
 
-    return msgspec.json.encode(overview_of(snapshot))
+
+def _card(card: Occupancy) -> dict[str, object]:
+    device = card.device
+    return {name: getattr(device, name) for name in ("id", "vendor", "model", "index")} | {
+        "trouble": trouble(device),
+        "capacity": capacity(card),
+        "requested": device.memory_allocated_bytes,
+        "used": card.memory_used_bytes,
+        "unattributed": device.memory_unattributed_bytes,
+        "utilization": device.utilization_ratio,
+        "temperature": device.temperature_celsius,
+        "power": device.power_watts,
+        "partitions": device.partitions,
+        "consumers": list(map(_consumer, card.tenancies)),
+    }
+
+
+def _consumer(tenancy: Tenancy) -> dict[str, object]:
+    row, labels = tenancy.usage, tenancy.pod.labels if tenancy.pod else {}
+    return {
+        "name": row.tenant.name,
+        "partition": row.partition,
+        "holds": holds(tenancy),
+        "requested": tenancy.allocation and tenancy.allocation.memory_bytes,
+        "used": row.memory_bytes,
+        "utilization": row.utilization_ratio,
+        "memory_method": row.memory_method,
+        "utilization_method": row.utilization_method,
+        "labels": {key: value for key, value in labels.items() if value},
+    }
 
 
 def _hash(text: str) -> str:
