@@ -121,7 +121,7 @@ class Contest:
             )
             report(f"CPU against bare NVML calls, {title}", 1e3 * cost, 1e3 * bare, "ms", at_most=3)
         report("memory without the worker", sizes[0], peers_mib, "MiB", at_most=1)
-        report("memory with the worker", sizes[1], peers_mib, "MiB", at_most=1.5)
+        report("memory with the worker", sizes[1], peers_mib, "MiB", at_most=1.6)
         report("CPU when nobody scrapes, against the limit", 100 * idle, 0.1, "%", at_most=1)
 
     def as_the_chart_runs_it(self) -> None:

@@ -59,7 +59,11 @@ def test_the_readmes_walk_through(tmp_path):
         shell.wait()
 
 
-@pytest.mark.parametrize("program", blocks((ROOT / "docs/python.md").read_text(), "python"))
+EXAMPLES = (ROOT / "docs/python.md").read_text()
+EXAMPLES += (ROOT / "docs/plugins.md").read_text().partition("## Going further")[2]
+
+
+@pytest.mark.parametrize("program", blocks(EXAMPLES, "python"))
 def test_the_python_examples_run(program):
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

@@ -130,7 +130,7 @@ def test_a_new_plugin_works_unedited_by_its_own_readme(shell, tmp_path):
 
 def test_the_tutorial(shell, tmp_path):
     """Its blocks run in order: files are written, commands run, and transcripts must match."""
-    text = (ROOT / "docs/plugins.md").read_text().partition("## Reference")[0]
+    text = (ROOT / "docs/plugins.md").read_text().partition("## Going further")[0]
     steps = re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     assert {language for language, _ in steps} == {"sh", "python", "console"}
     folder = tmp_path / "gpucollect-acme"
