@@ -141,3 +141,12 @@ def test_every_figure_follows_from_its_basis_and_every_gap_has_a_reason(device, 
 def test_the_manual_lists_every_rule():
     page = (ROOT / "docs/attribution.md").read_text()
     assert [rule for rule in _WORDING if f"`{rule}`" not in page] == []
+
+
+def test_a_cause_without_an_error_speaks_for_itself():
+    wedged = card(up=False, cause=Problem(code="wedged", message="it is wedged"))
+    readings = {"a": Reading(devices=(wedged,)), "b": Reading(cause=Problem(code="licence"))}
+    assert [problem.message for problem in build_snapshot(readings, node="n1").problems[:2]] == [
+        "source b is down: licence",
+        "device c0 cannot be read: it is wedged",
+    ]

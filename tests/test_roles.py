@@ -124,3 +124,14 @@ def test_the_context_arrives_by_its_type_and_by_the_released_field_names():
     assert (passed_on, opened_with(Modern, role="relay")[1]) == (0, 1)
     with pytest.raises(ValueError, match="unknown b setting 'known'"):
         Collector([SourceSpec(name="b", open=id, settings=Modern)], settings={"b": {"known": 1}})
+
+
+def test_a_clusters_scheduler_that_has_no_settings_is_something_to_read(install):
+    install("queue", SCHEDULER.replace("NODE", "'n7'").replace("DECLARED", "cluster=True"))
+    assert collect("--cluster").by("node", "device_tenants") == {"n7": 2}
+
+
+def test_pods_asks_for_the_name_of_the_node_whose_cards_it_reads(driver, tmp_path):
+    flags = ("pods", "--source=nvidia", "-f", save(tmp_path, plain_pod("a")))
+    assert "give --node-name" in run(*flags).stderr
+    assert "give --node-name" not in run(*flags, "--node-name=n1").stderr

@@ -98,10 +98,10 @@ def test_in_a_container_a_pid_counts_only_with_a_known_device_file(tmp_path, ven
     [
         ({"id_patterns": ["("]}, "unterminated"),
         ({"id_patterns": ["c.*"]}, "a group called `device`"),
-        ({"device_files": "/dev/acme"}, "Expected `array`"),
+        ({"device_files": "/dev/acme"}, "device_files: Expected `array`"),
         ({"resources": ["a.io/b"]}, "expected a Resource"),
         ({"resources": [Resource("card")]}, "must look like"),
-        ({"resources": [Resource("a.io/b", "MiB")]}, "'MiB'"),
+        ({"resources": [Resource("a.io/b", "MiB")]}, "a unit of ('devices', 'bytes'"),
         ({"resources": [Resource("a.io/b", "bytes", 0)]}, ">= 1"),
     ],
 )
@@ -116,3 +116,22 @@ def test_outside_the_table_the_core_names_no_vendor():
     naming = {str(f.relative_to(root)) for f in root.rglob("*.py") if vendors.search(f.read_text())}
     # The exception lists the plugins whose names 0.1 reserved.
     assert {name for name in naming if not name.startswith("_vendors/")} == {"_plugins/loading.py"}
+
+
+def test_a_share_that_an_annotation_names_has_the_size_that_its_container_asked_for(tmp_path):
+    pods = [
+        pod(name, {"acme.example/granted": ids}, [container(limits=limits)])
+        for name, ids, limits in (
+            ("one", "acme:c0#1", {"acme.example/vram": "1"}),
+            ("two", "acme:c0#2,acme:c1#1", {"acme.example/card": "2", "acme.example/vram": "2"}),
+        )
+    ]
+    pods[1]["spec"]["containers"][0]["resources"]["limits"]["acme.example/cores"] = "50"
+    specs = [spec(CARDS, vendors=[ACME], estimate=gpucollect.estimate_by_memory), kubernetes.SOURCE]
+    settings = {"kubernetes": {"files": [save(tmp_path, *pods)]}}
+    with Collector(specs, node="n1", settings=settings, timeout=30) as collector:
+        first, _ = collector.snapshot().by_device()
+    assert [
+        (t.allocation.memory_bytes, t.allocation.compute_ratio, t.usage.memory_bytes)
+        for t in first.tenancies
+    ] == [(GIB, None, 200), (2 * GIB, 0.25, 400)]

@@ -82,7 +82,7 @@ def gpucollect_sources(plugin_settings: _PluginSettings) -> Iterator[gpucollect.
 
 
 def _always_down(name: str, cause: str) -> gpucollect.SourceSpec:
-    """It keeps its flags, so that a mistake in one file does not stop the other sources."""
+    """A source for a faulty mapping. It keeps its flags, so that the other sources still start."""
 
     def refuse(settings: Settings) -> NoReturn:
         raise ValueError(cause)

@@ -19,11 +19,11 @@ _MERGES: dict[str, Callable[[Sequence[Fraction]], Fraction]] = {
 
 
 class _NoValue(Exception):
-    """With a text, it is something that the operator should hear of."""
+    """A rule gave no figure. With a text, the operator should hear of the cause."""
 
 
 class Figures:
-    """`values` by the record's field names, and the `problems` behind any that are missing."""
+    """One card's `values` by field name, and the `problems` behind any that are missing."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Figures:
     def _merged(self, rule: Rule, name: str, possible: tuple[float | Fraction, ...]) -> Fraction:
         parts: dict[tuple[str, ...], list[Point]] = defaultdict(list)
         for point in self._matching(rule, name):
-            parts[tuple(_label(point, part) for part in rule.parts)].append(point)
+            parts[tuple(point.label(part) for part in rule.parts)].append(point)
         if not parts:
             raise _NoValue
         whole = parts.get(("",) * len(rule.parts))
@@ -98,7 +98,7 @@ class Figures:
         """One die's figure must not pass for the card's."""
         if any(prefix + name in self._damaged for prefix in self._mapping.prefixes):
             raise _NoValue(f"{name} lost a line, which may have been one of its parts")
-        known = {_label(point, part) for own in self._points.values() for point in own}
+        known = {point.label(part) for own in self._points.values() for point in own}
         if "" not in found and (missing := known - found - {""}):
             raise _NoValue(f"{name} has no series where {part} is {min(missing)}")
 
@@ -108,7 +108,7 @@ class Figures:
             point
             for point in next(filter(None, families), ())
             if all(
-                _label(point, key) in ((wanted,) if isinstance(wanted, str) else wanted)
+                point.label(key) in ((wanted,) if isinstance(wanted, str) else wanted)
                 for key, wanted in rule.where.items()
             )
         ]
@@ -131,11 +131,6 @@ class Figures:
             mark[0] <= value <= mark[1] if isinstance(mark, tuple) else value == mark
             for mark in (*self._mapping.no_reading, *rule.no_reading)
         )
-
-
-def _label(point: Point, name: str) -> str:
-    """A mapping may call a label what Prometheus renamed it to."""
-    return point.label(name.removeprefix("exported_"))
 
 
 def _exact(number: float) -> Fraction:

@@ -31,7 +31,7 @@ class Quarantine:
         return _ONE_BY_ONE in self._notes
 
     def holds(self, index: int) -> bool:
-        return bool(time.monotonic() < self._sentence(index)[0])
+        return bool(time.monotonic() < self._pause_of(index)[0])
 
     def begin(self, index: int) -> None:
         self._notes[f"{_READING}{index}"] = time.monotonic()
@@ -39,22 +39,22 @@ class Quarantine:
     def end(self, index: int) -> None:
         self._notes.pop(f"{_READING}{index}", None)
         # A card that crashes only now and then must not start from the shortest pause each time.
-        if 0 < self._sentence(index)[0] < time.monotonic() - _LONGEST_PAUSE_SECONDS:
+        if 0 < self._pause_of(index)[0] < time.monotonic() - _LONGEST_PAUSE_SECONDS:
             self._notes.pop(f"{_ASIDE}{index}", None)
 
     def is_hopeless(self, index: int) -> bool:
-        """Its call has been stuck for so long that only a new process can try again."""
+        """Whether the card's call has been stuck so long that only a new process can try again."""
         since = self._notes.get(f"{_READING}{index}")
-        patience = 2 * max(self._sentence(index)[1], _FIRST_PAUSE_SECONDS)
+        patience = 2 * max(self._pause_of(index)[1], _FIRST_PAUSE_SECONDS)
         return since is not None and time.monotonic() - since > patience
 
     def note_hang(self) -> None:
         self._notes[_HUNG] = True
 
-    def _sentence(self, index: int) -> list[float]:
+    def _pause_of(self, index: int) -> list[float]:
         """Until when it is set aside, and for how long that was."""
         return list(self._notes.get(f"{_ASIDE}{index}", (0.0, 0.0)))
 
     def _set_aside(self, index: int) -> None:
-        pause = min(2 * self._sentence(index)[1] or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        pause = min(2 * self._pause_of(index)[1] or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
         self._notes[f"{_ASIDE}{index}"] = [time.monotonic() + pause, pause]

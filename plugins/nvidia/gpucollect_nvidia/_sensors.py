@@ -75,7 +75,7 @@ _SENSORS = (
 
 
 class Sensors:
-    """One card's, for as long as its handle lasts."""
+    """One card's sensors, for as long as its handle lasts."""
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle

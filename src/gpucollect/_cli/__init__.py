@@ -15,21 +15,22 @@ from gpucollect._text import describe, one_line
 from gpucollect._version import __version__
 
 _INTERRUPTED = 130
-_COMMANDS = ["serve", "collect", "top", "allocations", "pods", "explain", "plugins", "new-plugin"]
+_NAMES = ["serve", "collect", "top", "allocations", "pods", "explain", "plugins", "new-plugin"]
 
 
 class _Commands(click.Group):
-    """Only the command that runs is imported, which keeps an exporter small."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return _COMMANDS
+    """A group that imports only the command that runs, which keeps an exporter small."""
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name.replace("-", "_")
-        return getattr(import_module(f"{__name__}.{name}"), name) if cmd_name in _COMMANDS else None
+        return getattr(import_module(f"{__name__}.{name}"), name) if cmd_name in _NAMES else None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=dict.fromkeys(_NAMES),
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="gpucollect", message="%(prog)s %(version)s")
 def _gpucollect() -> None:
     """Accelerator metrics: who holds each card, who is using it, and how we know."""

@@ -88,6 +88,8 @@ def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> Pod
             tables.warn(*report.reading.warnings)
             if report.active and report.reading.error:
                 tables.warn(f"source {report.spec.name} is down: {report.reading.error}")
+            if report.reading.devices and not (report.spec.cluster or setup.options.node_name):
+                tables.warn(f"source {report.spec.name} reads one node: give --node-name")
         if not (sources.is_remote or any(r.reading.devices or r.reading.usage for r in reports)):
             tables.warn("use is n/a: give --prometheus URL or --exporter URL")
         return listed

@@ -20,7 +20,7 @@ from gpucollect._runtime.collector import CollectorClosed
 from gpucollect._runtime.periodic import Periodic
 
 if TYPE_CHECKING:
-    from gpucollect._outputs.web.gate import Gate
+    from gpucollect._outputs.web.policy import PolicyFile
 
 _CLOSE_SECONDS = 1.2
 
@@ -33,7 +33,7 @@ def serve(setup: Setup) -> None:
         host, port = _split_address(address)
     if setup.typed.get("--web.config-file") == "":  # What an unset variable leaves.
         raise click.UsageError("web.config.file is empty; leave it out to serve without protection")
-    gate = _gate(setup.web.config_file)
+    policy_file = _policy_file(setup.web.config_file)
     every, reuse = setup.options.interval.total_seconds(), setup.options.cache_seconds
     exposition = setup.exposition()
     collector = setup.collector(cache_seconds=0 if every else reuse.total_seconds())
@@ -44,7 +44,7 @@ def serve(setup: Setup) -> None:
             host,
             port,
             routes("cluster" if setup.options.cluster else collector.node, take, exposition),
-            gate,
+            policy_file,
         )
     except OSError as error:
         message = f"cannot listen on {address}: {error.strerror}; see --web.listen-address"
@@ -69,16 +69,16 @@ def serve(setup: Setup) -> None:
         os._exit(0)
 
 
-def _gate(path: str | None) -> "Gate | None":
+def _policy_file(path: str | None) -> "PolicyFile | None":
     if not path:
         return None
-    from gpucollect._outputs.web.gate import Gate  # It loads bcrypt.
+    from gpucollect._outputs.web.policy import PolicyFile  # It loads bcrypt.
 
     with usage_errors():
-        gate = Gate(Path(path).expanduser())
-    if not gate.policy().protections:
+        policy_file = PolicyFile(Path(path).expanduser())
+    if not policy_file.policy().protections:
         log.warning("%s sets neither TLS nor passwords, so the port is open to all", path)
-    return gate
+    return policy_file
 
 
 def _first_collection(take: Callable[[], Snapshot]) -> None:

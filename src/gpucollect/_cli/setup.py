@@ -160,7 +160,9 @@ class Setup:
         if self.options.cluster:
             if self.typed.get("--node-name"):
                 log.warning("--node-name is ignored with --cluster")
-            if not any(self.given.get(name) for name, spec in self.specs.items() if spec.cluster):
+            readers = ((p, spec) for p in self.plugins for spec in p.sources if spec.cluster)
+            # A third party's source may need no setting.
+            if not any(self.given.get(spec.name) or not p.is_built_in for p, spec in readers):
                 choices = "--in-cluster, --kubeconfig, -f or --prometheus"
                 raise click.UsageError(f"--cluster has nothing to read: give {choices}")
             return

@@ -15,7 +15,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _PROGRESS_SECONDS = 2.0
 LISTED = (
     *("--agents.url", "--agents.prometheus-url", "--agents.selector", "--demo.enabled"),
-    *("--kubernetes.files", "--kubernetes.kubeconfig", "--kubernetes.context"),
+    *("--kubernetes.files", "--kubernetes.kubeconfig", "--kubernetes.context", "--node-name"),
 )
 """The flags in a table's --help. It accepts those of every source."""
 

@@ -14,7 +14,7 @@ _Queue = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
 
 class DaemonThreads:
-    """Like a `ThreadPoolExecutor`, but a call that hangs does not keep Python from exiting.
+    """A pool of threads in which a call that hangs does not keep Python from exiting.
 
     A thread is started only when none is free, up to `most`, and is kept for later calls. Use the
     pool itself from one thread at a time.

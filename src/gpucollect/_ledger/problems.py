@@ -146,10 +146,12 @@ def _of_tenants(snapshot: Snapshot, active: dict[str, SourceStatus]) -> Iterator
 
 
 def _how_to_name_devices(active: dict[str, SourceStatus], unnamed: list[Allocation]) -> str:
-    if any(h.source == "kubernetes" and (h.alias or not h.vendor) for h in unnamed):
+    if any(held.source == "kubernetes" and held.alias for held in unnamed):
+        return "the card that its annotation or DRA claim names must be readable, as must its slice"
+    if any(held.source == "kubernetes" and not held.vendor for held in unnamed):
         return (
             "a DRA claim is read through resourceclaims and resourceslices: allow list and watch "
-            "on both, or save both in the files; the card must also be readable"
+            "on both, or save both in the files"
         )
     if "kubelet" not in active:
         return f"there is no kubelet socket to ask: {GIVE_THE_SOCKET}"

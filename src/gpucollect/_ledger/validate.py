@@ -24,6 +24,7 @@ from gpucollect._model.records import (
 from gpucollect._text import one_line
 
 Record = TypeVar("Record", bound=Struct)
+WithCause = TypeVar("WithCause", Device, Reading)
 WithMemory = TypeVar("WithMemory", Device, Partition)
 
 _LABEL_NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
@@ -71,7 +72,7 @@ def consistent(reading: Reading, metric_names: Collection[str], rejected: list[s
             samples = sound_samples(samples, metric_names, _DEVICE_LABELS, rejected)
             sound = list(map(_SERIES, samples))
         kept.append(replace(_check_device(device, rejected), samples=samples))
-    return replace(reading, devices=tuple(kept))
+    return _with_error(replace(reading, devices=tuple(kept)))
 
 
 def conform(record: object, kind: type[Record], rejected: list[str]) -> Record | None:
@@ -120,7 +121,13 @@ def _lost_a_process(device: Device, kept: tuple[Process, ...] | None) -> bool:
 def _check_device(device: Device, rejected: list[str]) -> Device:
     partitions = _unique(device.partitions, lambda p: p.id, "partition", rejected)
     sound = tuple(_check_memory(partition, rejected) for partition in partitions)
-    return replace(_check_memory(device, rejected), partitions=sound)
+    return _with_error(replace(_check_memory(device, rejected), partitions=sound))
+
+
+def _with_error(record: WithCause) -> WithCause:
+    """A `cause` that comes without an `error` speaks for itself."""
+    cause = None if record.error else record.cause
+    return replace(record, error=cause.message or cause.code) if cause else record
 
 
 def _check_memory(record: WithMemory, rejected: list[str]) -> WithMemory:

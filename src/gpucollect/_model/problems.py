@@ -37,7 +37,7 @@ class ProblemError(RuntimeError):
     """Raise this from `open` or `read` to say how the source can be mended."""
 
     def __init__(self, message: str = "", *, code: str = "source-down", fix: str = "") -> None:
-        super().__init__(message)
+        super().__init__(message or code)
         self.problem: Problem = Problem(code=code, message=str(message), fix=fix)
 
 

@@ -42,13 +42,14 @@ def pod_peak(amounts: Mapping[str, Summand], inits: Mapping[str, Collection[str]
 
 
 def held_at_once(
-    allocations: Collection[Allocation], amount: Callable[[Allocation], float | None]
+    allocations: Iterable[Allocation], amount: Callable[[Allocation], float | None]
 ) -> float | None:
     """The total `amount` of these allocations, with each pod counted at its peak.
 
     A pod's init containers end before the others start, so a plain sum would be too much. The
     total is `None` if any amount is.
     """
+    allocations = list(allocations)
     total = sum_if_known(map(amount, allocations))
     if total is None or not any(held.init for held in allocations):
         return total

@@ -16,7 +16,7 @@ from gpucollect._outputs.native import IDENTITY, NATIVE, vendor_samples
 from gpucollect._outputs.text import Group, Renderer
 from gpucollect._plugins.checks import check_schema, check_schemas_together, family_of
 from gpucollect._plugins.specs import Schema
-from gpucollect._runtime.guard import Guarded
+from gpucollect._runtime.time_limit import TimeLimited
 from gpucollect._text import describe, one_line
 
 _SCHEMA_SECONDS = 5.0
@@ -33,7 +33,7 @@ class Exposition:
         self._drop = drop
         self.metrics = self._kept(metric for schema in schemas for metric in schema.metrics)
         self._schemas = tuple(schemas)
-        self._guarded = {s.name: Guarded(s.samples) for s in schemas if s is not NATIVE}
+        self._limited = {s.name: TimeLimited(s.samples) for s in schemas if s is not NATIVE}
         self._calling = threading.Lock()
         self._renderer = Renderer()
         self._warned: set[str] = set()
@@ -80,13 +80,13 @@ class Exposition:
         return snapshot.mode == "cluster" and NATIVE not in self._schemas
 
     def _call(self, schema: Schema, snapshot: Snapshot) -> list[Sample]:
-        guarded = self._guarded[schema.name]
+        limited = self._limited[schema.name]
         with self._calling:
-            guarded.renew(_SCHEMA_SECONDS + _SECONDS_PER_DEVICE * len(snapshot.devices))
+            limited.renew(_SCHEMA_SECONDS + _SECONDS_PER_DEVICE * len(snapshot.devices))
             try:
-                return guarded(snapshot)
+                return limited(snapshot)
             finally:
-                guarded.rest()
+                limited.rest()
 
     def _vetted(self, schema: Schema, snapshot: Snapshot) -> Iterable[Sample]:
         problems: list[str] = []

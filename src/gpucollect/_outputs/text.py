@@ -48,7 +48,7 @@ class _Numbers(dict[float, str]):
 
 
 class Renderer:
-    """It keeps the text of label sets from one scrape to the next."""
+    """Renders samples, and keeps the text of their label sets from one scrape to the next."""
 
     def __init__(self) -> None:
         self._label_texts = _LabelTexts()

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from typing import Annotated
+from typing import Any, get_args
 
-from msgspec import Meta, Struct, convert
+from msgspec import Struct, convert
 from msgspec.structs import replace
 
 from gpucollect._model.records import Metric, Name
@@ -94,23 +94,27 @@ def _check_source(spec: SourceSpec) -> None:
         _check_resource(resource)
     for vendor in spec.vendors:
         _check_type(vendor, Vendor)
-        try:
-            _check_vendor(vendor)
-        except (ValueError, re.error) as error:
-            raise ValueError(f"vendor {vendor.name!r}: {error}") from None
+        for field in Vendor.__struct_fields__:
+            try:
+                _check_vendor_field(field, getattr(vendor, field))
+            except (ValueError, re.error) as error:
+                raise ValueError(f"vendor {vendor.name!r}: {field}: {error}") from None
 
 
-def _check_vendor(vendor: Vendor) -> None:
-    """The Kubernetes sources use it, so its faults must not get as far as them."""
-    texts = [[vendor.name], vendor.id_patterns, vendor.annotations, vendor.device_files]
-    convert(texts, list[list[Name]])
-    if not all("device" in re.compile(form).groupindex for form in vendor.id_patterns):
-        raise ValueError("each of its id_patterns needs a group called `device`")
-    for resource in convert(vendor.resources, list):
-        _check_type(resource, Resource)
-        convert([resource.unit, resource.scale], tuple[Unit, Annotated[int, Meta(ge=1)]])
-        if not isinstance(resource.name, re.Pattern):
-            _check_resource(resource.name)
+def _check_vendor_field(field: str, value: object) -> None:
+    """The Kubernetes sources use the entry, so its faults must not get as far as them."""
+    kind: Any = {"name": Name, "resources": list}.get(field, list[Name])
+    for item in convert(value, kind):
+        if field == "id_patterns" and "device" not in re.compile(item).groupindex:
+            raise ValueError(f"{item!r} needs a group called `device`")
+        if field == "resources":
+            _check_type(item, Resource)
+            if item.unit not in get_args(Unit) or not (type(item.scale) is int and item.scale > 0):
+                raise ValueError(
+                    f"{item.name!r} needs a whole scale >= 1, and a unit of {get_args(Unit)}"
+                )
+            if not isinstance(item.name, re.Pattern):
+                _check_resource(item.name)
 
 
 def _check_resource(name: object) -> None:

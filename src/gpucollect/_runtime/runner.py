@@ -15,10 +15,10 @@ from gpucollect._model.problems import ProblemError
 from gpucollect._model.records import Reading, failed
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
-from gpucollect._runtime.guard import Guarded
 from gpucollect._runtime.known_devices import KnownDevices
 from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._runtime.readings import to_report
+from gpucollect._runtime.time_limit import TimeLimited
 
 # A driver can be installed after we start, so an inactive source is asked again, but rarely.
 _RECHECK_INACTIVE_SECONDS = 30.0
@@ -45,7 +45,7 @@ class Runner:
         procfs: Procfs,
         relayed: Collection[str] = (),
     ) -> None:
-        self._estimate = Guarded(spec.estimate) if spec.estimate else None
+        self._estimate = TimeLimited(spec.estimate) if spec.estimate else None
         self._spec = replace(spec, estimate=self._estimate)
         self._restarts: int | None = None
         self._open_source = open_source

@@ -73,4 +73,4 @@ class _Fixed:
         return self._reading
 
     def close(self) -> None:
-        """It holds nothing."""
+        """A fixed reading holds nothing."""

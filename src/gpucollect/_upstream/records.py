@@ -58,6 +58,7 @@ class Point(Struct, frozen=True, kw_only=True):
 
     def label(self, name: str) -> str:
         """The exporter's own value, even if Prometheus has renamed the label. Empty if absent."""
+        name = name.removeprefix(_RENAMED)
         return self.labels.get(_RENAMED + name) or self.labels.get(name, "")
 
 

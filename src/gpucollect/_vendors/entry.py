@@ -13,7 +13,7 @@ Labels = Mapping[str, Any]
 
 
 class LenientGib(Resource, frozen=True):
-    """Its scheduler takes a large amount to be in MiB, and a very large one in bytes."""
+    """A resource in GiB whose scheduler takes a large amount for MiB, and a larger for bytes."""
 
 
 class Derived(NamedTuple):

@@ -15,7 +15,7 @@ class Resource(Struct, frozen=True):
     name: str | re.Pattern[str]
     """Such as `acme.example/gpu`, where `*` matches any text; or a compiled expression."""
     unit: Unit = "devices"
-    """`percent` is of one card. `units` are shown as they are."""
+    """`devices`, `bytes`, `percent` of one card, or `units`, which are shown as they are."""
     scale: int = 1
     """How many of `unit` a 1 in a manifest is, such as `2**20` for MiB."""
     per_device: bool = False

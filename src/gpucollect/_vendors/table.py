@@ -16,6 +16,7 @@ from gpucollect._vendors.records import Resource, Vendor, counted_by
 
 NODE_KEYS = ("hami.io/vgpu-node", "volcano.sh/vgpu-node")
 """The pod annotations in which HAMi and Volcano note the node that they chose."""
+INSTANCES_KEY = "hami.io/vgpu-mig-allocations"
 
 _BUILT_IN = (NVIDIA, ASCEND, *others.VENDORS)
 _TYPES = [kind._replace(vendor=entry.name) for entry in _BUILT_IN for kind in entry.hami_types]

@@ -49,6 +49,8 @@ def working(tenancy: Tenancy, quantity: Quantity, *, pids_hidden: bool) -> str:
         reporter=row.source,
         error=device.error,
     )
+    if basis.part and basis.total and not basis.rule.startswith("split-by-"):
+        text += f", by its weight of {basis.part:g} in {basis.total:g}"
     if basis.rule == "reported" and row.self_reported:
         text += ", from the container's own count"
     if basis.rule in ("processes", "reported") and basis.factor != 1:

@@ -77,7 +77,7 @@ class Watch(Generic[Object]):
 
     @property
     def state(self) -> State[Object]:
-        """It never changes once given out. The copy is made here, so that events cost none."""
+        """The objects now, as a copy that never changes. Making it here keeps events cheap."""
         with self._lock:
             if self._changes:
                 objects = dict(self._state.objects or {})

@@ -1,8 +1,11 @@
 """The devices that a vendor's own device plugin notes on a pod."""
 
+from msgspec.structs import replace
+
 from gpucollect._io.limits import check_annotation
 from gpucollect._kube import containers
 from gpucollect._kube.objects import Pod
+from gpucollect._kube.scheduler.requests import Requests, share_asked
 from gpucollect._model.records import Allocation
 from gpucollect._vendors.entry import Entry
 from gpucollect._vendors.table import VendorTable
@@ -22,12 +25,18 @@ def annotated_allocations(pod: Pod, vendor: Entry, vendors: VendorTable) -> list
             for name in containers.resources_of(container)
         )
     ]
-    names = map(str.strip, check_annotation(pod.metadata.annotations[key]).split(","))
-    found = []
+    text = check_annotation(pod.metadata.annotations[key])
     # The annotation outlives an init container, and can be copied.
-    for name in dict.fromkeys(filter(None, names)) if asking else ():
+    names = dict.fromkeys(filter(None, map(str.strip, text.split(",")))) if asking else {}
+    owner, found = asking[0] if len(asking) == 1 else None, []
+    for name in names:
         held = vendor.read_id(name, key, pod.metadata.labels)
         if held is None:
             raise ValueError(f"{key}: {name[:80]!r} is not the name of a chip, card or slice")
-        found.append(containers.holding(held, pod, asking[0] if len(asking) == 1 else None))
+        if owner and not (held.exclusive or held.memory_bytes or held.compute_ratio):
+            # The ID does not tell the share's size, so the container's request does.
+            cards, size = share_asked(Requests(pod, vendors).accelerators_of(owner), vendors)
+            compute, memory = cards and min(cards / len(names), 1), size and size // len(names)
+            held = replace(held, compute_ratio=compute, memory_bytes=memory)
+        found.append(containers.holding(held, pod, owner))
     return found

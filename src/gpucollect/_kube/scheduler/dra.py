@@ -82,7 +82,7 @@ class Dra:
             yield container, claim, fresh
 
     def allocations(self, pod: Pod, vendors: VendorTable) -> Iterator[Allocation]:
-        """All are tentative, since the pod may also have a card that only the kubelet knows."""
+        """The pod's claimed devices. They are tentative, as the kubelet may know of one more."""
         for container, claim, results in self.uses(pod):
             found = [self._held(result, vendors) for result in results] if claim else [held(None)]
             for one in filter(None, found):

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, get_args
 
 from msgspec.structs import replace
@@ -38,7 +39,7 @@ class _Part(NamedTuple):
 
 
 class PodAccounts:
-    """Without `contents`, the pods are the snapshot's tenants, and their requests are unknown."""
+    """Joins pods to their use. Without `contents`, only the snapshot's tenants are known."""
 
     def __init__(self, contents: Contents | None, snapshot: Snapshot, vendors: VendorTable) -> None:
         self.warnings: list[str] = []
@@ -80,7 +81,9 @@ class PodAccounts:
             spec = specs.get(name) or Container(name=name)
             own = [tenancy for tenancy in tenancies if tenancy.tenant.container == name]
             held = [tenancy.allocation for tenancy in own if tenancy.allocation]
-            asked, count = self._asked(requests, spec), self._counted(pod, requests, spec)
+            asked, count = {}, self._counted(pod, requests, spec)
+            with suppress(ValueError):  # `_counted` warns of it.
+                asked = requests.accelerators_of(spec)
             holds = bool(count[0] or asked or held)
             if not (holds or own or (count[0] is None and self._has_spec(pod))):
                 continue
@@ -106,7 +109,8 @@ class PodAccounts:
             homes = {home, *(node for node in others if node not in self._contents.nodes)}
             own = [tenancy for tenancy in own if tenancy.device.node in homes]
         elif self._has_spec(pod):  # It has not started, so any use is that of a namesake.
-            own = [replace(t, usage=_unused(t.usage)) for t in own if _is_firm(t)]
+            blank = dict.fromkeys(METHOD_FIELD)
+            own = [replace(t, usage=replace(t.usage, **blank)) for t in own if _is_firm(t)]
         places: dict[object, Tenancy] = {}
         # Of one device under two names for the node, the one with figures gives the use.
         for one in sorted(
@@ -119,13 +123,6 @@ class PodAccounts:
             )
             places[place] = replace(one, allocation=held)
         return list(places.values())
-
-    def _asked(self, requests: Requests, spec: Container) -> dict[str, float]:
-        try:
-            names = filter(self._vendors.resource, containers.resources_of(spec))
-            return {name: float(requests.of_container(spec, name).request) for name in names}
-        except ValueError:  # `_counted` warns of it.
-            return {}
 
     def _counted(self, pod: Pod, requests: Requests, spec: Container | None) -> Count:
         """The devices that a container asks for or, without one, that the pod does."""
@@ -161,10 +158,6 @@ class PodAccounts:
 
 def _is_firm(tenancy: Tenancy) -> bool:
     return tenancy.allocation is not None and not tenancy.allocation.tentative
-
-
-def _unused(row: Usage) -> Usage:
-    return replace(row, memory_bytes=None, utilization_ratio=None)
 
 
 def _row(

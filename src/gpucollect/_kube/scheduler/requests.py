@@ -1,7 +1,7 @@
 """What a pod asks for, added up as the scheduler does, in base units."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from gpucollect._kube import containers
@@ -33,6 +33,16 @@ def in_base_units(resource: Resource, quantity: str | int | float) -> Amount:
     if isinstance(resource, LenientGib) and number >= 1024:
         return number if number >= MIB else number * MIB
     return number * resource.scale
+
+
+def share_asked(
+    asked: Mapping[str, float], vendors: VendorTable
+) -> tuple[float | None, int | None]:
+    """The cards' worth of compute, and the bytes of memory, that these amounts state."""
+    units = {name: meaning_of(name, vendors).unit for name in asked}
+    cores = [asked[name] for name in asked if units[name] == "percent" and "core" in name.lower()]
+    sizes = [asked[name] for name in asked if units[name] == "bytes"]
+    return sum(cores) / 100 if cores else None, int(sum(sizes)) if sizes else None
 
 
 def names_in(pod: Pod) -> set[str]:
@@ -108,6 +118,10 @@ class Requests:
         request, limit = self._resized(container, name, kind)
         times = (kind.per_device and self._devices_beside(container, name)) or 1
         return Asked(request * times, limit * times)
+
+    def accelerators_of(self, container: Container) -> dict[str, float]:
+        names = filter(self._vendors.resource, containers.resources_of(container))
+        return {name: float(self.of_container(container, name).request) for name in names}
 
     def _resized(self, container: Container, name: str, kind: Resource) -> Asked:
         """While a resize is under way, the larger of the old and the new amount is held."""

@@ -18,7 +18,7 @@ from gpucollect._runtime.collector import CollectorClosed
 from gpucollect._text import describe
 
 if TYPE_CHECKING:
-    from gpucollect._outputs.web.gate import Gate
+    from gpucollect._outputs.web.policy import PolicyFile
 
 _SEND_SECONDS = 30.0
 
@@ -29,9 +29,13 @@ class Server(ThreadingTCPServer):
     request_queue_size = 1024
 
     def __init__(
-        self, host: str, port: int, routes: Mapping[str, Route], gate: "Gate | None" = None
+        self,
+        host: str,
+        port: int,
+        routes: Mapping[str, Route],
+        policy_file: "PolicyFile | None" = None,
     ) -> None:
-        self.routes, self.gate = routes, gate
+        self.routes, self.policy_file = routes, policy_file
         self.connections = Connections()
         dual_stack = not host and socket.has_dualstack_ipv6()
         if dual_stack or ":" in host:
@@ -41,7 +45,7 @@ class Server(ThreadingTCPServer):
     @property
     def url(self) -> str:
         host, port = self.socket.getsockname()[:2]
-        scheme = "https" if self.gate and self.gate.policy().context else "http"
+        scheme = "https" if self.policy_file and self.policy_file.policy().context else "http"
         return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
     def server_bind(self) -> None:
@@ -54,7 +58,7 @@ class Server(ThreadingTCPServer):
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         """This runs on the client's own thread, so a slow handshake holds nobody else up."""
-        context = self.gate.policy().context if self.gate else None
+        context = self.policy_file.policy().context if self.policy_file else None
         if context is None:
             _Handler(request, request, self)
             return
@@ -131,9 +135,12 @@ class _Handler(BaseHTTPRequestHandler):
     def _refusal(self, route: Route | None) -> HTTPStatus | None:
         if self.headers.defects:  # The headers after a malformed one have not been read.
             return HTTPStatus.BAD_REQUEST
-        if self.server.gate is None:
+        if self.server.policy_file is None:
             return None
-        policy, is_tls = self.server.gate.policy(), isinstance(self.connection, ssl.SSLSocket)
+        policy, is_tls = (
+            self.server.policy_file.policy(),
+            isinstance(self.connection, ssl.SSLSocket),
+        )
         certificate = self.connection.getpeercert() if is_tls else None
         # A connection can be older than the setting that would have kept it out.
         lacks = {"TLS"} if not is_tls else set() if certificate else {"client certificates"}
@@ -147,7 +154,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.connections.set_waiting(self._key, True)
         self.connection.settimeout(_SEND_SECONDS)
         headers = {"X-Content-Type-Options": "nosniff"}
-        headers |= self.server.gate.policy().headers if self.server.gate else {}
+        headers |= self.server.policy_file.policy().headers if self.server.policy_file else {}
         headers |= {**response.headers, "Content-Length": str(len(response.body))}
         if status == HTTPStatus.UNAUTHORIZED:
             headers["WWW-Authenticate"] = 'Basic realm="gpucollect"'

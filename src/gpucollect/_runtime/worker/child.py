@@ -21,10 +21,10 @@ from gpucollect._plugins.settings import build_settings
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._runtime.worker.wire import (
     Answer,
-    Mend,
     Note,
     Read,
     Request,
+    ResendChecked,
     Start,
     packed,
     receive,
@@ -68,7 +68,7 @@ class _Worker:
             request = receive(self._channel, Request)
             if isinstance(request, Read):
                 answer = self._answer(start, request.deadline)
-            self._channel.sendall(_packed(answer, mend=isinstance(request, Mend)))
+            self._channel.sendall(_packed(answer, check=isinstance(request, ResendChecked)))
 
     def close(self) -> None:
         if self._source is not None:
@@ -95,8 +95,8 @@ class _Worker:
         return self._source
 
 
-def _packed(answer: Answer, *, mend: bool) -> bytes:
-    if not mend:
+def _packed(answer: Answer, *, check: bool) -> bytes:
+    if not check:
         with suppress(Exception):
             return packed(answer)
     try:
@@ -106,7 +106,7 @@ def _packed(answer: Answer, *, mend: bool) -> bytes:
 
 
 class _Notes(UserDict[str, Any]):
-    """Each change leaves this process at once, so that it outlives a crash."""
+    """A mapping that sends each change to the exporter at once, so that it outlives a crash."""
 
     def __init__(self, mailbox: BinaryIO, earlier: dict[str, Any]) -> None:
         self._mailbox = mailbox

@@ -13,9 +13,9 @@ import msgspec
 
 from gpucollect._runtime.worker.wire import (
     Answer,
-    Mend,
     Read,
     Request,
+    ResendChecked,
     Start,
     packed,
     receive,
@@ -76,7 +76,7 @@ class WorkerProcess:
         try:
             return self._exchange(Read(deadline), give_up_at)
         except msgspec.ValidationError:  # Decoding is also the check of the reading's values.
-            return self._exchange(Mend(), give_up_at)
+            return self._exchange(ResendChecked(), give_up_at)
 
     def stop(self, *, gently: bool) -> str:
         """End it, and say how it ended. One that is stuck inside the kernel stays alive."""

@@ -24,7 +24,7 @@ _MENTION_SECONDS = 600.0
 
 
 class Supervisor:
-    """It stands where the source itself would, so the runner never calls it twice at once."""
+    """Stands in for a source that is in a worker. Like any source, it gets one call at a time."""
 
     def __init__(self, start: Start) -> None:
         self._start = start

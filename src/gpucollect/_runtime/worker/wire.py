@@ -30,11 +30,11 @@ class Read(Struct, tag=True):
     """On the monotonic clock, which both processes share."""
 
 
-class Mend(Struct, tag=True):
+class ResendChecked(Struct, tag=True):
     """Send the last answer again, without the values that a `Reading` cannot have."""
 
 
-Request = Read | Mend
+Request = Read | ResendChecked
 
 
 class Note(Struct):
@@ -68,7 +68,7 @@ def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
 
 
 def take_notes(buffer: bytearray) -> Iterator[Note]:
-    """Those that have arrived whole."""
+    """Remove from the buffer, and give, the notes that have arrived whole."""
     while len(buffer) >= _LENGTH.size:
         end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
         if len(buffer) < end:

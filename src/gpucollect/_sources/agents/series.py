@@ -42,7 +42,7 @@ _MAY_COINCIDE.update(*(row.info for row in TABLE))
 
 
 def to_reading(targets: Iterable[Sequence[Point]]) -> Reading:
-    """Each item is one scrape target's series. The first target to read a device speaks for it."""
+    """Join the series of several scrape targets. The first to read a device speaks for it."""
     cards: dict[tuple[str, str], _DeviceSeries] = {}
     pods: dict[tuple[str, str, str], Pod] = {}
     failing: dict[str, set[str]] = defaultdict(set)

@@ -62,7 +62,7 @@ def _read_folder(path: Path, tenant: Tenant) -> list[Usage]:
 
 @contextmanager
 def _opened(name: str | Path, flags: int, folder: int | None) -> Iterator[int]:
-    """It follows no link, and does not wait on a FIFO that was swapped in."""
+    """Open a file without following a link, or waiting on a FIFO that was swapped in."""
     flags |= os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     descriptor = os.open(name, flags, dir_fd=folder)
     try:

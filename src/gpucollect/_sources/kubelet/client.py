@@ -37,7 +37,7 @@ _MESSAGES = {
 
 
 class Kubelet:
-    """Each read has its own channel, because a restarted kubelet makes a new socket."""
+    """Asks the kubelet, on a new channel each time, since a restarted one makes a new socket."""
 
     def __init__(self, path: Path, vendors: VendorTable) -> None:
         self._path = path

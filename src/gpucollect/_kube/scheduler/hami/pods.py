@@ -14,9 +14,8 @@ from gpucollect._kube.scheduler.hami.register import RegisteredCard
 from gpucollect._kube.scheduler.hami.slots import Share, assign, parse_slots
 from gpucollect._model.records import Allocation
 from gpucollect._vendors.entry import HamiType, held
-from gpucollect._vendors.table import NODE_KEYS, VendorTable
+from gpucollect._vendors.table import INSTANCES_KEY, NODE_KEYS, VendorTable
 
-_MIG_KEY = "hami.io/vgpu-mig-allocations"
 _TEMPLATE = re.compile(r"vir(\d{1,3})")
 # A soft-slicing node registers 100 in place of the chip's AI Core count.
 _PERCENT = 100
@@ -98,7 +97,7 @@ def allocations(
 def _mig_instances(pod: Pod) -> dict[str, list[str | None]]:
     """Each card's MIG UUIDs, in the order of the pod's entries. `None`: it is not made yet."""
     try:
-        text = str(pod.metadata.annotations.get(_MIG_KEY, "[]"))
+        text = str(pod.metadata.annotations.get(INSTANCES_KEY, "[]"))
         items = msgspec.json.decode(text, type=list[_MigInstance])
     except (ValueError, RecursionError, msgspec.DecodeError):
         return {}  # The pod's processes can still show which instance it has.

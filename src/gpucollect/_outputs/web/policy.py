@@ -83,8 +83,8 @@ class Policy:
             return is_remembered()
 
 
-class Gate:
-    """A file that cannot be used is a `ValueError` at first. Later, the last good one stays."""
+class PolicyFile:
+    """The policy on disk. A bad file is a `ValueError` at first; later, the last good one stays."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -15,8 +15,8 @@ _LONGEST_SECONDS = 0.8
 _FREE_SECONDS = 0.001
 
 
-class Guarded(Generic[Arguments, Item]):
-    """Calls share the seconds that `renew` gives. While one is stuck, later ones fail at once."""
+class TimeLimited(Generic[Arguments, Item]):
+    """A function whose calls share the seconds that `renew` gives, and fail while one is stuck."""
 
     def __init__(self, function: Callable[Arguments, Iterable[Item]]) -> None:
         self._function = function
