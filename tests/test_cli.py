@@ -58,6 +58,7 @@ def test_a_config_file_reads_however_it_was_saved(tmp_path, encoding):
         ("[ascnd]\nurl = 'a'", "unknown source 'ascnd'; did you mean 'ascend'?"),
         ("[ascend]\nurll = 'a'", "unknown ascend setting 'urll'; did you mean 'url'?"),
         ("[web]\nlisten = ':1'", "unknown web key 'listen'"),
+        ("nope = ''", "unknown key 'nope'"),
         ("timeout = true", "timeout"),
         ("timeout = ", "line 1"),
     ],

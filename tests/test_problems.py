@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import gpucollect_ascend
 from gpucollect import Partition, Problem, Process, Reading, Snapshot, Usage, build_snapshot
 from gpucollect._views.arithmetic import _WORDING
+from gpucollect.upstream import UpstreamError
 from support.cli import run
 from support.programs import ROOT
 from support.sources import card, holds, snapshot_of, spec, tenant
@@ -150,3 +151,15 @@ def test_a_cause_without_an_error_speaks_for_itself():
         "source b is down: licence",
         "device c0 cannot be read: it is wedged",
     ]
+
+
+def test_an_upstream_error_can_be_made_and_subclassed_like_any_exception():
+    class Coded(UpstreamError):
+        def __init__(self, number):
+            self.args = (f"code {number}",)
+
+    def fail():
+        raise Coded(3)
+
+    assert snapshot_of(spec(fail)).sources[0].error == "code 3"
+    assert UpstreamError("a", 2).args == ("a", 2)

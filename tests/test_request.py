@@ -36,15 +36,16 @@ def statuses(replies):
 
 
 def test_requests_follow_one_another_as_clients_write_them(exchange):
-    first = b"GET //metrics?a=1 HTTP/1.1\r\nAccept: a\r\nACCEPT:  b\r\n\r\n"
-    replies = exchange(first + b"HEAD / HTTP/1.0\n\n" + NEXT)
+    first = b"GET //metrics?a=1 HTTP/1.1\r\nAccept: a\r\nACCEPT:  b\r\n"
+    first += b"Content-Type: multipart/mixed\r\n\r\n"
+    replies = exchange(first + b"\r\nHEAD / HTTP/1.0\n\n" + NEXT)
     assert statuses(replies) == [200, 200]
     assert re.findall(rb"<.*?>", replies) == [b"<a, b>"]
     assert b"Python" not in replies
 
 
 @pytest.mark.parametrize(
-    "header", ["Connection: Close", "Content-Length: 4", "Transfer-Encoding: x"]
+    "header", ["Connection: TE, Close", "Content-Length: 4", "Transfer-Encoding: x"]
 )
 def test_nothing_is_read_after_a_body_or_a_goodbye(exchange, header):
     replies = exchange(f"GET / HTTP/1.1\r\n{header}\r\n\r\n".encode() + NEXT)

@@ -85,3 +85,10 @@ def test_the_groupings():
         (t.device.id, t.usage.partition, t.allocation.memory_bytes, t.pod.uid)
         for t in by_tenant["n1", tenant("web-0")]
     ] == [("c0", "1", 400, "u1"), ("c0", "2", 400, "u1"), ("c1", None, 100, "u1")]
+
+
+def test_a_subclass_is_compared_by_its_own_fields_too():
+    class Member(Tenant, frozen=True):
+        team: str
+
+    assert len({Member("x"), Member("y"), Member("y", uid="u")}) == 2

@@ -49,11 +49,12 @@ def test_half_sent_requests_and_stalled_readers_cannot_lock_a_scraper_out(serve,
     ("request_bytes", "code"),
     [
         (b"GET / HTTP/1.1\r\n" + b"X: " + b"y" * (limits.REQUEST_HEAD_BYTES - 19), b"431"),
+        (b"GET /" + b"y" * (limits.REQUEST_HEAD_BYTES - 5), b"431"),
         (b"POST /metrics HTTP/1.1\r\n\r\n", b"501"),
         (b"GET /nothing HTTP/1.1\r\n\r\n", b"404"),
         (b"GET /-/ready HTTP/1.1\r\nX: " + b"y" * 16000 + b"\r\n\r\n", b"200"),
     ],
-    ids=["too large", "post", "unknown", "large"],
+    ids=["too large", "too long", "post", "unknown", "large"],
 )
 def test_odd_requests_get_a_plain_answer(serve, request_bytes, code):
     with connect(serve("--demo")) as client:

@@ -138,6 +138,7 @@ def test_a_namesake_on_a_node_that_has_gone_is_not_added(agent, table):
             0.5,
         ),
         ({"nvidia.com/gpu.product": "NVIDIA-A30"}, "mig-1g.6gb", 0.25),
+        ({"cloud.google.com/gke-gpu-partition-size": "1g.6gb"}, "renamed", 0.25),
         ({}, "mig-1g.6gb", 0.25),
         ({}, "mig-1g.24gb", None),
         ({"cloud.google.com/gke-gpu-partition-size": "1g.5gb"}, "gpu", pytest.approx(1 / 7)),
@@ -214,3 +215,18 @@ def test_an_ascend_template_through_a_real_agent_and_prometheus(serve, npu, tmp_
                     ("large", 0.4, 80, 80, 20000 * MIB, "proportional"),
                     ("small", 0.2, 80, 80, 10000 * MIB, "proportional"),
                 ]
+
+
+def test_a_nodes_config_file_does_not_stop_the_tables(agent, table, tmp_path):
+    config = tmp_path / "agent.toml"
+    config.write_text('source = ["acme"]\n[path]\nprocfs = "/no/such"\n[acme]\nport = 1\n')
+    agent.tenant("GPU-a", "a", utilization_ratio=0.5)
+    assert table(plain_pod("a"), flags=["--config", config])["a"]["gpu_used"] == 0.5
+    assert len(rows("top", "--exporter", agent.url, "--config", config)) == 2
+
+
+def test_a_pod_that_is_not_bound_has_a_row_for_each_container_and_no_other(table):
+    asking = [container(name, {"huawei.com/Ascend910": "1"}) for name in "ab"]
+    item = pod("p", {"huawei.com/AscendReal": "Ascend910-0"}, asking, phase="Pending")
+    del item["spec"]["nodeName"]
+    assert [*table(item, flags=["--containers"])] == ["a", "b"]

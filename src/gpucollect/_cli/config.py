@@ -10,7 +10,6 @@ from msgspec import Meta, Struct
 from gpucollect._io.files import decode, read_file
 from gpucollect._plugins.settings import build_settings
 from gpucollect._plugins.specs import Context
-from gpucollect._runtime.collector import DEFAULT_PROCFS
 
 Tables = dict[str, dict[str, Any]]
 """Values by their setting's name, for each source, plugin and group of options."""
@@ -44,14 +43,14 @@ class Options(Struct, frozen=True, kw_only=True):
 class WebOptions(Struct, frozen=True, kw_only=True):
     listen_address: Annotated[
         str, _help("[HOST]:PORT", "No HOST means everywhere. Default: 127.0.0.1:19400.")
-    ] = "127.0.0.1:19400"
+    ] = ""
     config_file: Annotated[
-        str | None, _help("FILE", "TLS and passwords, as for Prometheus' own exporters.")
-    ] = None
+        str, _help("FILE", "TLS and passwords, as for Prometheus' own exporters.")
+    ] = ""
 
 
 class PathOptions(Struct, frozen=True, kw_only=True):
-    procfs: Annotated[str, _help("DIR", "The host's /proc. Default: /proc.")] = DEFAULT_PROCFS
+    procfs: Annotated[str, _help("DIR", "The host's /proc. Default: /proc.")] = ""
 
 
 class Group(NamedTuple):
@@ -63,9 +62,7 @@ GROUPS = (Group("", Options), Group("web", WebOptions), Group("path", PathOption
 
 
 def build_options(tables: Tables) -> list[Any]:
-    """One Struct for each of `GROUPS`. An empty text is what an unset variable leaves."""
-    given = ({k: v for k, v in tables.get(g.name, {}).items() if v != ""} for g in GROUPS)
-    return [build_settings(group, own, Context()) for group, own in zip(GROUPS, given, strict=True)]
+    return [build_settings(group, tables.get(group.name, {}), Context()) for group in GROUPS]
 
 
 def load_config(path: str) -> Tables:

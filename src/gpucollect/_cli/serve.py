@@ -28,7 +28,7 @@ _CLOSE_SECONDS = 1.2
 @click.command(cls=CollectingCommand, serving=True)
 def serve(setup: Setup) -> None:
     """Serve /metrics for Prometheus."""
-    address = setup.web.listen_address
+    address = setup.web.listen_address or "127.0.0.1:19400"
     with usage_errors("web.listen-address"):
         host, port = _split_address(address)
     if setup.typed.get("--web.config-file") == "":  # What an unset variable leaves.

@@ -108,10 +108,13 @@ class Setup:
     def collector(self, *, cache_seconds: float = 0, unnamed: str | None = None) -> Collector:
         """The collector that `serve` runs. `unnamed` is for a node that was given no name."""
         self._check_mode()
+        if self.path.procfs and not Path(self.path.procfs).is_dir():
+            raise click.UsageError(f"path.procfs: no such directory: {self.path.procfs}")
         if self.options.cluster:
             search_on_a_timer()
         collector = self.collector_of(
-            self.chosen_sources(),
+            self._chosen_sources(),
+            self.given,
             _CLUSTER_TIMEOUT if self.options.cluster else DEFAULT_TIMEOUT,
             node=self.options.node_name or unnamed,
             cache_seconds=cache_seconds,
@@ -126,29 +129,23 @@ class Setup:
         return collector
 
     def collector_of(
-        self,
-        specs: Sequence[SourceSpec],
-        usual_timeout: float = DEFAULT_TIMEOUT,
-        **arguments: Any,
+        self, specs: Sequence[SourceSpec], given: Tables, usual_timeout: float, **arguments: Any
     ) -> CommandCollector:
-        timeout, procfs = self.options.timeout, self.path.procfs
-        if procfs != DEFAULT_PROCFS and not Path(procfs).is_dir():
-            raise click.UsageError(f"path.procfs: no such directory: {procfs}")
-        seconds = usual_timeout if timeout is None else timeout.total_seconds()
+        timeout = self.options.timeout
+        arguments["timeout"] = usual_timeout if timeout is None else timeout.total_seconds()
+        procfs = self.path.procfs or DEFAULT_PROCFS
         with usage_errors():
-            return CommandCollector(
-                specs, self.plugins, self.given, timeout=seconds, procfs=procfs, **arguments
-            )
+            return CommandCollector(specs, self.plugins, given, procfs=procfs, **arguments)
 
-    def chosen_sources(self) -> list[SourceSpec]:
+    def _chosen_sources(self) -> list[SourceSpec]:
         only: set[str] | None = None
         demo = {"demo"} if self.is_demo else set()
         if self.options.source:
             # Whoever types -f, a socket or --demo beside --source means it.
-            only = {
-                *self.options.source,
-                *demo,
-                *self.flagged & {"agents", "kubernetes", "kubelet"},
+            only = {*self.options.source, *demo} | self.flagged & {
+                "agents",
+                "kubernetes",
+                "kubelet",
             }
         elif demo:
             # Simulated cards are not mixed with real ones unless a flag asks for those too.

@@ -46,17 +46,28 @@ class TableSources:
         """Every source but `kubernetes`. One that reads cards runs only if a flag asks for it."""
         setup = self._setup
         if setup.is_demo:
-            demo = [setup.specs["demo"]]
-            return setup.collector_of(demo, node=_DEMO_NODE, cluster=setup.options.cluster)
-        asked = {*setup.flagged, *setup.typed.get("--source", ())}
-        specs = [agents.FOR_TABLES] + [
-            spec
-            for spec in ([] if only_exporters else setup.chosen_sources())
-            if spec.name not in ("agents", "kubernetes")
-            if spec.name in asked or not _reads_cards(spec)
-        ]
-        node = setup.options.node_name or UNKNOWN_NODE
-        return setup.collector_of(specs, _TIMEOUT, cluster=True, beside_node=node)
+            specs, place = (
+                [setup.specs["demo"]],
+                {"node": _DEMO_NODE, "cluster": setup.options.cluster},
+            )
+        else:
+            others = [] if only_exporters else filter(self._is_wanted, setup.specs.values())
+            specs = [agents.FOR_TABLES, *others]
+            place = {"beside_node": setup.options.node_name or UNKNOWN_NODE, "cluster": True}
+        # A node's config file may be reused here, so what does not concern the tables is let pass.
+        names = {spec.name for spec in specs} | {one.name for one in setup.plugins if one.settings}
+        given = {name: setup.given[name] for name in names & setup.given.keys()}
+        return setup.collector_of(specs, given, _TIMEOUT, **place)
+
+    def _is_wanted(self, spec: SourceSpec) -> bool:
+        options, name = self._setup.options, spec.name
+        if name in ("agents", "kubernetes", *options.disable):
+            return False
+        if name in (*self._setup.flagged, *self._setup.typed.get("--source", ())):
+            return True
+        # A source that declares no role is taken at the word of its other fields.
+        reads_cards = spec.role == "reader" if spec.role else spec.vendor or spec.host_pids
+        return not reads_cards and name in (options.source or [name])
 
     def objects(
         self, namespaces: Sequence[str], is_wanted: Callable[[Pod], bool], *, try_all: bool
@@ -95,8 +106,3 @@ class TableSources:
             for one in reading.allocations or ()
         )
         return to_report(kubernetes.SOURCE, replace(reading, allocations=held))
-
-
-def _reads_cards(spec: SourceSpec) -> bool:
-    """A source that declares no role is taken at the word of its other fields."""
-    return spec.role == "reader" if spec.role else bool(spec.vendor or spec.host_pids)

@@ -28,11 +28,12 @@ class Tls(NamedTuple):
     """Whom to trust and what to present. When it changes, the client connects anew."""
 
     verify: bool
-    ca: bytes
-    """In PEM. If it is empty, the system's are trusted."""
-    identity: bytes
-    """A certificate and its key, in PEM."""
-    identity_files: tuple[str, ...] = ()
+    ca: bytes | str
+    """PEM, or a file's name. If it is empty, the system's are trusted."""
+    identity: bytes | tuple[str, ...]
+    """A certificate and its key: in PEM, or the names of their files."""
+    stamps: tuple[object, ...] = ()
+    """Of the files, so that a renewal is a change."""
     server_name: str = ""
 
 
@@ -85,12 +86,14 @@ def _context(tls: Tls) -> ssl.SSLContext:
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if not tls.verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    elif tls.ca:
+    elif tls.ca and isinstance(tls.ca, str):
+        context.load_verify_locations(tls.ca)
+    elif isinstance(tls.ca, bytes) and tls.ca:
         context.load_verify_locations(cadata=tls.ca.decode("ascii", errors="ignore"))
     else:
         context.load_default_certs()
-    if tls.identity or tls.identity_files:
-        load_identity(context, tls.identity, tls.identity_files)
+    if tls.identity:
+        load_identity(context, tls.identity)
     return context
 
 

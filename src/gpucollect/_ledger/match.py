@@ -45,10 +45,11 @@ def match_use_to_holders(
 def _left_unknown(entry: JoinedDevice) -> set[Tenant]:
     """An agent that read the card and knew the holder had its reason: it may not be running."""
     reader = entry.device.source
+    lacks = any if entry.reader and entry.reader.spec.role == "relay" else all
     blank = {
         row.tenant
         for row in entry.measured
-        if row.source == reader and None in (row.memory_bytes, row.utilization_ratio)
+        if row.source == reader and lacks((row.memory_bytes is None, row.utilization_ratio is None))
     }
     return blank and blank & {
         held.tenant for held in entry.allocations if held.tentative and held.source == reader

@@ -36,9 +36,11 @@ class Problem(Struct, frozen=True, kw_only=True):
 class ProblemError(RuntimeError):
     """Raise this from `open` or `read` to say how the source can be mended."""
 
-    def __init__(self, message: str = "", *, code: str = "source-down", fix: str = "") -> None:
-        super().__init__(message or code)
-        self.problem: Problem = Problem(code=code, message=str(message), fix=fix)
+    problem: Problem = Problem(code="source-down")
+
+    def __init__(self, *message: object, code: str = "source-down", fix: str = "") -> None:
+        super().__init__(*message or [code])
+        self.problem = Problem(code=code, message=str(self), fix=fix)
 
 
 UNKNOWN_NODE_NAME = Problem(code="unknown-node", fix=NAME_THE_NODE)

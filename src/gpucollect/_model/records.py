@@ -4,11 +4,12 @@ Figures are in base units, and `None` always means unknown. The bounds in the an
 what the ledger holds every reading to.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from numbers import Integral, Real
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
 from gpucollect._model.problems import Problem, ProblemError
@@ -36,20 +37,24 @@ SHORT_ID = 12
 """A container without a name goes by this many digits of its ID, as in `docker ps`."""
 
 
+@cache
+def _compared(record: type[Struct]) -> Callable[[Struct], Any]:
+    details = "uid", *BASIS_FIELD.values()
+    return attrgetter(*(name for name in record.__struct_fields__ if name not in details))
+
+
 class _Compared(Struct, frozen=True):
     """A record whose equality leaves out the fields that only say more about the same thing."""
 
-    def _key(self) -> tuple[object, ...]:
-        raise NotImplementedError
-
     def __eq__(self, other: Any) -> bool:
-        return self._key() == other._key() if type(other) is type(self) else NotImplemented
+        key = _compared(type(self))
+        return key(self) == key(other) if type(other) is type(self) else NotImplemented
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash(_compared(type(self))(self))
 
 
 class Tenant(_Compared, frozen=True, kw_only=True):
@@ -85,11 +90,9 @@ class Tenant(_Compared, frozen=True, kw_only=True):
         words = {"job": f"job {self.hpc_job}", "container": f"container {self.container}"}
         return words.get(self.kind, "an unreadable pod")
 
-    def _key(self) -> tuple[str, ...]:
-        return self.namespace, self.pod, self.container, self.hpc_job
-
     def __lt__(self, other: "Tenant") -> bool:
-        return self._key() < other._key() if isinstance(other, Tenant) else NotImplemented
+        key = _compared(type(self))
+        return key(self) < key(other) if type(other) is type(self) else NotImplemented
 
     def __le__(self, other: "Tenant") -> bool:
         return self < other or self == other
@@ -276,9 +279,6 @@ class Usage(_Compared, frozen=True, kw_only=True):
     memory_basis: Basis | None = None
     """The ledger fills in the two bases, and equality leaves them out."""
     utilization_basis: Basis | None = None
-
-    def _key(self) -> tuple[object, ...]:
-        return msgspec.structs.astuple(self)[:-2]
 
 
 class Pod(Struct, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ from urllib3.exceptions import HTTPError, LocationParseError, ProtocolError
 
 from gpucollect._io import limits
 from gpucollect._io.cutoff import cutoff
-from gpucollect._io.files import read_file
+from gpucollect._io.files import stamp
 from gpucollect._io.http import HttpClient, Tls, innermost, read_body
 from gpucollect._text import describe, one_line
 from gpucollect._upstream.access import Access, authorization
@@ -82,10 +82,6 @@ class Endpoint:
 
 
 def _tls(access: Access) -> Tls:
-    """The files are read for each request, since they can be renewed at any time."""
-    ca = read_file(Path(access.ca_file)) if access.ca_file else b""
-    if access.ca_file and not ca:  # The system's CAs must not stand in for it.
-        raise ValueError(f"{access.ca_file} is empty")
     files = tuple(filter(None, (access.cert_file, access.key_file)))
-    identity = b"\n".join(read_file(Path(name)) for name in files)
-    return Tls(not access.insecure_skip_verify, ca, identity, files)
+    stamps = tuple(stamp(Path(name)) for name in (access.ca_file, *files) if name)
+    return Tls(not access.insecure_skip_verify, access.ca_file, files, stamps)

@@ -13,7 +13,7 @@ import urllib3
 from msgspec import Struct
 
 from gpucollect._io.http import HttpClient, Tls
-from gpucollect._kube.api.credentials import Credentials, inline_or_file
+from gpucollect._kube.api.credentials import Credentials
 from gpucollect._kube.api.kubeconfig import Access
 
 _CONNECT_SECONDS = 10
@@ -63,8 +63,8 @@ class Client:
         (token, certificate), cluster = self._credentials.current(), self._cluster
         tls = None
         if self.server.startswith("https:"):
-            ca = inline_or_file(cluster.certificate_authority_data, cluster.certificate_authority)
             verify = not cluster.insecure_skip_tls_verify
+            ca = cluster.authority() if verify else b""
             tls = Tls(verify, ca, certificate, server_name=cluster.tls_server_name)
         timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=read_seconds)
         return self._client.get(url, tls, token and f"Bearer {token}", timeout)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpucollect._io.files import decode
-from gpucollect._kube.api.kubeconfig import Access, Exec
+from gpucollect._kube.api.kubeconfig import Access, Exec, inline_or_file
 
 _EXEC_TIMEOUT_SECONDS = 60
 _RENEW_EARLY = timedelta(seconds=10)
@@ -33,10 +33,6 @@ class _Issued(Struct, rename="camel"):
 
 class _ExecCredential(Struct):
     status: _Issued
-
-
-def inline_or_file(data: bytes, path: str) -> bytes:
-    return data or (Path(path).read_bytes() if path else b"")
 
 
 class Credentials:
@@ -99,10 +95,7 @@ class Credentials:
     def _request(self, plugin: Exec) -> str:
         spec: dict[str, object] = {"interactive": False}
         if plugin.provide_cluster_info:
-            cluster = self._cluster
-            ca = inline_or_file(cluster.certificate_authority_data, cluster.certificate_authority)
-            spec["cluster"] = replace(
-                cluster, certificate_authority="", certificate_authority_data=ca
-            )
+            inline = replace(self._cluster, certificate_authority_data=self._cluster.authority())
+            spec["cluster"] = replace(inline, certificate_authority="")
         request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
         return msgspec.json.encode(request).decode()

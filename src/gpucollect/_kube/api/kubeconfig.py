@@ -26,6 +26,13 @@ class Cluster(Struct, rename="kebab", kw_only=True, omit_defaults=True):
     proxy_url: str = ""
     insecure_skip_tls_verify: bool = False
 
+    def authority(self) -> bytes:
+        return inline_or_file(self.certificate_authority_data, self.certificate_authority)
+
+
+def inline_or_file(data: bytes, path: str) -> bytes:
+    return data or (Path(path).read_bytes() if path else b"")
+
 
 class Variable(Struct):
     name: str

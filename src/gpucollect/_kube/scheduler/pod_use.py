@@ -109,8 +109,8 @@ class PodAccounts:
             homes = {home, *(node for node in others if node not in self._contents.nodes)}
             own = [tenancy for tenancy in own if tenancy.device.node in homes]
         elif self._has_spec(pod):  # It has not started, so any use is that of a namesake.
-            blank = dict.fromkeys(METHOD_FIELD)
-            own = [replace(t, usage=replace(t.usage, **blank)) for t in own if _is_firm(t)]
+            named, blank = (t for t in own if t.tenant.container), dict.fromkeys(METHOD_FIELD)
+            own = [replace(t, usage=replace(t.usage, **blank)) for t in named if _is_firm(t)]
         places: dict[object, Tenancy] = {}
         # Of one device under two names for the node, the one with figures gives the use.
         for one in sorted(

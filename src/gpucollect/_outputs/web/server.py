@@ -5,6 +5,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Mapping
+from email.errors import MissingHeaderBodySeparatorDefect
 from http import HTTPStatus
 from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler
@@ -75,7 +76,7 @@ class Server(ThreadingTCPServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         error = sys.exception()
         # A client that hangs up or fails its handshake is not our fault.
-        if error and not isinstance(error, OSError | HTTPException | CollectorClosed):
+        if error and not isinstance(error, OSError | CollectorClosed):
             log.error("a request failed: %s", describe(error))
 
 
@@ -83,6 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
     """Answers the requests of one connection."""
 
     server: Server
+    rfile: io.BufferedReader
     protocol_version = "HTTP/1.1"
     default_request_version = "HTTP/1.0"  # Or a refusal would have no status line.
     wbufsize = 64 << 10
@@ -98,12 +100,24 @@ class _Handler(BaseHTTPRequestHandler):
         self._reader = RequestReader(self.connection)
         self.rfile = io.BufferedReader(self._reader)
 
+    def handle_one_request(self) -> None:
+        self.request_version, self.command, self.requestline = self.protocol_version, "", ""
+        try:
+            while self.rfile.peek(1)[:1] in (b"\r", b"\n"):  # Some clients send an extra line end.
+                self.rfile.read(1)
+            super().handle_one_request()
+        except HTTPException:  # The limit was passed in the first line.
+            self.send_error(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+
     def do_GET(self) -> None:
         self.server.connections.set_waiting(self._key, False)
         route = self.server.routes.get("/" + self.path.partition("?")[0].lstrip("/"))
         # A body that we do not read would be taken for the next request.
         has_body = self._header("Content-Length").strip("0") or "Transfer-Encoding" in self.headers
-        self.close_connection |= bool(has_body) or self.request_version != "HTTP/1.1"
+        is_last = (
+            self.request_version != "HTTP/1.1" or "close" in self._header("Connection").lower()
+        )
+        self.close_connection = bool(has_body) or is_last
         if refusal := self._refusal(route):
             self.close_connection |= refusal != HTTPStatus.UNAUTHORIZED
             self._send(refusal, _plain(refusal.phrase))
@@ -115,8 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.OK, Response(body, {"Content-Type": route.content_type, **own}))
         self._reader.expect_another()
 
-    def do_HEAD(self) -> None:
-        self.do_GET()
+    do_HEAD = do_GET  # noqa: N815
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
         """Refuse in plain text, without repeating what the client sent."""
@@ -133,7 +146,8 @@ class _Handler(BaseHTTPRequestHandler):
         return ", ".join(self.headers.get_all(name, ()))
 
     def _refusal(self, route: Route | None) -> HTTPStatus | None:
-        if self.headers.defects:  # The headers after a malformed one have not been read.
+        # The headers after a malformed one have not been read.
+        if any(isinstance(one, MissingHeaderBodySeparatorDefect) for one in self.headers.defects):
             return HTTPStatus.BAD_REQUEST
         if self.server.policy_file is None:
             return None

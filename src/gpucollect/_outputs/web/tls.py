@@ -41,10 +41,9 @@ def server_context(tls: Tls, folder: Path) -> ssl.SSLContext:
     context.minimum_version = _VERSIONS[tls.min_version]
     context.maximum_version = _VERSIONS[tls.max_version]
     chain = pem(tls.cert, tls.cert_file) + "\n" + pem(tls.key, tls.key_file)
-    names = tls.cert_file, tls.key_file
-    files = [folder / name for name in names]
+    files = folder / tls.cert_file, folder / tls.key_file
     try:
-        load_identity(context, chain.encode(), files if all(names) else ())
+        load_identity(context, files if tls.cert_file and tls.key_file else chain.encode())
     except ssl.SSLError:
         raise ValueError(
             "the certificate and key are not a matching, unencrypted PEM pair"
