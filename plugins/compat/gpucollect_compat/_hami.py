@@ -53,11 +53,8 @@ def _card_with_cores(card: CardFigures) -> Found:
 
 
 def _overview(card: CardFigures) -> Found:
-    mib = text(card.limit_bytes and card.limit_bytes // MIB)
-    yield (
-        _card_labels(card) | {"device_cores": str(card.all_cores), "device_memory_limit": mib},
-        card,
-    )
+    limit = {"device_memory_limit": text(card.limit_bytes and card.limit_bytes // MIB)}
+    return ((labels | limit, card) for labels, _ in _card_with_cores(card))
 
 
 def _shares(card: CardFigures) -> Found:
@@ -83,11 +80,7 @@ def _host(card: CardFigures) -> Found:
 def _containers(card: CardFigures) -> Found:
     for container in card.containers:
         if (tenant := container.tenant).kind == "pod":
-            labels = {
-                "namespace": tenant.namespace,
-                "pod": tenant.pod,
-                "container": tenant.container,
-            }
+            labels = {name: getattr(tenant, name) for name in ("namespace", "pod", "container")}
             place = {"vdevice_index": str(container.position), "device_uuid": card.device.id}
             yield _ZONE | labels | place, container
 

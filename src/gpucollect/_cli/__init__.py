@@ -46,8 +46,9 @@ def main() -> NoReturn:
     log.setLevel(logging.INFO)
     log.propagate = False
     warnings.showwarning = lambda message, *_: log.warning("%s", one_line(str(message)))
+    name = "kubectl gpucollect" if sys.argv[0].endswith("kubectl-gpucollect") else "gpucollect"
     try:
-        sys.exit(_gpucollect.main(prog_name=_own_name(), standalone_mode=False) or 0)
+        sys.exit(_gpucollect.main(prog_name=name, standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
@@ -59,10 +60,6 @@ def main() -> NoReturn:
         # What could not be written must not be tried again, with a traceback, as Python exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         _fail(describe(error), 1)
-
-
-def _own_name() -> str:
-    return "kubectl gpucollect" if sys.argv[0].endswith("kubectl-gpucollect") else "gpucollect"
 
 
 def _fail(message: str, status: int) -> NoReturn:

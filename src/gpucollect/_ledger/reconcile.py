@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from gpucollect._ledger.report import Report
-from gpucollect._model.records import SHORT_ID, Allocation, Device, Pod, Tenant, Usage
+from gpucollect._model.records import SHORT_ID, Allocation, Device, Pod, Tenant
 
 _Claim = tuple[str, int, str | None]
 """A source, how firm its allocation is, and the vendor."""
@@ -73,13 +73,16 @@ class _Reconciler:
         return targets
 
     def apply(self, report: Report) -> Report:
+        name, usage = report.spec.name, report.reading.usage
         reading = replace(
             report.reading,
             devices=tuple(map(self._with_named_processes, report.reading.devices)),
-            usage=tuple(self._named_usage(row, report.spec.name) for row in report.reading.usage),
+            usage=tuple(
+                replace(u, tenant=self._named(u.tenant, u.node), source=name) for u in usage
+            ),
         )
         if reading.allocations is not None:
-            held = tuple(self._standing(reading.allocations, report.spec.name))
+            held = tuple(self._standing(reading.allocations, name))
             reading = replace(reading, allocations=held)
         return replace(report, reading=reading)
 
@@ -149,9 +152,6 @@ class _Reconciler:
             for p in device.processes
         )
         return replace(device, processes=tuple(named))
-
-    def _named_usage(self, row: Usage, source: str) -> Usage:
-        return replace(row, tenant=self._named(row.tenant, row.node), source=source)
 
     def _named(self, tenant: Tenant, node: str | None) -> Tenant:
         """The tenant with its pod's name and UID, where a source knows the pod."""

@@ -108,14 +108,10 @@ def _salvage(record: Record, rejected: list[str]) -> Record | None:
             rejected.append(f"{subject} has an impossible {field.name} ({error})")
             if field.required:
                 return None
-    if isinstance(record, Device) and _lost_a_process(record, kept.get("processes", ())):
-        kept["processes_complete"] = False
+    listed = getattr(record, "processes", ())
+    if not isinstance(listed, tuple | list) or len(listed) != len(kept.get("processes") or ()):
+        kept["processes_complete"] = False  # A process has been lost.
     return type(record)(**kept)
-
-
-def _lost_a_process(device: Device, kept: tuple[Process, ...] | None) -> bool:
-    given = device.processes
-    return not isinstance(given, tuple | list) or len(given) != len(kept or ())
 
 
 def _check_device(device: Device, rejected: list[str]) -> Device:

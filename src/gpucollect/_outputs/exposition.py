@@ -39,11 +39,8 @@ class Exposition:
         self._warned: set[str] = set()
 
     def metrics_of(self, snapshot: Snapshot) -> list[Metric]:
-        return [
-            *self.metrics,
-            *self._kept(snapshot.metrics),
-            *(IDENTITY.metrics if self._adds_identity(snapshot) else ()),
-        ]
+        declared = (metric for schema in self._schemas_for(snapshot) for metric in schema.metrics)
+        return self._kept([*declared, *snapshot.metrics])
 
     def samples(self, snapshot: Snapshot) -> Iterator[Sample]:
         yield from self._of_schemas(snapshot)
@@ -62,10 +59,9 @@ class Exposition:
         return vendor_samples(snapshot) if NATIVE in self._schemas else ()
 
     def _of_schemas(self, snapshot: Snapshot) -> Iterator[Sample]:
-        schemas = (*self._schemas, IDENTITY) if self._adds_identity(snapshot) else self._schemas
         return chain.from_iterable(
             s.samples(snapshot) if s is NATIVE or s is IDENTITY else self._vetted(s, snapshot)
-            for s in schemas
+            for s in self._schemas_for(snapshot)
         )
 
     def _kept(self, metrics: Iterable[Metric]) -> list[Metric]:
@@ -75,9 +71,10 @@ class Exposition:
             if not any(fnmatchcase(m.name, p) for p in self._drop) or m in IDENTITY.metrics
         ]
 
-    def _adds_identity(self, snapshot: Snapshot) -> bool:
-        """By this series a cluster exporter knows its own output, whatever names that has."""
-        return snapshot.mode == "cluster" and NATIVE not in self._schemas
+    def _schemas_for(self, snapshot: Snapshot) -> Sequence[Schema]:
+        """By `IDENTITY` a cluster exporter knows its own output, whatever names that has."""
+        needs_identity = snapshot.mode == "cluster" and NATIVE not in self._schemas
+        return (*self._schemas, IDENTITY) if needs_identity else self._schemas
 
     def _call(self, schema: Schema, snapshot: Snapshot) -> list[Sample]:
         limited = self._limited[schema.name]

@@ -34,9 +34,8 @@ class KnownDevices:
                 if now - when < self._grace
             }
         cause = reading.error or "its source no longer reports it"
-        gone = [_unread(d, cause) for key, (_, d) in self._seen.items() if key not in present]
+        lost = (device for key, (_, device) in self._seen.items() if key not in present)
+        gone = [
+            Device(up=False, error=cause, **{n: getattr(d, n) for n in _IDENTITY}) for d in lost
+        ]
         return replace(reading, devices=(*reading.devices, *gone), unplaced=self._unplaced)
-
-
-def _unread(device: Device, error: str) -> Device:
-    return Device(up=False, error=error, **{name: getattr(device, name) for name in _IDENTITY})

@@ -1,5 +1,6 @@
 """Plausible records, so that a test spells out only what it is about."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from gpucollect._model.records import Allocation, Device, Reading, Tenant, Usage
@@ -50,7 +51,8 @@ def fixed_source(
     `fields` go to its `SourceSpec`. With no `Allocation`, it says nothing about allocations.
     """
     reading = _as_reading(records)
-    return SourceSpec(name=name, open=lambda settings: _Fixed(reading), **fields)
+    source = SimpleNamespace(read=lambda timeout: reading, close=lambda: None)
+    return SourceSpec(name=name, open=lambda settings: source, **fields)
 
 
 def _as_reading(records: tuple[object, ...]) -> Reading:
@@ -63,14 +65,3 @@ def _as_reading(records: tuple[object, ...]) -> Reading:
         allocations=tuple(r for r in records if isinstance(r, Allocation)) or None,
         usage=tuple(r for r in records if isinstance(r, Usage)),
     )
-
-
-class _Fixed:
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-
-    def read(self, timeout: float) -> Reading:
-        return self._reading
-
-    def close(self) -> None:
-        """A fixed reading holds nothing."""

@@ -1,7 +1,7 @@
 """One look at a cluster, for the tables: as much as this user may list."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -58,11 +58,8 @@ class Inventory:
         return contents
 
     def _pods(self, scopes: Sequence[str]) -> list[Pod]:
-        return [
-            pod
-            for scope in scopes
-            for pod in self._list("pods", Pod, CORE, scope, _UNFINISHED, self.is_wanted)
-        ]
+        lists = (self._list("pods", Pod, CORE, one, _UNFINISHED, self.is_wanted) for one in scopes)
+        return [pod for pods in lists for pod in pods]
 
     def _add_dra(self, contents: Contents, scopes: Sequence[str]) -> None:
         try:
@@ -90,7 +87,13 @@ class Inventory:
         attempts = _ATTEMPTS
         while True:
             try:
-                return list(filter(keep, self._items(resource, paths, kind, selectors or {})))
+                kept, count = list[Object](), 0
+                for number, page in enumerate(pages(self.client, paths, kind, selectors or {})):
+                    kept += filter(keep, page.items)
+                    count += len(page.items)
+                    if number or not page.is_last:
+                        self.progress(resource, count, page.is_last)
+                return kept
             except ApiError as error:
                 attempts -= 1
                 if error.code == NOT_FOUND and versions is DRA:
@@ -101,13 +104,3 @@ class Inventory:
                 time.sleep(min(error.retry_after, _LONGEST_PAUSE_SECONDS))
             except (HTTPError, OSError, ValueError) as error:
                 raise RuntimeError(f"{failure}: {describe(innermost(error))}") from None
-
-    def _items(
-        self, resource: str, paths: Sequence[str], kind: type[Object], selectors: Mapping[str, str]
-    ) -> Iterator[Object]:
-        count = 0
-        for number, page in enumerate(pages(self.client, paths, kind, selectors)):
-            count += len(page.items)
-            if number or not page.is_last:
-                self.progress(resource, count, page.is_last)
-            yield from page.items

@@ -22,9 +22,7 @@ from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._runtime.worker.wire import (
     Answer,
     Note,
-    Read,
     Request,
-    ResendChecked,
     Start,
     packed,
     receive,
@@ -65,10 +63,9 @@ class _Worker:
     def serve(self) -> None:
         start, answer = receive(self._channel, Start), Answer(Reading())
         while True:
-            request = receive(self._channel, Request)
-            if isinstance(request, Read):
-                answer = self._answer(start, request.deadline)
-            self._channel.sendall(_packed(answer, check=isinstance(request, ResendChecked)))
+            if (deadline := receive(self._channel, Request).deadline) is not None:
+                answer = self._answer(start, deadline)
+            self._channel.sendall(_packed(answer, check=deadline is None))
 
     def close(self) -> None:
         if self._source is not None:

@@ -13,9 +13,7 @@ import msgspec
 
 from gpucollect._runtime.worker.wire import (
     Answer,
-    Read,
     Request,
-    ResendChecked,
     Start,
     packed,
     receive,
@@ -74,9 +72,9 @@ class WorkerProcess:
             self._channel.sendall(packed(self._start))
             self._start = None
         try:
-            return self._exchange(Read(deadline), give_up_at)
+            return self._exchange(Request(deadline), give_up_at)
         except msgspec.ValidationError:  # Decoding is also the check of the reading's values.
-            return self._exchange(ResendChecked(), give_up_at)
+            return self._exchange(Request(None), give_up_at)
 
     def stop(self, *, gently: bool) -> str:
         """End it, and say how it ended. One that is stuck inside the kernel stays alive."""

@@ -4,7 +4,6 @@ import socket
 import struct
 import time
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import msgspec
@@ -25,16 +24,9 @@ class Start(Struct):
     notes: dict[str, Any]
 
 
-class Read(Struct, tag=True):
-    deadline: float
-    """On the monotonic clock, which both processes share."""
-
-
-class ResendChecked(Struct, tag=True):
-    """Send the last answer again, without the values that a `Reading` cannot have."""
-
-
-Request = Read | ResendChecked
+class Request(Struct):
+    deadline: float | None
+    """On the monotonic clock. `None` asks for the last answer again, without impossible values."""
 
 
 class Note(Struct):
@@ -59,12 +51,7 @@ def receive(channel: socket.socket, kind: Any, deadline: float | None = None) ->
     if deadline is not None:
         channel.settimeout(max(deadline - time.monotonic(), 0.001))
     (length,) = _LENGTH.unpack(_exactly(channel, _LENGTH.size))
-    return _decoder(kind).decode(_exactly(channel, length))
-
-
-@cache
-def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
-    return msgspec.msgpack.Decoder(kind, strict=False)
+    return msgspec.msgpack.decode(_exactly(channel, length), type=kind, strict=False)
 
 
 def take_notes(buffer: bytearray) -> Iterator[Note]:

@@ -1,7 +1,9 @@
 """What one pod holds, in bytes and ratios."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -27,18 +29,15 @@ class Grant(NamedTuple):
     entry: Share
 
 
-class _Runtime(Struct):
-    """An item of the pod annotation that is named after a chip's resource."""
+class _Detail(Struct, rename={"chip": "UUID", "card": "gpuUUID", "instance": "migUUID"}):
+    """An item of a JSON annotation that gives a chip's template, or a card's MIG instance."""
 
-    uuid: str = msgspec.field(default="", name="UUID")
+    chip: str = ""
     temp: str = ""
-
-
-class _MigInstance(Struct, rename="camel"):
-    container_index: int = 0
-    device_index: int = 0
-    card: str = msgspec.field(default="", name="gpuUUID")
-    uuid: str = msgspec.field(default="", name="migUUID")
+    card: str = ""
+    instance: str = ""
+    container_index: int = msgspec.field(default=0, name="containerIndex")
+    device_index: int = msgspec.field(default=0, name="deviceIndex")
 
 
 def node_of(pod: Pod) -> str:
@@ -71,12 +70,15 @@ def allocations(
     pod: Pod, granted: list[Grant], cards: Mapping[str, RegisteredCard], vendors: VendorTable
 ) -> Iterator[Allocation]:
     """The grants that a live pod still holds."""
-    templates = {kind: _templates(pod, kind) for kind in {grant.kind for grant in granted}}
-    instances, live = _mig_instances(pod), containers.live_containers(pod)
+    keys = {grant.kind.resources[0] for grant in granted if grant.kind.cores == "template"}
+    details = {key: _details(pod, key) for key in (INSTANCES_KEY, *keys)}
+    live = containers.live_containers(pod)
     for kind, container, entry in granted:
-        instance = instances[entry.card].pop(0) if instances.get(entry.card) else None
-        queue = templates[kind].get(entry.card)
-        template = queue.pop(0) if queue else None
+        has_templates = kind.cores == "template"
+        queue = details[kind.resources[0] if has_templates else INSTANCES_KEY][entry.card]
+        detail = queue.pop(0) if queue else None
+        template = detail.temp if detail and has_templates else None
+        instance = (detail and detail.instance) or None  # It is empty until the instance is made.
         if container and container not in live:
             continue
         in_mib = kind.mib_if_id_has is not None and kind.mib_if_id_has in entry.card
@@ -94,30 +96,15 @@ def allocations(
         yield containers.holding(allocation, pod, container)
 
 
-def _mig_instances(pod: Pod) -> dict[str, list[str | None]]:
-    """Each card's MIG UUIDs, in the order of the pod's entries. `None`: it is not made yet."""
-    try:
-        text = str(pod.metadata.annotations.get(INSTANCES_KEY, "[]"))
-        items = msgspec.json.decode(text, type=list[_MigInstance])
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        return {}  # The pod's processes can still show which instance it has.
-    by_card: dict[str, list[str | None]] = {}
-    for item in sorted(items, key=lambda item: (item.container_index, item.device_index)):
-        by_card.setdefault(item.card, []).append(item.uuid or None)
+def _details(pod: Pod, key: str) -> dict[str, list[_Detail]]:
+    """Each card's items, in the order of the pod's entries. A bad annotation costs only these."""
+    by_card: dict[str, list[_Detail]] = defaultdict(list)
+    with suppress(ValueError, RecursionError, msgspec.DecodeError):
+        text = str(pod.metadata.annotations.get(key, "[]"))
+        items = msgspec.json.decode(text, type=list[_Detail])
+        for item in sorted(items, key=lambda item: (item.container_index, item.device_index)):
+            by_card[item.chip or item.card].append(item)
     return by_card
-
-
-def _templates(pod: Pod, kind: HamiType) -> dict[str, list[str]]:
-    """Each chip's vNPU templates, in the order of the pod's entries. Empty text: no template."""
-    by_chip: dict[str, list[str]] = {}
-    text = pod.metadata.annotations.get(kind.resources[0]) if kind.cores == "template" else None
-    try:
-        items = msgspec.json.decode(text, type=list[_Runtime]) if isinstance(text, str) else []
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        return {}  # Only the share of compute depends on it, and that may be unknown.
-    for item in items:
-        by_chip.setdefault(item.uuid, []).append(item.temp)
-    return by_chip
 
 
 def _is_whole_chip(
