@@ -37,6 +37,7 @@ def to_device(chip: Chip) -> Device:
     power = chip.value(names.POWER)
     figures = {names.UTILIZATION: utilization, used_family: used}
     failures = [_why_unknown(chip, family) for family, value in figures.items() if value is None]
+    is_stale = any(point and not chip.is_fresh(point) for point in map(chip.newest, figures))
     return Device(
         id=chip.name,
         vendor=names.VENDOR,
@@ -47,9 +48,7 @@ def to_device(chip: Chip) -> Device:
         pci_bus_id=chip.label("pcie_bus_info").lower() or None,
         up=not failures,
         error="; ".join(failures) or None,
-        cause=_STALE
-        if any(p and not chip.is_fresh(p) for p in map(chip.newest, figures))
-        else None,
+        cause=_STALE if is_stale else None,
         healthy=bool(health) if health in (0, 1) else None,
         memory_total_bytes=round(total * MIB) if total else None,
         memory_used_bytes=None if used is None else round(used * MIB),

@@ -1,6 +1,7 @@
 """Estimate each container's use of a shared chip from the memory it was allocated."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,9 +13,7 @@ def estimate(device: Device, holders: Sequence[Allocation]) -> list[Usage]:
     rows = {holder.tenant: Usage(device_id=device.id, tenant=holder.tenant) for holder in holders}
     rows |= {row.tenant: row for row in estimate_by_memory(device, holders)}
     nothing_allocated = all(holder.memory_bytes == 0 for holder in holders)
-    marks: dict[str, object] = dict.fromkeys(
-        ("memory_method", "utilization_method"), "proportional"
-    )
+    marks: dict[str, Any] = {"memory_method": "proportional", "utilization_method": "proportional"}
     if nothing_allocated or device.memory_used_bytes is None:
         marks |= {"memory_bytes": 0, "memory_method": "fallback"}
     if nothing_allocated or device.utilization_ratio is None:

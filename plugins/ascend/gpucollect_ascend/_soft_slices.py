@@ -25,10 +25,8 @@ def with_soft_slices(reading: Reading, monitor: Exporter, timeout: float) -> Rea
     sizes = {device.id: device.memory_total_bytes for device in reading.devices}
     slices: dict[tuple[str, Tenant], dict[str, int]] = defaultdict(dict)
     for point in scrape.points:
-        chip, labels = point.labels.get("device_uuid", ""), point.labels
-        tenant = Tenant(
-            **{name: labels.get(name, "") for name in ("namespace", "pod", "container")}
-        )
+        chip = point.label("device_uuid")
+        tenant = Tenant(**{name: point.label(name) for name in ("namespace", "pod", "container")})
         if tenant.pod and chip in sizes and 0 <= point.value <= (sizes[chip] or 2**44):
             slices[chip, tenant][_FIELDS[point.name]] = round(point.value)
     measured = {(row.device_id, row.tenant) for row in reading.usage}

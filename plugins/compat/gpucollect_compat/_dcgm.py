@@ -7,6 +7,8 @@ from gpucollect import Device, Partition
 from gpucollect_compat._cards import CardFigures, Container
 from gpucollect_compat._table import MIB, Family, Found, Labels, schema, text, times
 
+_OF_A_TENANT = ("namespace", "pod", "container")
+
 
 class _Part(NamedTuple):
     """A MIG instance, or a card that has none."""
@@ -43,12 +45,10 @@ def _sole_tenant(card: CardFigures, partition: Partition | None) -> Labels:
     inside = [c for c in card.containers if any(name in (None, p.usage.partition) for p in c.parts)]
     if len(inside) == 1 and _stands_for(inside[0], name):
         tenant = inside[0].tenant
-        names = {"namespace": tenant.namespace, "pod": tenant.pod, "container": tenant.container}
+        names = {name: getattr(tenant, name) for name in _OF_A_TENANT}
         return names | ({"hpc_job": tenant.hpc_job} if tenant.hpc_job else {})
     # Under honor_labels, a series without these would be given the exporter's own.
-    return (
-        {} if card.device.tenants is None else dict.fromkeys(("namespace", "pod", "container"), "")
-    )
+    return {} if card.device.tenants is None else dict.fromkeys(_OF_A_TENANT, "")
 
 
 def _stands_for(container: Container, partition: str | None) -> bool:

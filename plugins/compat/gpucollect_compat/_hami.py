@@ -12,7 +12,6 @@ from gpucollect_compat._table import MIB, Family, Found, Labels, Subjects, over,
 _ZONE = {"zone": "vGPU"}
 _VENDOR_WORDS = {"nvidia": "NVIDIA", "ascend": "Ascend"}
 _LEGACY_LABELS = {
-    "node": "nodeid",
     "namespace": "podnamespace",
     "pod": "podname",
     "container": "ctrname",
@@ -186,9 +185,8 @@ _TABLE = (
 
 @cache
 def _with_legacy_labels(subjects: Subjects) -> Subjects:
-    names = _LEGACY_LABELS | (
-        {"node": "nodename"} if subjects in (_shares, _shares_with_cores) else {}
-    )
+    is_of_pods = subjects in (_shares, _shares_with_cores)
+    names = _LEGACY_LABELS | {"node": "nodename" if is_of_pods else "nodeid"}
 
     def renamed(card: CardFigures) -> Found:
         for labels, subject in subjects(card):

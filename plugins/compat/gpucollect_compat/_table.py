@@ -25,9 +25,8 @@ class Family(NamedTuple):
 
 def schema(name: str, table: Sequence[Family], *, needs_cluster: bool = False) -> Schema:
     metrics = tuple(Metric(name=row.name, help=row.help, type=row.type) for row in table)
-    return Schema(
-        name=name, metrics=metrics, samples=partial(_samples, table), needs_cluster=needs_cluster
-    )
+    samples = partial(_samples, table)
+    return Schema(name=name, metrics=metrics, samples=samples, needs_cluster=needs_cluster)
 
 
 def _samples(table: Sequence[Family], snapshot: Snapshot) -> Iterator[Sample]:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-import gpucollect
 import gpucollect_ascend
+from gpucollect import Allocation, Device, Reading, SourceSpec, Unavailable, Usage, hookimpl
 from gpucollect_demo._cluster import objects, simulate_cluster
 from gpucollect_demo._node import simulate
 
@@ -30,11 +30,11 @@ class Settings(Struct, frozen=True, kw_only=True):
 class _Demo:
     def __init__(self, settings: Settings) -> None:
         if not settings.enabled:
-            raise gpucollect.Unavailable("off unless --demo is given")
+            raise Unavailable("off unless --demo is given")
         self._settings = settings
         self._started = time.monotonic()
 
-    def read(self, timeout: float) -> gpucollect.Reading:
+    def read(self, timeout: float) -> Reading:
         seconds = time.monotonic() - self._started
         if self._settings.whole_cluster:
             return simulate_cluster(seconds, self._settings.nodes)
@@ -48,18 +48,14 @@ class _Demo:
         """A simulation holds nothing."""
 
 
-def _estimate(
-    device: gpucollect.Device, holders: Sequence[gpucollect.Allocation]
-) -> list[gpucollect.Usage]:
+def _estimate(device: Device, holders: Sequence[Allocation]) -> list[Usage]:
     return gpucollect_ascend.estimate(device, holders) if device.vendor == "ascend" else []
 
 
-SOURCE = gpucollect.SourceSpec(
-    name="demo", open=_Demo, settings=Settings, estimate=_estimate, cluster=True
-)
+SOURCE = SourceSpec(name="demo", open=_Demo, settings=Settings, estimate=_estimate, cluster=True)
 """The `demo` source. Open it with `Settings(enabled=True)`."""
 
 
-@gpucollect.hookimpl
-def gpucollect_sources() -> list[gpucollect.SourceSpec]:
+@hookimpl
+def gpucollect_sources() -> list[SourceSpec]:
     return [SOURCE]

@@ -48,15 +48,10 @@ def objects(reading: Reading, node: str) -> Iterator[dict[str, Any]]:
     offers: dict[str, Counter[str]] = {}
     for (name, _), device in cards.items():
         offers.setdefault(name, Counter()).update(_offered(device))
-    taints = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]
+    spec = {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}
     for name, amounts in offers.items():
         status = {"allocatable": dict(amounts)}
-        yield {
-            "kind": "Node",
-            "metadata": {"name": name},
-            "spec": {"taints": taints},
-            "status": status,
-        }
+        yield {"kind": "Node", "metadata": {"name": name}, "spec": spec, "status": status}
     for held in reading.allocations or ():
         device = cards[held.node or node, held.device_id or ""]
         yield _pod(held.tenant, _limits(held, device), held.node or node)
@@ -80,10 +75,8 @@ def _limits(held: Allocation, device: Device) -> dict[str, int]:
     if device.id == _SHARED_GPU:
         cores = round(100 * (held.compute_ratio or 0))
         return {"nvidia.com/vgpu": 1, "nvidia.com/gpumem": mib, "nvidia.com/gpucores": cores}
-    own = (
-        f"nvidia.com/mig-{part.profile}" for part in device.partitions if part.id == held.partition
-    )
-    return {next(own, "nvidia.com/gpu"): 1}
+    profile = next((part.profile for part in device.partitions if part.id == held.partition), None)
+    return {f"nvidia.com/mig-{profile}" if profile else "nvidia.com/gpu": 1}
 
 
 def _pod(tenant: Tenant, limits: dict[str, int], node: str) -> dict[str, Any]:

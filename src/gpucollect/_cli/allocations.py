@@ -64,7 +64,6 @@ def allocations(
         rows = in_order(view.leaves(tree, len(levels)), orders, lambda row: row)
         tables.print_rows(output, rows, view.KEYS)
     elif tree:
-        marks = (
-            ("├─ ", "└─ ", "│  ", "   ") if tables.can_print("├") else ("|- ", "`- ", "|  ", "   ")
-        )
+        is_unicode = tables.can_print("├")
+        marks = ("├─ ", "└─ ", "│  ", "   ") if is_unicode else ("|- ", "`- ", "|  ", "   ")
         tables.print_lines(as_table(view.drawn(tree, marks), view.COLUMNS))

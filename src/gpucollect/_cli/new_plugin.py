@@ -68,12 +68,8 @@ def _package(name: str) -> dict[str, str]:
         "version": __version__,
     }
     templates = files("gpucollect._cli") / "plugin_template"
-    return {
-        Template(target).substitute(values): Template(
-            (templates / f"{source}.in").read_text(encoding="utf-8")
-        ).substitute(values)
-        for source, target in _TARGETS.items()
-    }
+    texts = {to: (templates / f"{one}.in").read_text("utf-8") for one, to in _TARGETS.items()}
+    return {Template(to).substitute(values): Template(texts[to]).substitute(values) for to in texts}
 
 
 def _write_all_or_none(contents: Mapping[Path, str]) -> None:

@@ -62,11 +62,8 @@ class CollectingCommand(click.Command):
         names = ", ".join(dict.fromkeys(setting.source for setting in offered))
         self.epilog = f"`--help NAME` lists the options of a source: {names}; or of `all`."
         text = "A TOML file of these settings. Flags and variables beat it."
-        ctx.obj = [
-            *options,
-            click.Option(["--config"], metavar="FILE", help=text, expose_value=False),
-        ]
-        ctx.obj += _ignored_options(plugins, args)
+        of_config = click.Option(["--config"], metavar="FILE", help=text, expose_value=False)
+        ctx.obj = [*options, of_config, *_ignored_options(plugins, args)]
         rest = super().parse_args(ctx, args)
         ctx.params["setup"] = Setup(plugins, offered, _take_typed(options, ctx.params), config)
         return rest

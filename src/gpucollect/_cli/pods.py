@@ -57,9 +57,8 @@ def pods(
             "no holder is known to be idle" if idle else "no pod holds or uses an accelerator"
         )
     else:
-        tables.print_lines(
-            as_table(rows, [c for c in view.COLUMNS if containers or c.key != "container"])
-        )
+        columns = [column for column in view.COLUMNS if containers or column.key != "container"]
+        tables.print_lines(as_table(rows, columns))
         if any("fallback" in row["method"] for row in rows):
             tables.print_lines([view.FOOTNOTE])
 

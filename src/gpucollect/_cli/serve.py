@@ -39,13 +39,9 @@ def serve(setup: Setup) -> None:
     collector = setup.collector(cache_seconds=0 if every else reuse.total_seconds())
     warn_of_failures(setup.plugins)
     take = Periodic(collector, every).snapshot if every else collector.snapshot
+    title = "cluster" if setup.options.cluster else collector.node
     try:
-        server = Server(
-            host,
-            port,
-            routes("cluster" if setup.options.cluster else collector.node, take, exposition),
-            policy_file,
-        )
+        server = Server(host, port, routes(title, take, exposition), policy_file)
     except OSError as error:
         message = f"cannot listen on {address}: {error.strerror}; see --web.listen-address"
         raise click.ClickException(message) from None

@@ -100,9 +100,7 @@ class Setup:
         self.given = {name: tables[name] for name in tables.keys() - {g.name for g in GROUPS}}
         with usage_errors():
             self.options, self.web, self.path = build_options(tables)
-            switch = next(
-                (setting for setting in offered if setting.flag == "--demo.enabled"), None
-            )
+            switch = next((one for one in offered if one.flag == "--demo.enabled"), None)
             self.is_demo = bool(switch and switch.convert(tables.get("demo", {}).get("enabled", 0)))
 
     def collector(self, *, cache_seconds: float = 0, unnamed: str | None = None) -> Collector:
@@ -142,11 +140,8 @@ class Setup:
         demo = {"demo"} if self.is_demo else set()
         if self.options.source:
             # Whoever types -f, a socket or --demo beside --source means it.
-            only = {*self.options.source, *demo} | self.flagged & {
-                "agents",
-                "kubernetes",
-                "kubelet",
-            }
+            implied = self.flagged & {"agents", "kubernetes", "kubelet"}
+            only = {*self.options.source, *demo, *implied}
         elif demo:
             # Simulated cards are not mixed with real ones unless a flag asks for those too.
             only = demo | self.flagged
@@ -169,10 +164,8 @@ class Setup:
 
     def exposition(self) -> Exposition:
         known = {s.name: s for s in (NATIVE, *(s for p in self.plugins for s in p.schemas))}
-        names, patterns = (
-            dict.fromkeys(self.options.schema or [NATIVE.name]),
-            self.options.drop_metrics,
-        )
+        names = dict.fromkeys(self.options.schema or [NATIVE.name])
+        patterns = self.options.drop_metrics
         with usage_errors():
             for name in names.keys() - known.keys():
                 raise ValueError(unknown_name("schema", name, known))

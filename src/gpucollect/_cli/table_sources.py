@@ -46,10 +46,8 @@ class TableSources:
         """Every source but `kubernetes`. One that reads cards runs only if a flag asks for it."""
         setup = self._setup
         if setup.is_demo:
-            specs, place = (
-                [setup.specs["demo"]],
-                {"node": _DEMO_NODE, "cluster": setup.options.cluster},
-            )
+            specs = [setup.specs["demo"]]
+            place = {"node": _DEMO_NODE, "cluster": setup.options.cluster}
         else:
             others = [] if only_exporters else filter(self._is_wanted, setup.specs.values())
             specs = [agents.FOR_TABLES, *others]
@@ -90,9 +88,8 @@ class TableSources:
             except NoKubeconfig as error:
                 raise NoKubeconfig(f"{error}; give --kubeconfig, -f or --demo") from None
             with closing(Client(access)) as client:
-                contents = Inventory(client, is_wanted, Progress()).contents(
-                    namespaces, try_all=try_all
-                )
+                inventory = Inventory(client, is_wanted, Progress())
+                contents = inventory.contents(namespaces, try_all=try_all)
         warn(*contents.errors, *contents.warnings)
         return contents
 

@@ -77,9 +77,8 @@ def _watch(draw: Callable[[], list[str]], pause: float) -> None:
             while True:
                 lines, height = draw(), max(shutil.get_terminal_size().lines, 2)
                 if len(lines) > height:
-                    lines[height - 1 :] = [
-                        f"{len(lines) - height + 1} more lines; --once shows all"
-                    ]
+                    hidden = len(lines) - height + 1
+                    lines[height - 1 :] = [f"{hidden} more lines; --once shows all"]
                 tables.write(_HOME + _CLEAR_REST + "\n".join(lines))
                 time.sleep(pause)
     finally:

@@ -41,15 +41,12 @@ class Files:
 
     def _bytes_of(self, name: str) -> bytes:
         """Standard input and pipes can be read only once, so what they gave is kept."""
-        path = Path(name).expanduser()
-        if name not in self._streams:
-            if name != "-" and path.is_file():
+        if name == "-" and name not in self._streams:
+            self._streams[name] = read_at_most(sys.stdin.buffer.read, OBJECTS_FILE_BYTES)
+        elif name not in self._streams:
+            if (path := Path(name).expanduser()).is_file():
                 return read_file(path, OBJECTS_FILE_BYTES)
-            self._streams[name] = (
-                read_at_most(sys.stdin.buffer.read, OBJECTS_FILE_BYTES)
-                if name == "-"
-                else read_file(path, OBJECTS_FILE_BYTES)
-            )
+            self._streams[name] = read_file(path, OBJECTS_FILE_BYTES)
         return self._streams[name]
 
 

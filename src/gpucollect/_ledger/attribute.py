@@ -159,9 +159,7 @@ class Attribution:
             "unnamed-pod": any(tenant.kind == "unnamed-pod" for tenant, _ in users),
             "no-process-listed": not device.processes,
         }
-        return next(
-            (reason for reason, applies in reasons.items() if applies), "process-not-placed"
-        )
+        return next(filter(reasons.get, reasons), "process-not-placed")
 
 
 def _less(basis: Basis, others: Iterable[Figure]) -> Basis:

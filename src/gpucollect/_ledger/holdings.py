@@ -22,12 +22,8 @@ def merge_holdings(device: Device, allocations: Iterable[Allocation]) -> dict[Sl
             claimants.add(slot)
     # Two pods can share one DRA claim, and two compute instances one partition's memory.
     claims = [place for _, place in claimants]
-    return {
-        slot: _completed(
-            device, _sum([*map(_shared, parts)] if claims.count(slot[1]) > 1 else parts)
-        )
-        for slot, parts in entries.items()
-    }
+    entries |= {s: [*map(_shared, parts)] for s, parts in entries.items() if claims.count(s[1]) > 1}
+    return {slot: _completed(device, _sum(parts)) for slot, parts in entries.items()}
 
 
 def _shared(part: Allocation) -> Allocation:
@@ -50,16 +46,11 @@ def _sum(parts: list[Allocation]) -> Allocation:
 
 
 def _completed(device: Device, held: Allocation) -> Allocation:
-    capacity, memory, compute = (
-        _capacity(device, held.partition),
-        held.memory_bytes,
-        held.compute_ratio,
-    )
-    if held.exclusive and memory is None:
-        memory = capacity
-    if held.exclusive and compute is None:
-        own = (p.compute_ratio for p in device.partitions if p.id == held.partition)
-        compute = next(own, None) if held.partition else 1.0
+    capacity, all_compute = _whole(device, held.partition)
+    memory, compute = held.memory_bytes, held.compute_ratio
+    if held.exclusive:
+        memory = capacity if memory is None else memory
+        compute = all_compute if compute is None else compute
     return replace(
         held,
         device_id=device.id,
@@ -71,10 +62,12 @@ def _completed(device: Device, held: Allocation) -> Allocation:
     )
 
 
-def _capacity(device: Device, partition: str | None) -> int | None:
+def _whole(device: Device, partition: str | None) -> tuple[int | None, float | None]:
+    """The memory and the compute that holding all of the device or partition gives."""
     if partition is None:
-        return device.memory_allocatable_bytes or device.memory_total_bytes
-    return next((p.memory_total_bytes for p in device.partitions if p.id == partition), None)
+        return device.memory_allocatable_bytes or device.memory_total_bytes, 1.0
+    own = ((p.memory_total_bytes, p.compute_ratio) for p in device.partitions if p.id == partition)
+    return next(own, (None, None))
 
 
 def with_totals(device: Device, holdings: Sequence[Allocation]) -> Device:

@@ -89,12 +89,8 @@ def _distinct(reading: Reading) -> Iterator[Device]:
     read = (device for device in reading.devices if device.up is not None)
     uses = Counter((d.node, name) for d in read for name in {d.id, *d.aliases})
     for device in reading.devices:
-        if device.aliases and device.up is not None:
-            yield replace(
-                device, aliases=tuple(a for a in device.aliases if uses[device.node, a] < 2)
-            )
-        else:
-            yield device
+        own = tuple(alias for alias in device.aliases if uses[device.node, alias] < 2)
+        yield device if device.up is None or own == device.aliases else replace(device, aliases=own)
 
 
 class _Joiner:
@@ -147,9 +143,8 @@ class _Joiner:
             error = reader.reading.error or f"source {reader.spec.name} does not report it"
             device = replace(device, up=False, error=error)
         device = replace(device, source=reader.spec.name if reader else None)
-        self.joined.append(
-            JoinedDevice(device, reader, was_read, reader.spec.estimate if reader else None)
-        )
+        estimate = reader.spec.estimate if reader else None
+        self.joined.append(JoinedDevice(device, reader, was_read, estimate))
         return self.joined[-1]
 
 

@@ -133,9 +133,8 @@ def _of_tenants(snapshot: Snapshot, active: dict[str, SourceStatus]) -> Iterator
         if "kubernetes" not in active or not active["kubernetes"].up:
             fix = "mend the kubernetes source" if "kubernetes" in active else _GIVE_A_CLUSTER
         names = some(sorted(uids))
-        yield _advice(
-            "unnamed-pods", f"these pods are known only by their UID: {names}", fix, names
-        )
+        text = f"these pods are known only by their UID: {names}"
+        yield _advice("unnamed-pods", text, fix, names)
     has_scheduler = any(source.unreadable_allocations is not None for source in snapshot.sources)
     is_elsewhere = bool(snapshot.usage) and not any(row.tenant.pod for row in snapshot.usage)
     is_asked = has_scheduler or {"kubernetes", "kubelet"} & active.keys()

@@ -23,7 +23,8 @@ def reconcile(reports: Sequence[Report], node: str) -> list[Report]:
 class _Reconciler:
     def __init__(self, reports: Sequence[Report], node: str) -> None:
         self._node = node
-        self._pods = {uid: pod for r in reports for pod in r.reading.pods for uid in pod.uids}
+        pods = [pod for report in reports for pod in report.reading.pods]
+        self._pods = {uid: pod for pod in pods for uid in pod.uids}
         # From inside a cgroup namespace, a container of our own pod shows with no pod above it.
         self._by_container = {
             runtime_id[:SHORT_ID]: pod
@@ -31,11 +32,7 @@ class _Reconciler:
             for runtime_id in filter(None, pod.containers.values())
         }
         self._reports = reports
-        self._by_name = {
-            (pod.node or node, pod.namespace, pod.name): pod
-            for report in reports
-            for pod in report.reading.pods
-        }
+        self._by_name = {(pod.node or node, pod.namespace, pod.name): pod for pod in pods}
         self._claims: dict[tuple[str, str, str], set[_Claim]] = defaultdict(set)
         schedulers = [report for report in reports if report.reading.allocations]
         self._watched = {
@@ -47,15 +44,12 @@ class _Reconciler:
         self._partitioned: dict[_Holding, list[Allocation]] = defaultdict(list)
         if len(schedulers) > 1:  # One alone has no rival.
             for report, held in ((r, h) for r in schedulers for h in r.reading.allocations or ()):
-                self._claims[self._pod_of(held)].add(
-                    (report.spec.name, _firmness(held), held.vendor)
-                )
+                source = report.spec.name
+                self._claims[self._pod_of(held)].add((source, _firmness(held), held.vendor))
                 if report.reading.nodes and held.device_id:
                     self._taken.add((held.node, held.device_id))
                 if held.tentative and held.partition:
-                    self._partitioned[self._holding(held)].append(
-                        replace(held, source=report.spec.name)
-                    )
+                    self._partitioned[self._holding(held)].append(replace(held, source=source))
         # A scheduler that is down with nothing to say may be the one that knows better.
         self._is_in_outage = any(
             r.spec.role == "scheduler" and r.active and r.reading.error and not r.reading.pods

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from msgspec import Struct
@@ -78,13 +78,12 @@ def consistent(reading: Reading, metric_names: Collection[str], rejected: list[s
 def conform(record: object, kind: type[Record], rejected: list[str]) -> Record | None:
     """Hold a record to its annotations. A bad field is reset, or costs the record if required."""
     try:
-        whole: Record = _as_type(record, kind)
+        return cast(Record, _as_type(record, kind))
     except _UNFIT:
         if isinstance(record, kind):
             return _salvage(record, rejected)
         rejected.append(f"expected a {kind.__name__}, got {type(record).__name__}")
         return None
-    return whole
 
 
 def _as_type(value: object, annotation: Any) -> Any:

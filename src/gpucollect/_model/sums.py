@@ -34,10 +34,8 @@ def pod_peak(amounts: Mapping[str, Summand], inits: Mapping[str, Collection[str]
     `amounts` are by container. `inits` names each init container and the sidecars that start before
     it. The init containers run one by one, each beside those sidecars, and then all the others run.
     """
-    stages = [
-        *({init, *sidecars} for init, sidecars in inits.items()),
-        amounts.keys() - inits.keys(),
-    ]
+    stages = [{init, *sidecars} for init, sidecars in inits.items()]
+    stages.append(amounts.keys() - inits.keys())
     return cast(Summand, max(sum(amounts.get(name, 0) for name in stage) for stage in stages))
 
 

@@ -46,12 +46,8 @@ def _device_labels(device: Device) -> Labels:
 
 
 def _tenant_labels(row: Allocation | Usage) -> Labels:
-    labels = {
-        "node": row.node or "",
-        "vendor": row.vendor or "",
-        "device_uuid": row.device_id or "",
-    }
-    tenant = row.tenant
+    tenant, device = row.tenant, row.device_id or ""
+    labels = {"node": row.node or "", "vendor": row.vendor or "", "device_uuid": device}
     labels |= {"namespace": tenant.namespace, "pod": tenant.pod, "container": tenant.container}
     if row.partition:
         labels["partition"] = row.partition
@@ -93,6 +89,7 @@ _PARTITIONS = Subjects(Partition, _partitions)
 _ALLOCATIONS = Subjects(Allocation, lambda s: _tenants(s.allocations))
 _INIT_CONTAINERS = Subjects(Allocation, lambda s: _tenants(a for a in s.allocations if a.init))
 _USAGE = Subjects(Usage, lambda s: _tenants(s.usage))
+_PODS = Subjects(Pod, _pods)
 _EXPORTER = Subjects(Snapshot, lambda s: [({"node": s.node, "version": __version__}, s)])
 _FIELDS = {
     "gpucollect_container_compute_allocated_ratio": "compute_ratio",
@@ -101,7 +98,7 @@ _FIELDS = {
 }
 
 
-def _group(prefix: str, subjects: Subjects, helps: Mapping[str, str]) -> Iterator[Row]:
+def _group(prefix: str, subjects: Subjects, **helps: str) -> Iterator[Row]:
     """Rows whose metric names end in the name of their field, but for those in `_FIELDS`."""
     for ending, text in helps.items():
         name = f"gpucollect_{prefix}_{ending}"
@@ -124,31 +121,27 @@ TABLE = (
     *_group(
         "device",
         _DEVICES,
-        {
-            "up": "1 if the device could be read, 0 if not.",
-            "healthy": "1 if the device is well, 0 if its driver or scheduler says it is not.",
-            "memory_total_bytes": "Physical memory.",
-            "memory_used_bytes": "Physical memory in use.",
-            "memory_allocatable_bytes": "Memory the scheduler may hand out. Can exceed physical.",
-            "memory_allocated_bytes": "Memory the scheduler has handed out.",
-            "memory_unattributed_bytes": "Memory in use by no known tenant.",
-            "tenants": "Containers or jobs that hold part of the device.",
-            "utilization_ratio": "Fraction of time the device was busy, from 0 to 1.",
-            "temperature_celsius": "Temperature of the chip.",
-            "power_watts": "Power draw.",
-            "energy_joules_total": "Energy used since the driver was loaded.",
-        },
+        up="1 if the device could be read, 0 if not.",
+        healthy="1 if the device is well, 0 if its driver or scheduler says it is not.",
+        memory_total_bytes="Physical memory.",
+        memory_used_bytes="Physical memory in use.",
+        memory_allocatable_bytes="Memory the scheduler may hand out. Can exceed physical.",
+        memory_allocated_bytes="Memory the scheduler has handed out.",
+        memory_unattributed_bytes="Memory in use by no known tenant.",
+        tenants="Containers or jobs that hold part of the device.",
+        utilization_ratio="Fraction of time the device was busy, from 0 to 1.",
+        temperature_celsius="Temperature of the chip.",
+        power_watts="Power draw.",
+        energy_joules_total="Energy used since the driver was loaded.",
     ),
     _info("partition", _PARTITIONS, "A hardware slice of a device. Always 1.", "profile"),
     *_group(
         "partition",
         _PARTITIONS,
-        {
-            "compute_ratio": "The partition's share of its device's compute, from 0 to 1.",
-            "memory_total_bytes": "Memory of the partition.",
-            "memory_used_bytes": "Memory in use in the partition.",
-            "utilization_ratio": "Busy fraction of the partition, from 0 to 1.",
-        },
+        compute_ratio="The partition's share of its device's compute, from 0 to 1.",
+        memory_total_bytes="Memory of the partition.",
+        memory_used_bytes="Memory in use in the partition.",
+        utilization_ratio="Busy fraction of the partition, from 0 to 1.",
     ),
     _info(
         "container",
@@ -159,24 +152,19 @@ TABLE = (
     *_group(
         "container",
         _ALLOCATIONS,
-        {
-            "shares": "The scheduler's slots that the tenant holds on the device. "
-            "Absent if it holds none.",
-            "compute_allocated_ratio": "Fraction of the whole device's compute that the tenant "
-            "is entitled to.",
-            "memory_allocated_bytes": "Memory the tenant holds on the device.",
-        },
+        shares="The scheduler's slots that the tenant holds on the device. "
+        "Absent if it holds none.",
+        compute_allocated_ratio="Fraction of the whole device's compute that the tenant "
+        "is entitled to.",
+        memory_allocated_bytes="Memory the tenant holds on the device.",
     ),
     *_group(
         "container",
         _USAGE,
-        {
-            "memory_used_bytes": "Memory the tenant uses on the device.",
-            "utilization_ratio": "Fraction of the whole device that the tenant keeps busy, "
-            "from 0 to 1.",
-            "memory_limit_bytes": "Memory that HAMi-core holds the tenant to.",
-            "utilization_limit_ratio": "Fraction of the device that HAMi-core holds the tenant to.",
-        },
+        memory_used_bytes="Memory the tenant uses on the device.",
+        utilization_ratio="Fraction of the whole device that the tenant keeps busy, from 0 to 1.",
+        memory_limit_bytes="Memory that HAMi-core holds the tenant to.",
+        utilization_limit_ratio="Fraction of the device that HAMi-core holds the tenant to.",
     ),
     _info(
         "container_init",
@@ -184,22 +172,16 @@ TABLE = (
         "A holder that is an init container, and the sidecars that run beside it. Always 1.",
         "sidecars",
     )._replace(field="init"),
-    _info(
-        "pod",
-        Subjects(Pod, _pods),
-        "The chosen labels of a pod that holds or uses a device. Always 1.",
-    ),
+    _info("pod", _PODS, "The chosen labels of a pod that holds or uses a device. Always 1."),
     *_group(
         "source",
         Subjects(SourceStatus, _sources),
-        {
-            "up": "1 if the source could be read, 0 if not.",
-            "duration_seconds": "Time the source took to answer.",
-            "rejected_values": "Impossible values dropped from the latest reading.",
-            "unreadable_allocations": "Pods that hold a device which cannot be identified.",
-            "age_seconds": "Age of the allocations that are served through an outage; else 0.",
-            "restarts_total": "Times that the source's worker process was replaced.",
-        },
+        up="1 if the source could be read, 0 if not.",
+        duration_seconds="Time the source took to answer.",
+        rejected_values="Impossible values dropped from the latest reading.",
+        unreadable_allocations="Pods that hold a device which cannot be identified.",
+        age_seconds="Age of the allocations that are served through an outage; else 0.",
+        restarts_total="Times that the source's worker process was replaced.",
     ),
     _info("exporter", _EXPORTER, "Version and mode of the exporter. Always 1.", "mode"),
 )

@@ -13,13 +13,8 @@ from gpucollect._ledger.report import Report
 from gpucollect._ledger.snapshot import snapshot_from_reports
 from gpucollect._model.records import UNKNOWN_NODE
 from gpucollect._model.snapshot import Snapshot
+from gpucollect._plugins import discovery
 from gpucollect._plugins.checks import check_sources
-from gpucollect._plugins.discovery import (
-    discover,
-    select_sources,
-    settings_in_use,
-    warn_of_failures,
-)
 from gpucollect._plugins.settings import (
     BrokenSettings,
     MissingSettings,
@@ -114,10 +109,10 @@ class Collector:
         """A collector over the installed plugins' sources: all of them, or `only` those named."""
         if isinstance(only, str) or isinstance(disable, str):
             raise TypeError("only and disable take a list of names, not one string")
-        plugins = discover(disable, lambda plugin: (settings or {}).get(plugin.name, {}))
-        warn_of_failures(plugins)
-        specs = select_sources(plugins, only, disable)
-        settings = settings_in_use(settings or {}, plugins, specs)
+        plugins = discovery.discover(disable, lambda plugin: (settings or {}).get(plugin.name, {}))
+        discovery.warn_of_failures(plugins)
+        specs = discovery.select_sources(plugins, only, disable)
+        settings = discovery.settings_in_use(settings or {}, plugins, specs)
         return cls(
             specs,
             node=node,
@@ -155,14 +150,10 @@ class Collector:
             if self._closed:
                 raise CollectorClosed("the collector is closed")
             if self._latest is None or self._latest[0] + self._cache_seconds <= time.monotonic():
-                snapshot = self._collect()
+                snapshot = self._snapshot_of(self._reports())
+                self._problem_log.record(snapshot)
                 self._latest = time.monotonic(), snapshot
             return self._latest[1]
-
-    def _collect(self) -> Snapshot:
-        snapshot = self._snapshot_of(self._reports())
-        self._problem_log.record(snapshot)
-        return snapshot
 
     def _reports(self) -> list[Report]:
         deadline = time.monotonic() + self._timeout

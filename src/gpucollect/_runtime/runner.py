@@ -88,13 +88,13 @@ class Runner:
             with suppress(TimeoutError):
                 report = self._call.result(deadline - time.monotonic())
         if report is None:
-            self._overdue = True
-            return self._remembering(self._without_answer())
-        self._call = self._late = None
-        self._inactive = None if report.active else report
-        if self._inactive:
-            self._thread.close()
-        return self._remembering(report)
+            self._overdue, report = True, self._without_answer()
+        else:
+            self._call = self._late = None
+            self._inactive = None if report.active else report
+            if self._inactive:
+                self._thread.close()
+        return replace(report, reading=self._known_devices.complete(report.reading))
 
     def close(self) -> None:
         """Close the source, after its call if one is stuck. `join` waits for that."""
@@ -150,6 +150,3 @@ class Runner:
         report = to_report(self._spec, reading, self._relayed)
         seconds = time.monotonic() - self._started
         return replace(report, duration_seconds=seconds, restarts=self._restarts)
-
-    def _remembering(self, report: Report) -> Report:
-        return replace(report, reading=self._known_devices.complete(report.reading))

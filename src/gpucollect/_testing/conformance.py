@@ -1,5 +1,6 @@
 """Hold a source to the plugin contract."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
@@ -35,6 +36,10 @@ class _CannotGoOn(Exception):
     pass
 
 
+class _Stuck(_CannotGoOn):
+    pass
+
+
 def check_source(spec: SourceSpec, settings: object = None, *, node: str = NODE) -> None:
     """Open, read and close the source twice, and raise `AssertionError` with advice on any fault.
 
@@ -62,47 +67,40 @@ def _problems(spec: SourceSpec, given: object, node: str) -> Iterator[str]:
 
     readings: list[Reading] = []
     for first in (True, False):  # The second opening stands for a restart of the exporter.
-        trial = _Trial()
-        source = trial.call("open()", lambda: check_opened(spec.open(settings)))
+        source = _call("open()", lambda: check_opened(spec.open(settings)))
         try:
             for _ in range(2):
-                answer = trial.call("read()", source.read, DEFAULT_TIMEOUT)
+                answer = _call("read()", source.read, DEFAULT_TIMEOUT)
                 yield from _reading_problems(spec, answer, readings)
             if first:
-                yield from _deadline_problems(trial, source)
+                yield from _deadline_problems(source)
         finally:
-            closing = [] if trial.is_stuck else _close_problems(trial, source)
+            closing = [] if isinstance(sys.exception(), _Stuck) else _close_problems(source)
         yield from closing
     yield from _identity_problems(readings)
     yield from _estimate_problems(spec, readings[0])
 
 
-class _Trial:
-    """Makes one call at a time on a daemon thread, so that one that hangs fails the check."""
+def _call(what: str, function: Callable[..., Result], *arguments: object) -> Result:
+    outcome = _attempt(what, function, *arguments)
+    error = outcome.exception()
+    if isinstance(error, Unavailable):
+        advice = "give settings that point it at a stand-in for the hardware"
+        raise _CannotGoOn(f"it is inactive ({error}), so nothing can be checked; {advice}")
+    if error is not None:
+        raise _CannotGoOn(f"{what} raised: {describe(error)}")
+    return outcome.result()
 
-    is_stuck = False
 
-    def call(self, what: str, function: Callable[..., Result], *arguments: object) -> Result:
-        outcome = self.attempt(what, function, *arguments)
-        error = outcome.exception()
-        if isinstance(error, Unavailable):
-            advice = "give settings that point it at a stand-in for the hardware"
-            raise _CannotGoOn(f"it is inactive ({error}), so nothing can be checked; {advice}")
-        if error is not None:
-            raise _CannotGoOn(f"{what} raised: {describe(error)}")
-        return outcome.result()
-
-    def attempt(
-        self, what: str, function: Callable[..., Result], *arguments: object
-    ) -> Future[Result]:
-        thread = DaemonThreads("gpucollect-check")
-        outcome = thread.submit(partial(function, *arguments))
-        if not wait([outcome], _PATIENCE_SECONDS).done:
-            self.is_stuck = True
-            advice = _HONOUR_DEADLINE if what == "read()" else "it must not block"
-            raise _CannotGoOn(f"{what} has not returned after {_PATIENCE_SECONDS:g} s; {advice}")
-        thread.close(_PATIENCE_SECONDS)
-        return outcome
+def _attempt(what: str, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+    """The call is made on a daemon thread, so that one that hangs fails the check."""
+    thread = DaemonThreads("gpucollect-check")
+    outcome = thread.submit(partial(function, *arguments))
+    if not wait([outcome], _PATIENCE_SECONDS).done:
+        advice = _HONOUR_DEADLINE if what == "read()" else "it must not block"
+        raise _Stuck(f"{what} has not returned after {_PATIENCE_SECONDS:g} s; {advice}")
+    thread.close(_PATIENCE_SECONDS)
+    return outcome
 
 
 def _reading_problems(spec: SourceSpec, answer: Reading, kept: list[Reading]) -> Iterator[str]:
@@ -139,23 +137,23 @@ def _row_problems(reading: Reading) -> Iterator[str]:
             yield f"{subject} has an empty Tenant; name its pod, container or job"
 
 
-def _deadline_problems(trial: _Trial, source: Source) -> Iterator[str]:
+def _deadline_problems(source: Source) -> Iterator[str]:
     """Raising is a proper answer to a deadline that is too short."""
     took = 0.0
     for _ in range(_DEADLINE_ATTEMPTS):
         started = time.monotonic()
-        trial.attempt("read()", source.read, _SHORT_TIMEOUT)
+        _attempt("read()", source.read, _SHORT_TIMEOUT)
         took = time.monotonic() - started
         if took <= _SHORT_TIMEOUT + _GRACE_SECONDS:
             return
     yield f"read(timeout={_SHORT_TIMEOUT}) took {took:.1f} s; {_HONOUR_DEADLINE}"
 
 
-def _close_problems(trial: _Trial, source: Source) -> list[str]:
+def _close_problems(source: Source) -> list[str]:
     if not callable(getattr(source, "close", None)):
         return ["it has no close() method; add one, even if it does nothing"]
     for which, advice in (("close()", "it must not"), ("a second close()", "make it repeatable")):
-        if error := trial.attempt(which, source.close).exception():
+        if error := _attempt(which, source.close).exception():
             return [f"{which} raised: {describe(error)}; {advice}"]
     return []
 

@@ -11,7 +11,6 @@ import msgspec
 from msgspec import Struct
 
 from gpucollect._io import limits
-from gpucollect._text import one_line
 from gpucollect._upstream.access import Access
 from gpucollect._upstream.records import (
     EXPORTER_INFO,
@@ -115,22 +114,16 @@ class Prometheus(Reader):
         answer = msgspec.json.decode(reply.body, type=_Answer)
         if reply.status != 200 or answer.status != "success" or answer.data is None:
             raise UpstreamError(self._endpoint.failure(f"{reply.problem}: {answer.error}"))
-        if answer.data.result_type not in ("matrix", "vector"):
-            raise UpstreamError(
-                one_line(f"{self.url}: got a {answer.data.result_type}, not series")
-            )
+        if (kind := answer.data.result_type) not in ("matrix", "vector"):
+            raise UpstreamError(self._endpoint.failure(f"got a {kind}, not series"))
         found = msgspec.json.decode(answer.data.result, type=list[msgspec.Raw] | None) or ()
         if len(found) > self._most:
             raise UpstreamError(f"{self.url}: over {self._most:,} series match")
         shared: dict[tuple[str, ...], dict[str, str]] = {}
         points = filter(None, (_newest(_SERIES.decode(raw), shared) for raw in found))
-        return Scrape(
-            points=tuple(filter(self._is_wanted, points) if self._labels else points),
-            warnings=tuple(
-                f"Prometheus warns: {self._endpoint.redacted(warning)}"
-                for warning in answer.warnings
-            ),
-        )
+        wanted = filter(self._is_wanted, points) if self._labels else points
+        warnings = (f"Prometheus warns: {self._endpoint.redacted(w)}" for w in answer.warnings)
+        return Scrape(points=tuple(wanted), warnings=tuple(warnings))
 
     def _is_wanted(self, point: Point) -> bool:
         """A proxy that enforces its own value for a label may have replaced our matcher."""

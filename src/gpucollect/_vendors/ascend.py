@@ -22,9 +22,8 @@ _QUOTA_LABEL = "huawei.com/scheduler.softShareDev.hbmQuota"
 class _Ascend(Entry, frozen=True, kw_only=True):
     def read_id(self, name: str, key: str, labels: Labels) -> Allocation | None:
         if key == _DYNAMIC_KEY and (match := _DYNAMIC.fullmatch(name)):
-            return (
-                _vnpu(match[1], "", int(match[2]), match[3]) if match[2] else _chip(match[1], True)
-            )
+            chip, cores, template = match.groups()
+            return _vnpu(chip, "", int(cores), template) if cores else _chip(chip, is_whole=True)
         if match := _HAMI_CHIP.fullmatch(name):
             found = held("ascend", match[1], uncertain=True)
         elif match := _CHIP.fullmatch(name):

@@ -62,9 +62,7 @@ class VendorTable:
     def vendor_held(self, resource: str) -> str | None:
         """Whose device a container holds by asking for this resource."""
         listings = self._listings(resource)
-        holding = (
-            e.name for e, listed in listings if listed.unit == "devices" or listed.sufficient
-        )
+        holding = (entry.name for entry, one in listings if one.unit == "devices" or one.sufficient)
         return next(filter(None, holding), None)
 
     def counts_an_amount(self, resource: str) -> bool:

@@ -129,6 +129,5 @@ def drawn(
         start = "" if indent is None else indent + marks[is_last]
         blanks = {} if branch.has_capacity else {"allocatable": "", "free": ""}
         yield branch.row | blanks | {"name": start + branch.row["name"]}
-        yield from drawn(
-            branch.children, marks, "" if indent is None else indent + marks[2 + is_last]
-        )
+        below = "" if indent is None else indent + marks[2 + is_last]
+        yield from drawn(branch.children, marks, below)

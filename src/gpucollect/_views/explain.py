@@ -103,13 +103,10 @@ def _find_card(cards: Sequence[Occupancy], target: str, snapshot: Snapshot) -> O
         return matches[0]
     if matches:
         raise NotFound(f"{target!r} fits several devices: {some([c.device.id for c in matches])}")
-    pods = {
-        f"{u.tenant.namespace}/{u.tenant.pod}" for u in snapshot.usage if u.tenant.kind == "pod"
-    }
-    known = pods | {card.device.id for card in cards}
-    hint = "".join(
-        f"; did you mean {name!r}?" for name in get_close_matches(target, known, 1, 0.88)
-    )
+    pods = (row.tenant for row in snapshot.usage if row.tenant.kind == "pod")
+    known = {f"{pod.namespace}/{pod.pod}" for pod in pods} | {card.device.id for card in cards}
+    nearest = get_close_matches(target, known, n=1, cutoff=0.88)
+    hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
     place = "the cluster" if snapshot.mode == "cluster" else f"node {snapshot.node}"
     raise NotFound(
         f"{target!r} is no device of {place} and holds or uses none; "
@@ -156,9 +153,8 @@ def _device(card: Occupancy, snapshot: Snapshot) -> Iterator[Line]:
         yield 1, "partition", f"{part.id} ({part.profile or 'no profile'}): {figures}, {busy}"
     for process in device.processes or ():
         if process.tenant is None:
-            place = (
-                f"is in {process.cgroup}" if process.cgroup else "was not looked up or not found"
-            )
+            group = process.cgroup
+            place = f"is in {group}" if group else "was not looked up or not found"
             yield 1, "unattributed", f"pid {process.pid}, {size(process.memory_bytes)}, {place}"
     for tenancy in card.tenancies:
         yield from (BLANK, *_tenant(tenancy, snapshot))

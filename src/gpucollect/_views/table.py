@@ -86,9 +86,8 @@ def as_table(rows: Iterable[Row], columns: Sequence[Column]) -> Iterator[str]:
 
 def as_json(rows: Iterable[Row]) -> str:
     """A row to a line. Everything outside ASCII is escaped, control characters among it."""
-    return (
-        '{"version": 1, "rows": [' + ",".join(f"\n  {json.dumps(row)}" for row in rows) + "\n]}\n"
-    )
+    lines = ",".join(f"\n  {json.dumps(row)}" for row in rows)
+    return '{"version": 1, "rows": [' + lines + "\n]}\n"
 
 
 def as_csv(rows: Iterable[Row], keys: Sequence[str]) -> str:

@@ -39,14 +39,13 @@ class DraWatches:
         for namespace in wanted - self._claims.keys():
             scope = f"/namespaces/{quote(namespace, '')}" if namespace else ""
             prefixes = [version + scope for version in DRA]
-            self._claims[namespace] = Watch(
-                self._client, "resourceclaims", ResourceClaim, {}, prefixes
-            )
+            watch = Watch(self._client, "resourceclaims", ResourceClaim, {}, prefixes)
+            self._claims[namespace] = watch
         if wanted and self._slices is None:
             here = {"fieldSelector": f"spec.nodeName={self._node}"} if self._node else {}
             self._slices = Watch(self._client, "resourceslices", ResourceSlice, here, DRA)
-        for watch in self.watches():
-            watch.answered.wait(max(deadline - time.monotonic(), 0))
+        for one in self.watches():
+            one.answered.wait(max(deadline - time.monotonic(), 0))
         claims = [watch.state.objects or {} for watch in self._claims.values()]
         return claims, (self._slices and self._slices.state.objects) or {}
 

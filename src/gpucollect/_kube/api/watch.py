@@ -80,12 +80,8 @@ class Watch(Generic[Object]):
         """The objects now, as a copy that never changes. Making it here keeps events cheap."""
         with self._lock:
             if self._changes:
-                objects = dict(self._state.objects or {})
-                for key, item in self._changes.items():
-                    if item is None:
-                        objects.pop(key, None)
-                    else:
-                        objects[key] = item
+                merged = {**(self._state.objects or {}), **self._changes}
+                objects = {key: item for key, item in merged.items() if item is not None}
                 self._state, self._changes = self._state._replace(objects=objects), {}
             return self._state
 
@@ -111,20 +107,17 @@ class Watch(Generic[Object]):
                 self._fail(verb, error)
 
     def _fail(self, verb: str, error: Exception) -> None:
-        # An expired version is routine: the next list mends it.
-        if not (isinstance(error, ApiError) and error.code == GONE):
+        status, asked = (error.code, error.retry_after) if isinstance(error, ApiError) else (0, 0)
+        if status != GONE:  # An expired version is routine: the next list mends it.
             reason = describe(innermost(error))
             text = f"cannot {verb} {self._resource} at {self._client.server}: {reason}"
-            code, fix = _REFUSALS.get(
-                error.code if isinstance(error, ApiError) else 0, _UNREACHABLE
-            )
+            code, fix = _REFUSALS.get(status, _UNREACHABLE)
             fix = fix.format(verb=verb, resource=self._resource)
             problem = Problem(code=code, message=text, subject=self._resource, fix=fix)
             with self._lock:
                 since = self._state.stale_since or time.monotonic()
                 self._state = self._state._replace(problem=problem, stale_since=since)
             self.answered.set()
-        asked = error.retry_after if isinstance(error, ApiError) else 0
         # What ends a settled watch ends every agent's, and they must not all list at once.
         spread = random.uniform(0, _LONGEST_PAUSE_SECONDS) if self._was_settled else 0
         self._was_settled = False

@@ -101,9 +101,8 @@ class Market:
             if knows_all and whole is not None and None not in amounts:
                 free = max(whole - sum(filter(None, amounts)), 0)
             notes = _notes_on(node) if node else "not found" if contents.nodes else ""
-            found[name] = Offer(
-                whole, free, notes, knows_pods, is_gone=node is None and whole is None
-            )
+            is_gone = node is None and whole is None
+            found[name] = Offer(whole, free, notes, knows_pods, is_gone)
         return found
 
     def _add_node(self, node: Node) -> set[HamiType]:
@@ -130,10 +129,8 @@ class Market:
     def _add_pod(self, pod: Pod, registered: Collection[HamiType]) -> None:
         requests = Requests(pod, self._vendors, registered)
         names = set(filter(self._choice.may_show, requests.names | {"pods"}))
-        if (extended := pod.status.extended_resource_claim_status) and all(
-            self._dra.claims_of(pod)
-        ):
-            # Its claim is counted in their place.
+        extended = pod.status.extended_resource_claim_status
+        if extended and all(self._dra.claims_of(pod)):  # Its claim is counted in their place.
             names -= {mapping.resource_name for mapping in extended.request_mappings}
         for name in sorted(names):
             asked: tuple[Amount | None, Amount | None]

@@ -80,7 +80,6 @@ def awaited_by(claim: ResourceClaim) -> dict[str, int | None]:
     for request in claim.spec.devices.requests:
         wanted = request.exactly or next(iter(request.first_available), request)
         if is_accelerator_driver(wanted.device_class_name) and not wanted.admin_access:
-            counts[wanted.device_class_name].append(
-                None if wanted.allocation_mode == "All" else wanted.count
-            )
+            count = None if wanted.allocation_mode == "All" else wanted.count
+            counts[wanted.device_class_name].append(count)
     return {name: sum_if_known(parts) for name, parts in counts.items()}

@@ -53,10 +53,8 @@ class Entitlement:
     def _size(self, resource: str, is_sliced: bool) -> float | None:
         """The part of a card that one of this resource is."""
         models = " ".join(tenancy.device.model or "" for tenancy in self._tenancies)
-        owner = self._vendors.entry(
-            self._vendors.vendor_held(resource) or resource.partition(".")[0]
-        )
-        ratio = owner.slice_ratio(resource, self._node.metadata.labels, models)
+        owner = self._vendors.vendor_held(resource) or resource.partition(".")[0]
+        ratio = self._vendors.entry(owner).slice_ratio(resource, self._node.metadata.labels, models)
         is_whole = ratio is None and not is_sliced and meaning_of(resource, self._vendors).whole
         return 1 if is_whole else ratio
 

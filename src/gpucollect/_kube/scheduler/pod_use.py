@@ -62,10 +62,9 @@ class PodAccounts:
     def rows(self, pods: Iterable[Pod], by_container: bool) -> Iterator[PodUse]:
         for pod in pods:
             requests = Requests(pod, self._vendors)
+            parts = list(self._parts(pod, requests, containers.live_containers(pod)))
             # What only a finished init container asked for stays the pod's.
-            parts = list(self._parts(pod, requests, containers.live_containers(pod))) or list(
-                self._parts(pod, requests, pod.spec.init_containers)
-            )
+            parts = parts or list(self._parts(pod, requests, pod.spec.init_containers))
             seen_on = next((row.node for part in parts for row in part.used), None)
             node = (pod.spec.node_name or None) if self._has_spec(pod) else seen_on
             if by_container:
@@ -113,9 +112,8 @@ class PodAccounts:
             own = [replace(t, usage=replace(t.usage, **blank)) for t in named if _is_firm(t)]
         places: dict[object, Tenancy] = {}
         # Of one device under two names for the node, the one with figures gives the use.
-        for one in sorted(
-            own, key=lambda t: (t.usage.memory_bytes is not None, t.device.node == home)
-        ):
+        own = sorted(own, key=lambda t: (t.usage.memory_bytes is not None, t.device.node == home))
+        for one in own:
             place = one.tenant.container, one.device.id, one.usage.partition
             rivals = filter(None, (one.allocation, places.get(place, one).allocation))
             held = max(

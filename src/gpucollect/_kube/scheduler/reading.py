@@ -88,9 +88,8 @@ class _NodeReader:
                 warning = f"pod {pod.full_name} is left out: {error}"
                 held = [_nameless(pod, asked, tentative=False)]
         entry = replace(_entry(pod, held, self._pod_labels), node=self._home)
-        return _PodPart(
-            pod, [replace(one, node=self._home) for one in held], entry, devices, warning
-        )
+        held = [replace(one, node=self._home) for one in held]
+        return _PodPart(pod, held, entry, devices, warning)
 
     def _held_by(
         self, pod: Pod, asked: set[str], dra: Dra

@@ -86,13 +86,11 @@ class Requests:
         """HAMi's record has the defaults, percentages and rounding that a manifest lacks."""
         live = containers.live_containers(self._pod)
         for kind, container, entry in hami.grants(self._pod, registered, self._vendors):
-            unit = self._vendors.bytes_per_unit(kind)
+            unit, owner = self._vendors.bytes_per_unit(kind), container.name if container else ""
             for name, amount in zip(kind.amounts, (entry.memory * unit, entry.cores), strict=True):
                 if name:
                     is_held = container is None or container in live
-                    self._granted[name][container.name if container else ""] += (
-                        amount if is_held else 0
-                    )
+                    self._granted[name][owner] += amount if is_held else 0
 
     def of_pod(self, name: str) -> Asked:
         if name in self._unreadable:

@@ -7,7 +7,6 @@ import secrets
 import ssl
 import threading
 from collections import deque
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +94,7 @@ class PolicyFile:
 
     def policy(self) -> Policy:
         with self._lock:
-            if _stamps(self._files) != self._stamps:
+            if list(map(stamp, self._files)) != self._stamps:
                 self._reload()
             return self._policy
 
@@ -112,17 +111,13 @@ class PolicyFile:
 
     def _load(self) -> Policy:
         # Stamped before they are read, so that a change meanwhile is noticed next time.
-        self._stamps = _stamps(self._files)
+        self._stamps = list(map(stamp, self._files))
         try:
             config = load_web_config(self._path)
             tls, folder = config.tls_server_config, self._path.parent
             self._files = [self._path, *(files_of(tls, folder) if tls else ())]
-            self._stamps = [self._stamps[0], *_stamps(self._files[1:])]
+            self._stamps[1:] = map(stamp, self._files[1:])
             return Policy(config, folder)
         except (OSError, ValueError) as error:
             cause = describe(error).removeprefix(f"{self._path}: ")
             raise ValueError(f"{self._path}: {cause}") from None
-
-
-def _stamps(files: Sequence[Path]) -> list[object]:
-    return [stamp(file) for file in files]

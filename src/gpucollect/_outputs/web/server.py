@@ -114,10 +114,8 @@ class _Handler(BaseHTTPRequestHandler):
         route = self.server.routes.get("/" + self.path.partition("?")[0].lstrip("/"))
         # A body that we do not read would be taken for the next request.
         has_body = self._header("Content-Length").strip("0") or "Transfer-Encoding" in self.headers
-        is_last = (
-            self.request_version != "HTTP/1.1" or "close" in self._header("Connection").lower()
-        )
-        self.close_connection = bool(has_body) or is_last
+        is_last = "close" in self._header("Connection").lower()
+        self.close_connection = bool(has_body) or is_last or self.request_version != "HTTP/1.1"
         if refusal := self._refusal(route):
             self.close_connection |= refusal != HTTPStatus.UNAUTHORIZED
             self._send(refusal, _plain(refusal.phrase))
@@ -151,10 +149,8 @@ class _Handler(BaseHTTPRequestHandler):
             return HTTPStatus.BAD_REQUEST
         if self.server.policy_file is None:
             return None
-        policy, is_tls = (
-            self.server.policy_file.policy(),
-            isinstance(self.connection, ssl.SSLSocket),
-        )
+        policy = self.server.policy_file.policy()
+        is_tls = isinstance(self.connection, ssl.SSLSocket)
         certificate = self.connection.getpeercert() if is_tls else None
         # A connection can be older than the setting that would have kept it out.
         lacks = {"TLS"} if not is_tls else set() if certificate else {"client certificates"}

@@ -19,14 +19,7 @@ from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.loading import load_one
 from gpucollect._plugins.settings import build_settings
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
-from gpucollect._runtime.worker.wire import (
-    Answer,
-    Note,
-    Request,
-    Start,
-    packed,
-    receive,
-)
+from gpucollect._runtime.worker.wire import Answer, Note, Request, Start, packed, receive
 
 
 def main(channel_number: int, lifeline: int, mailbox: int) -> NoReturn:

@@ -11,14 +11,7 @@ from contextlib import suppress
 
 import msgspec
 
-from gpucollect._runtime.worker.wire import (
-    Answer,
-    Request,
-    Start,
-    packed,
-    receive,
-    take_notes,
-)
+from gpucollect._runtime.worker.wire import Answer, Request, Start, packed, receive, take_notes
 
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[5:]; "

@@ -47,9 +47,8 @@ class LiveSource:
         errors = [watch.state.problem for watch in self._watches]
         if not all(answered):
             text = f"no answer yet from {self._client.server}"
-            errors.append(
-                Problem(code="timed-out", message=text, fix="check that it can be reached")
-            )
+            fix = "check that it can be reached"
+            errors.append(Problem(code="timed-out", message=text, fix=fix))
 
         nodes = _usable(self._node.state)
         bound, *booked = (_usable(watch.state) for watch in self._pods)
