@@ -20,6 +20,7 @@ from gpucollect._model.records import (
     Reading,
     Registration,
     Sample,
+    Supply,
     Tenant,
     Usage,
 )
@@ -61,6 +62,7 @@ __all__ = [
     "Source",
     "SourceSpec",
     "SourceStatus",
+    "Supply",
     "Tenancy",
     "Tenant",
     "Unavailable",

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpucollect._kube.quantity import parse_quantity
+from gpucollect._model.quantity import parse_quantity
 from support import MIB
 from support.cli import embedded
 from support.cluster import (

@@ -14,6 +14,8 @@ from gpucollect._plugins.specs import Context
 Tables = dict[str, dict[str, Any]]
 """Values by their setting's name, for each source, plugin and group of options."""
 Names = tuple[str, ...]
+RESOURCES = "resources"
+"""The table that describes Kubernetes resources, by their names."""
 
 
 def _help(metavar: str, text: str) -> Meta:
@@ -80,4 +82,7 @@ def load_config(path: str) -> Tables:
         raise ValueError(f"{path}: it is nested too deeply") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return {name: {k.replace("-", "_"): v for k, v in own.items()} for name, own in tables.items()}
+    return {
+        name: own if name == RESOURCES else {k.replace("-", "_"): v for k, v in own.items()}
+        for name, own in tables.items()
+    }

@@ -10,6 +10,7 @@ from gpucollect._cli.setup import Setup, usage_errors
 from gpucollect._cli.table_sources import TableSources
 from gpucollect._kube.api.kubeconfig import NoKubeconfig
 from gpucollect._kube.objects import Pod
+from gpucollect._kube.scheduler.demand import ResourceChoice
 from gpucollect._kube.scheduler.pod_use import PodAccounts
 from gpucollect._kube.scheduler.requests import concerns
 from gpucollect._kube.selector import parse_selector
@@ -74,7 +75,7 @@ def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> Pod
 
         def is_wanted(pod: Pod) -> bool:
             is_named = pod.metadata.name in named or pod.metadata.uid in named
-            return is_named or concerns(pod, sources.vendors.resource)
+            return is_named or concerns(pod, ResourceChoice(sources.vendors, ()).may_show)
 
         try:
             contents = sources.objects(namespaces, is_wanted, try_all=False)

@@ -12,8 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
-from gpucollect._cli.config import GROUPS, Options, PathOptions, Tables, WebOptions, build_options
+from gpucollect._cli.config import (
+    GROUPS,
+    RESOURCES,
+    Options,
+    PathOptions,
+    Tables,
+    WebOptions,
+    build_options,
+)
 from gpucollect._io.files import read_at_most
 from gpucollect._io.gc_tuning import search_on_a_timer
 from gpucollect._io.limits import OBJECTS_FILE_BYTES
@@ -29,6 +38,7 @@ from gpucollect._plugins.specs import Schema, SourceSpec
 from gpucollect._runtime.collector import DEFAULT_PROCFS, DEFAULT_TIMEOUT, Collector
 from gpucollect._runtime.worker.collector import CommandCollector
 from gpucollect._text import one_line, unknown_name
+from gpucollect._vendors.described import described_vendors
 
 _NEAR_MISS = 0.92
 # Just under the 10 s that Prometheus gives a scrape by default.
@@ -93,15 +103,24 @@ class Setup:
     ) -> None:
         _warn_of_misspelt_variables(offered)
         self.plugins = plugins
-        self.specs = {spec.name: spec for plugin in plugins for spec in plugin.sources}
+        tables = gather(offered, typed, config)
+        names = {owner.name for plugin in plugins for owner in (plugin, *plugin.sources)}
+        with usage_errors():  # A plugin that has the table's name keeps it.
+            described = {} if RESOURCES in names else tables.pop(RESOURCES, {})
+            self._described = described_vendors(described)
+        self.specs = {s.name: self._extended(s) for plugin in plugins for s in plugin.sources}
         self.typed: dict[str, Any] = {setting.flag: value for setting, value in typed}
         self.flagged = {setting.source for setting, _ in typed} & self.specs.keys()
-        tables = gather(offered, typed, config)
         self.given = {name: tables[name] for name in tables.keys() - {g.name for g in GROUPS}}
         with usage_errors():
             self.options, self.web, self.path = build_options(tables)
             switch = next((one for one in offered if one.flag == "--demo.enabled"), None)
             self.is_demo = bool(switch and switch.convert(tables.get("demo", {}).get("enabled", 0)))
+
+    def _extended(self, spec: SourceSpec) -> SourceSpec:
+        """A source brings the described resources into its collector's table of vendors."""
+        is_reader = self._described and spec.name in ("kubernetes", "kubelet")
+        return replace(spec, vendors=(*spec.vendors, *self._described)) if is_reader else spec
 
     def collector(self, *, cache_seconds: float = 0, unnamed: str | None = None) -> Collector:
         """The collector that `serve` runs. `unnamed` is for a node that was given no name."""
@@ -146,7 +165,8 @@ class Setup:
             # Simulated cards are not mixed with real ones unless a flag asks for those too.
             only = demo | self.flagged
         with usage_errors():
-            return select_sources(self.plugins, only, self.options.disable)
+            chosen = select_sources(self.plugins, only, self.options.disable)
+        return list(map(self._extended, chosen))
 
     def _check_mode(self) -> None:
         if self.options.cluster:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpucollect._kube.objects import Container, ContainerState, Pod, Quantities
-from gpucollect._kube.quantity import amount_of
+from gpucollect._model.quantity import amount_of
 from gpucollect._model.records import Allocation, Tenant
 
 
@@ -46,7 +46,11 @@ def holding(held: Allocation, pod: Pod, container: Container | None) -> Allocati
 
 def resources_of(container: Container) -> list[str]:
     """The names of the resources that it asks for a non-zero amount of."""
-    return non_zero(container.resources.requests | container.resources.limits)
+    return non_zero(amounts_of(container))
+
+
+def amounts_of(container: Container) -> Quantities:
+    return container.resources.requests | container.resources.limits
 
 
 def non_zero(amounts: Quantities) -> list[str]:

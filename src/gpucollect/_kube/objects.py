@@ -170,6 +170,7 @@ class ClaimAllocation(_Part):
 
 class ClaimStatus(_Part):
     allocation: ClaimAllocation | None = None
+    reserved_for: list[_Present] = []
 
 
 class DeviceRequest(_Part):
@@ -212,6 +213,8 @@ class SliceDevice(_Part):
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
     consumes_counters: list[CounterUse] = []
+    allow_multiple_allocations: bool = False
+    taints: list[Taint] = []
     basic: "SliceDevice | None" = None
     """Where v1beta1 keeps the other fields."""
 

@@ -18,7 +18,7 @@ from gpucollect._model.records import (
     Tenant,
     Usage,
 )
-from gpucollect._model.sums import tidy
+from gpucollect._model.sums import sum_if_known, tidy
 from gpucollect._plugins.specs import Estimate
 from gpucollect._text import describe
 
@@ -38,8 +38,10 @@ class Attribution:
         measured: Sequence[Usage],
         estimate: Estimate | None,
         ambiguous: Collection[Tenant] = (),
+        is_load_unexplained: bool = False,
     ) -> None:
         """An `ambiguous` holder may be one of the measured tenants, so it gets no remainder."""
+        self._is_load_unexplained = is_load_unexplained
         self.problems: list[str] = []
         self._device, self._holdings = device, holdings
         self._estimate = estimate
@@ -78,19 +80,38 @@ class Attribution:
             if whole is None or factor is None:
                 continue
             basis = Basis(rule="whole-partition", whole=whole, factor=factor)
-            figures |= self._exclusive(partition.id, basis, figures)
+            figures |= self._exclusive(quantity, partition.id, basis, figures)
             # A slice has no figures for each process, but its only user causes all of its load.
             user = self._measurements.sole_user(partition.id)
             if user and user[1] == partition.id and user not in figures:
                 figures[user] = Figure(tidy(whole * factor), "exclusive", basis)
-        if self._running.keys() <= figures.keys():
+        if {*self._running, *self._measurements.users} <= figures.keys():
             return figures
         basis = Basis(rule="whole-device", whole=getattr(self._device, _DEVICE_FIELD[quantity]))
-        figures |= self._exclusive(None, basis, figures)
-        return figures | self._estimated(quantity, _less(basis, figures.values()), figures)
+        figures |= self._exclusive(quantity, None, basis, figures)
+        if quantity == "utilization_ratio" and basis.whole is not None:
+            user = None if self._device.partitions else self._measurements.sole_user(None)
+            if user and user not in figures:
+                figures[user] = Figure(basis.whole, "exclusive", replace(basis, rule="sole-user"))
+        rest = _less(basis, figures.values(), self._strangers(quantity, None) or 0)
+        return figures | self._estimated(quantity, rest, figures)
 
-    def _exclusive(self, partition: str | None, basis: Basis, figures: Figures) -> Figures:
-        """The sole holder of a partition, or of the device, gets what measured guests leave."""
+    def _strangers(self, quantity: Quantity, partition: str | None) -> float | None:
+        """What the driver gives to processes of the host, and to those that have ended."""
+        amounts = []
+        for process in self._device.processes or ():
+            is_nobodys = process.tenant is None and (process.cgroup or process.exited)
+            if is_nobodys and partition in (None, process.partition):
+                # Work that ended a moment ago may well have been the holder's.
+                is_in_doubt = process.exited and quantity == "utilization_ratio"
+                amount = getattr(process, quantity)
+                amounts.append(None if is_in_doubt and amount else amount)
+        return sum_if_known(amounts)
+
+    def _exclusive(
+        self, quantity: Quantity, partition: str | None, basis: Basis, figures: Figures
+    ) -> Figures:
+        """The sole holder of a partition, or of the device, gets what all others leave."""
 
         def within(slots: Iterable[Slot]) -> list[Slot]:
             return [slot for slot in slots if partition in (None, slot[1])]
@@ -98,7 +119,11 @@ class Attribution:
         holders = within(self._running)
         if len(holders) != 1 or holders[0][1] != partition:
             return {}
-        holder, basis = holders[0], _less(basis, (figures[slot] for slot in within(figures)))
+        # Nobody can have used a part of nothing.
+        holder, strangers = holders[0], self._strangers(quantity, partition) if basis.whole else 0
+        if strangers is None:
+            return {}
+        basis = _less(basis, (figures[slot] for slot in within(figures)), strangers)
         unmeasured = {holder, *within(self._measurements.users)} - figures.keys()
         left = _left(basis)
         if left is None or unmeasured != {holder} or not self._running[holder].exclusive:
@@ -152,6 +177,7 @@ class Attribution:
         reasons = {
             "no-partition-figure": part and part.utilization_ratio is None,
             "shared-partition": part,
+            "unexplained-load": self._is_load_unexplained and device.processes != (),
             f"no-process-{quantity.partition('_')[0]}": self._measurements.has_processes(slot),
             "no-device-figure": held and held.exclusive and has_no_figure,
             "not-estimated": self._estimate and slot in self._running and not slot[1],
@@ -162,8 +188,8 @@ class Attribution:
         return next(filter(reasons.get, reasons), "process-not-placed")
 
 
-def _less(basis: Basis, others: Iterable[Figure]) -> Basis:
-    return replace(basis, taken=sum(figure.value for figure in others))
+def _less(basis: Basis, others: Iterable[Figure], strangers: float) -> Basis:
+    return replace(basis, taken=sum(figure.value for figure in others) + strangers)
 
 
 def _left(basis: Basis) -> float | None:

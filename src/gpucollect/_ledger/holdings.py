@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpucollect._model.records import Allocation, Device, Tenant
 from gpucollect._model.sums import held_at_once, sum_if_known, tidy
+from gpucollect._text import one_line
 
 Slot = tuple[Tenant, str | None]
 """A tenant and the partition it is in: the identity of a tenant's series on one device."""
@@ -39,6 +40,7 @@ def _sum(parts: list[Allocation]) -> Allocation:
         parts[0],
         memory_bytes=sum_if_known(part.memory_bytes for part in parts),
         compute_ratio=sum_if_known(part.compute_ratio for part in parts),
+        memory_ratio=sum_if_known(part.memory_ratio for part in parts),
         exclusive=any(part.exclusive for part in parts),
         cores=sum_if_known(part.cores for part in parts),
         shares=sum(part.shares for part in parts),
@@ -48,6 +50,8 @@ def _sum(parts: list[Allocation]) -> Allocation:
 def _completed(device: Device, held: Allocation) -> Allocation:
     capacity, all_compute = _whole(device, held.partition)
     memory, compute = held.memory_bytes, held.compute_ratio
+    if memory is None and held.memory_ratio is not None and capacity:
+        memory = int(capacity * held.memory_ratio)
     if held.exclusive:
         memory = capacity if memory is None else memory
         compute = all_compute if compute is None else compute
@@ -82,4 +86,10 @@ def with_totals(device: Device, holdings: Sequence[Allocation]) -> Device:
         compute_allocated_ratio=tidy(float(compute or 0)),
         tenants=int(held_at_once(one_each, lambda held: 1) or 0),
         shares=int(held_at_once(holdings, lambda held: held.shares) or 0),
+        doubt=None,
     )
+
+
+def without_totals(device: Device, doubt: str) -> Device:
+    totals = "memory_allocated_bytes", "compute_allocated_ratio", "tenants", "shares"
+    return replace(device, doubt=one_line(doubt), **dict.fromkeys(totals))

@@ -83,7 +83,8 @@ def _with_unnamed_pods_settled(
         complete = complete and not unnamed
         if holder.exclusive and len(set(unnamed.values())) == 1:
             # That pod is most likely the holder, which gets the device's figures in its place.
-            processes = tuple(replace(p, tenant=None) if p in unnamed else p for p in processes)
+            unplaced = {p: replace(p, tenant=None, cgroup=None) for p in unnamed}
+            processes = tuple(unplaced.get(process, process) for process in processes)
         elif unnamed:
             ambiguous.add(holder.tenant)
     return replace(device, processes=processes, processes_complete=complete), ambiguous

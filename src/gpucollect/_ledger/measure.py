@@ -67,8 +67,8 @@ class Measurements:
         rows = self._slices.get(slot)
         return {name: getattr(rows[0], name) for name in _DETAILS} if rows else {}
 
-    def sole_user(self, partition: str) -> Slot | None:
-        """The one tenant that runs anything in the partition, if that is known."""
+    def sole_user(self, partition: str | None) -> Slot | None:
+        """The one tenant that is known to run all there is in the partition, or on the device."""
         if not self._device.processes_complete:
             return None
         tenants = {p.tenant for p in self._device.processes or () if p.partition == partition}

@@ -6,17 +6,18 @@ from msgspec.structs import replace
 
 from gpucollect._ledger.join import JoinedDevice
 from gpucollect._ledger.report import Report
-from gpucollect._model.problems import GIVE_THE_SOCKET, NAME_THE_NODE, UNNAMED_DEVICES, Problem
+from gpucollect._model.problems import (
+    DESCRIBE_THE_RESOURCE,
+    GIVE_THE_SOCKET,
+    NAME_THE_NODE,
+    UNNAMED_DEVICES,
+    Problem,
+)
 from gpucollect._model.records import UNKNOWN_NODE, Allocation, Device
 from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._text import one_line, some
 
 _GIVE_A_CLUSTER = "give --in-cluster, or --kubeconfig outside a pod"
-_UNNAMED = Problem(
-    code=UNNAMED_DEVICES,
-    message="some pods hold devices that no source can name, so those are not shown; "
-    "`gpucollect explain` says what is missing",
-)
 _UNCERTAIN = Problem(
     code="uncertain-devices",
     message="some of its IDs are HAMi's or Volcano's, which can name the wrong card; "
@@ -25,16 +26,22 @@ _UNCERTAIN = Problem(
 
 
 def warnings_of(
-    report: Report, joined: Sequence[JoinedDevice], more: Iterable[str]
+    report: Report,
+    joined: Sequence[JoinedDevice],
+    more: Iterable[str],
+    suspects: Iterable[Allocation],
 ) -> list[Problem]:
     """One source's problems, short of being down. `more` are the faults of its estimate."""
+    if not report.active:
+        return []
     reading, held = report.reading, report.reading.allocations or ()
     found = [Problem(code="source-warning", message=text) for text in reading.warnings]
     # Only the `error` of a reading or of a device takes anything down.
     found += (
         replace(p, severity="warning") if p.severity == "error" else p for p in reading.problems
     )
-    found += [_UNNAMED] if any(map(_is_unnamed, held)) else []
+    found += _unnamed(list(filter(_is_unnamed, held)))
+    found += _unknown_resources(one for one in suspects if one.source == report.spec.name)
     found += [_UNCERTAIN] if any(one.uncertain and one.device_id for one in held) else []
     found += (Problem(code="rejected-value", message=text) for text in report.rejected)
     found += _mismatch(report, joined)
@@ -46,6 +53,27 @@ def warnings_of(
     found += (Problem(code="estimate-failed", message=text) for text in more)
     lines = {one_line(problem.message or problem.code): problem for problem in found}
     return [replace(one, message=line, source=report.spec.name) for line, one in lines.items()]
+
+
+def _unnamed(holders: Sequence[Allocation]) -> Iterator[Problem]:
+    if holders:
+        names = some(sorted({held.resource for held in holders if held.resource}))
+        yield Problem(
+            code=UNNAMED_DEVICES,
+            message=f"some pods hold devices{names and f' ({names})'} that no source can name, "
+            "so those are not shown; `gpucollect explain` says what is missing",
+        )
+
+
+def _unknown_resources(suspects: Iterable[Allocation]) -> Iterator[Problem]:
+    for name in sorted({held.resource or "" for held in suspects}):
+        yield Problem(
+            code="unknown-resource",
+            message=f"some pods hold {name}, which may stand for the cards that no known "
+            "allocator offers, so those are not called free",
+            subject=name,
+            fix=DESCRIBE_THE_RESOURCE,
+        )
 
 
 def _mismatch(report: Report, joined: Sequence[JoinedDevice]) -> Iterator[Problem]:
@@ -72,7 +100,10 @@ def _is_unnamed(held: Allocation) -> bool:
 
 
 def all_problems(
-    snapshot: Snapshot, reports: Sequence[Report], warnings: Sequence[Sequence[Problem]]
+    snapshot: Snapshot,
+    reports: Sequence[Report],
+    warnings: Sequence[Sequence[Problem]],
+    failed_checks: Sequence[Problem],
 ) -> tuple[Problem, ...]:
     found: list[Problem] = []
     if snapshot.node == UNKNOWN_NODE and snapshot.mode == "node":
@@ -84,7 +115,10 @@ def all_problems(
             found.append(replace(cause, message=text, severity="error", source=source.name))
         found += (replace(one, message=f"source {source.name}: {one.message}") for one in own)
     active = {source.name: source for source in snapshot.sources if source.state != "inactive"}
-    found += (*_of_devices(snapshot), *_of_tenants(snapshot, active))
+    # An agent's series names only the check, so our own account of it is the better one.
+    own_checks = {(one.node, one.subject, one.code) for one in failed_checks}
+    found = [one for one in found if (one.node, one.subject, one.code) not in own_checks]
+    found += (*_of_devices(snapshot), *failed_checks, *_of_tenants(snapshot, active))
     if not active:
         fix = "see `gpucollect plugins`, or try --demo"
         found.append(_advice("no-source", "no source is active", fix))
@@ -116,6 +150,9 @@ def _of_devices(snapshot: Snapshot) -> Iterator[Problem]:
         elif device.up is not None and device.healthy is False:
             cause = Problem(code="device-unhealthy", severity="advice")
             yield _about(device, cause, "is not healthy, by its driver or scheduler")
+        if device.closed:
+            cause = Problem(code="device-closed", severity="advice")
+            yield _about(device, cause, f"is {device.closed}, so none of it is free")
 
 
 def _about(device: Device, problem: Problem, text: str) -> Problem:
@@ -156,4 +193,6 @@ def _how_to_name_devices(active: dict[str, SourceStatus], unnamed: list[Allocati
         return f"there is no kubelet socket to ask: {GIVE_THE_SOCKET}"
     if "kubernetes" not in active:
         return f"only the API server's objects can name it: {_GIVE_A_CLUSTER}"
+    if all(held.init for held in unnamed):
+        return "the kubelet lists no init container's devices; ask for as many in an app container"
     return "mend the other problems first; a pod that has not started may have no device yet"

@@ -1,81 +1,105 @@
 """Build the snapshot from every source's report."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gpucollect._ledger.attribute import Attribution
-from gpucollect._ledger.holdings import merge_holdings, with_totals
-from gpucollect._ledger.join import join
+from gpucollect._ledger.checks import contradictions, with_believable_sizes
+from gpucollect._ledger.holdings import merge_holdings, with_totals, without_totals
+from gpucollect._ledger.join import JoinedDevice, join
 from gpucollect._ledger.match import match_use_to_holders
+from gpucollect._ledger.names import Names
 from gpucollect._ledger.place import place
 from gpucollect._ledger.problems import all_problems, warnings_of
 from gpucollect._ledger.reconcile import reconcile
 from gpucollect._ledger.report import Report
+from gpucollect._ledger.supplies import Supplies
+from gpucollect._ledger.witness import HolderEvidence, is_taken, without_unwitnessed_zeros
 from gpucollect._model.problems import Problem
 from gpucollect._model.records import Allocation, Device, Usage
 from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._text import one_line
 
 
+class _Card(NamedTuple):
+    """All that the ledger has to say of one device."""
+
+    device: Device
+    allocations: Sequence[Allocation]
+    attribution: Attribution
+    failed_checks: Sequence[Problem]
+
+
 def snapshot_from_reports(
     reports: Sequence[Report], *, node: str, time: float, cluster: bool = False
 ) -> Snapshot:
-    reports = reconcile(place(reports, node, cluster=cluster), node)
-    pods = {(p.node or node, p.namespace, p.name): p for r in reports for p in r.reading.pods}
-    schedulers = [r.reading for r in reports if r.reading.allocations is not None]
-    know_every_node = any(reading.nodes is None for reading in schedulers)
-    known_nodes = {name for reading in schedulers for name in reading.nodes or ()}
-    unreadable = [
-        replace(allocation, node=allocation.node or node)
-        for reading in schedulers
-        for allocation in reading.allocations or ()
-        if allocation.device_id is None
-    ]
-    devices: list[Device] = []
-    allocations: list[Allocation] = []
-    usage: list[Usage] = []
-    problems: dict[str, list[str]] = defaultdict(list)
-
+    reports = place(reports, node, cluster=cluster)
+    names = Names(reports, node)
+    supplies = Supplies(reports, names)
+    reports = reconcile(reports, names, supplies)
     joined = join(reports, node)
-    # A card that no scheduler accounts for is not known to be free while somebody holds an
-    # unnamed card, or while it may be a scheduled card under another name.
-    held_unnamed = {(allocation.node, allocation.vendor) for allocation in unreadable}
-    in_doubt = held_unnamed | {a.group for a in joined if a.is_scheduled and not a.was_read}
+    evidence = HolderEvidence(reports, joined, supplies, node)
+    pods = {(p.node or node, p.namespace, p.name): p for r in reports for p in r.reading.pods}
+    cards = [_settled(entry, evidence, pods.keys()) for entry in joined]
 
-    for entry in joined:
-        reader = entry.reader
-        device, held, measured, ambiguous = match_use_to_holders(entry, pods.keys())
-        holdings = merge_holdings(device, held)
-        attribution = Attribution(device, holdings, measured, entry.estimate, ambiguous)
-        doubted = entry.group in in_doubt or (device.node, None) in in_doubt
-        is_known = know_every_node or device.node in known_nodes
-        # Cards are made up from a node's capacity, whether or not HAMi hands them out.
-        is_bypassed = device.placeholder and not held and entry.group in held_unnamed
-        if is_known and not is_bypassed and (entry.is_scheduled or not doubted):
-            device = with_totals(device, list(holdings.values()))
-        devices.append(_with_unattributed(device, attribution.usage))
-        allocations += sorted(holdings.values(), key=lambda h: (h.tenant, h.partition or ""))
-        usage += attribution.usage
-        if reader:
-            problems[reader.spec.name] += attribution.problems
-
-    rows: list[Allocation | Usage] = [*unreadable, *usage]
+    unplaced = [
+        replace(held, node=held.node or node)
+        for report in reports
+        for held in report.reading.allocations or ()
+        if held.device_id is None
+    ]
+    unplaced += evidence.suspects
+    usage = tuple(row for card in cards for row in card.attribution.usage)
+    rows: list[Allocation | Usage] = [*unplaced, *usage]
     tenants = {(row.node, row.tenant.namespace, row.tenant.pod) for row in rows}
-    warnings = [warnings_of(r, joined, problems[r.spec.name]) if r.active else [] for r in reports]
+    faults: dict[str | None, list[str]] = defaultdict(list)
+    for card in cards:
+        faults[card.device.source] += card.attribution.problems
+    warnings = [
+        warnings_of(report, joined, faults[report.spec.name], evidence.suspects)
+        for report in reports
+    ]
     snapshot = Snapshot(
         node=node,
         mode="cluster" if cluster else "node",
         time=time,
-        devices=tuple(devices),
-        allocations=(*allocations, *unreadable),
-        usage=tuple(usage),
+        devices=tuple(card.device for card in cards),
+        allocations=(*(held for card in cards for held in card.allocations), *unplaced),
+        usage=usage,
         pods=tuple(replace(pods[key], node=key[0]) for key in sorted(pods) if key in tenants),
-        sources=tuple(map(_status, reports, warnings)),
+        sources=tuple(_status(*pair, unplaced) for pair in zip(reports, warnings, strict=True)),
         metrics=tuple(metric for report in reports for metric in report.spec.metrics),
     )
-    return replace(snapshot, problems=all_problems(snapshot, reports, warnings))
+    failed = [problem for card in cards for problem in card.failed_checks]
+    return replace(snapshot, problems=all_problems(snapshot, reports, warnings, failed))
+
+
+def _settled(
+    entry: JoinedDevice, evidence: HolderEvidence, pods: Collection[tuple[str, str, str]]
+) -> _Card:
+    device, held, measured, ambiguous = match_use_to_holders(entry, pods)
+    device, held, failed = with_believable_sizes(device, held)
+    unexplained = False
+    # An agent has checked its figures against processes, which do not reach us.
+    if not (entry.reader and entry.reader.spec.role == "relay"):
+        device, measured, unexplained = without_unwitnessed_zeros(device, measured, held)
+    holdings = merge_holdings(device, held)
+    attribution = Attribution(device, holdings, measured, entry.estimate, ambiguous, unexplained)
+    allocations = sorted(holdings.values(), key=lambda one: (one.tenant, one.partition or ""))
+    if doubt := evidence.other_holder(entry, allocations):
+        device = without_totals(device, doubt)
+    elif not (doubt := evidence.missing_account(device)) or is_taken(allocations):
+        device = with_totals(device, allocations)
+    elif device.tenants is None:  # Totals that an agent gave have a witness of their own.
+        device = without_totals(device, doubt)
+    device = _with_unattributed(device, attribution.usage)
+    failed += contradictions(device, holdings, attribution.usage, unexplained)
+    if device.closed:
+        device = replace(device, memory_allocatable_bytes=None)
+    return _Card(device, allocations, attribution, failed)
 
 
 def _with_unattributed(device: Device, usage: Sequence[Usage]) -> Device:
@@ -88,9 +112,13 @@ def _with_unattributed(device: Device, usage: Sequence[Usage]) -> Device:
     )
 
 
-def _status(report: Report, warnings: Sequence[Problem]) -> SourceStatus:
+def _status(
+    report: Report, warnings: Sequence[Problem], unplaced: Sequence[Allocation]
+) -> SourceStatus:
     reading = report.reading
-    allocations = reading.allocations
+    own = [held for held in unplaced if held.source == report.spec.name]
+    pods = {(held.node, held.tenant.namespace, held.tenant.pod) for held in own if held.tenant.pod}
+    unreadable = len(pods) + sum(not held.tenant.pod for held in own)
     return SourceStatus(
         name=report.spec.name,
         state=("up" if reading.error is None else "down") if report.active else "inactive",
@@ -100,7 +128,5 @@ def _status(report: Report, warnings: Sequence[Problem]) -> SourceStatus:
         age_seconds=reading.age_seconds,
         restarts=report.restarts,
         rejected_values=len(report.rejected),
-        unreadable_allocations=(
-            None if allocations is None else sum(a.device_id is None for a in allocations)
-        ),
+        unreadable_allocations=None if reading.allocations is None else unreadable,
     )

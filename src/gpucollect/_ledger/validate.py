@@ -18,6 +18,7 @@ from gpucollect._model.records import (
     Process,
     Reading,
     Sample,
+    Supply,
     Usage,
     as_builtin,
 )
@@ -32,6 +33,8 @@ _DEVICE_LABELS = {"node", "vendor", "device_uuid"}
 _MEMBERS: dict[str, type[Struct]] = {
     "devices": Device,
     "allocations": Allocation,
+    "unrecognized": Allocation,
+    "supplies": Supply,
     "usage": Usage,
     "partitions": Partition,
     "processes": Process,

@@ -14,6 +14,14 @@ GIVE_THE_SOCKET = (
 )
 HOST_PIDS_HIDDEN = "host-pids-hidden"
 UNNAMED_DEVICES = "unnamed-devices"
+DESCRIBE_THE_RESOURCE = (
+    "describe it under [resources] in the config file, or install its vendor's plugin"
+)
+CHECKS = (
+    *("registered-size", "over-allocated", "use-over-allocation", "use-without-allocation"),
+    *("unexplained-load", "tenants-over-card", "leaked-memory"),
+)
+"""The codes of the cross-checks that the ledger makes on every card."""
 
 
 class Problem(Struct, frozen=True, kw_only=True):

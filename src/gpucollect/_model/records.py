@@ -125,6 +125,8 @@ class Process(Struct, frozen=True, kw_only=True):
     tenant: Tenant | None = None
     cgroup: str | None = None
     """Its control group, if the collector found it. With no tenant, it runs on the host."""
+    exited: bool = False
+    """The driver lists it, but the host no longer has it."""
 
 
 class Partition(Struct, frozen=True, kw_only=True):
@@ -140,6 +142,8 @@ class Partition(Struct, frozen=True, kw_only=True):
     memory_used_bytes: Bytes | None = None
     utilization_ratio: Ratio | None = None
     """A fraction of the slice, not of the device."""
+    labelled_with: tuple[Tenant, ...] = ()
+    """As for a `Device`."""
 
 
 class Registration(Struct, frozen=True, kw_only=True):
@@ -152,6 +156,10 @@ class Registration(Struct, frozen=True, kw_only=True):
     """How many containers may share it."""
     cores: Count = 0
     """What stands for all of its compute: 100 percent, or a count of AI Cores or compute units."""
+    memory_bytes: Bytes | None = None
+    """Its registered size, which stays known while the scheduler hands none of it out."""
+    unit_setting: str = ""
+    """The flag that gives the scheduler's unit of memory, if its operator can choose that."""
 
 
 class Device(Struct, frozen=True, kw_only=True):
@@ -170,6 +178,10 @@ class Device(Struct, frozen=True, kw_only=True):
     placeholder: bool = False
     """A scheduler made its ID up, so a source that does not report it has not failed."""
     registration: Registration | None = None
+    closed: str | None = None
+    """A state such as `cordoned`, in which none of it is free or allocatable."""
+    labelled_with: tuple[Tenant, ...] = ()
+    """Whom an exporter names beside it. This only places a holder of an unnamed device."""
 
     up: bool | None = True
     """Whether it could be read. `None`: the source lists the device but does not read it."""
@@ -205,6 +217,8 @@ class Device(Struct, frozen=True, kw_only=True):
     compute_allocated_ratio: Finite | None = None
     tenants: Count | None = None
     shares: Count | None = None
+    doubt: str | None = None
+    """Why `tenants` and the other totals of what is held are not known."""
 
 
 class Allocation(Struct, frozen=True, kw_only=True):
@@ -238,8 +252,28 @@ class Allocation(Struct, frozen=True, kw_only=True):
     """It gives way to another source's firmer allocation of the same pod and vendor."""
     uncertain: bool = False
     """The scheduler may have chosen another card, as HAMi does behind the kubelet's back."""
+    resource: Name | None = None
+    """The resource or DRA driver by which it is held, where two sources may tell of it."""
+    memory_ratio: Ratio | None = None
+    """Its share of the device's memory, from a scheduler that does not count bytes."""
+    candidates: tuple[Name, ...] = ()
+    """Without a `device_id`, the only devices that it may hold. If empty, any of its vendor's."""
     source: str | None = None
     """The source that reported it. The ledger fills this in."""
+
+
+class Supply(Struct, frozen=True, kw_only=True):
+    """Devices that an allocator offers under one resource, so that their holders ask for that."""
+
+    resource: Name
+    vendor: Name | None = None
+    node: Name | None = None
+    device: Name | None = None
+    """A device or partition, by any of its names. `None`: the allocator only counts them."""
+    count: Count = 1
+    """How much of the resource there is."""
+    replicas: Count | None = None
+    """How many holders each device or partition takes, if that is known. 1 means all of it."""
 
 
 class Basis(Struct, frozen=True, kw_only=True):
@@ -295,6 +329,8 @@ class Pod(Struct, frozen=True, kw_only=True):
     """The containers that are not running."""
     holds_nothing: bool = False
     """Whatever tentative allocations say, as the kubelet's can of a finished pod."""
+    placeholder: bool = False
+    """A scheduler runs it to keep a card for other pods, so it is no tenant."""
     labels: Mapping[str, str] = {}
     """Those chosen for export."""
 
@@ -310,6 +346,9 @@ class Reading(Struct, frozen=True, kw_only=True):
     devices: tuple[Device, ...] = ()
     allocations: tuple[Allocation, ...] | None = None
     """`None` says nothing about allocations; an empty tuple says that there are none."""
+    unrecognized: tuple[Allocation, ...] = ()
+    """Holders of a `resource` that may be no device. No card without a supply is then free."""
+    supplies: tuple[Supply, ...] = ()
     usage: tuple[Usage, ...] = ()
     """Figures count as measured, unless they name another method."""
     pods: tuple[Pod, ...] = ()

@@ -3,10 +3,12 @@
 The `agents` source reads the same table backwards, so a new row reaches a cluster exporter too.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from gpucollect._model.problems import CHECKS
 from gpucollect._model.records import (
     Allocation,
     Device,
@@ -41,6 +43,12 @@ class Row(NamedTuple):
     """The subject's attributes that become extra labels."""
 
 
+class FailedChecks(NamedTuple):
+    """How many of one device's problems have one code."""
+
+    failed_checks: int
+
+
 def _device_labels(device: Device) -> Labels:
     return {"node": device.node or "", "vendor": device.vendor, "device_uuid": device.id}
 
@@ -73,6 +81,14 @@ def _pods(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
         if pod.labels:
             chosen = {pod_label_name(key): value for key, value in pod.labels.items()}
             yield dict(chosen, node=pod.node or "", namespace=pod.namespace, pod=pod.name), pod
+
+
+def _failed_checks(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    failed = Counter((p.node, p.subject, p.code) for p in snapshot.problems if p.code in CHECKS)
+    devices = {(device.node, device.id): device for device in snapshot.devices} if failed else {}
+    for (node, name, code), count in failed.items():
+        if device := devices.get((node, name)):
+            yield _device_labels(device) | {"check": code}, FailedChecks(count)
 
 
 def _sources(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
@@ -133,6 +149,11 @@ TABLE = (
         temperature_celsius="Temperature of the chip.",
         power_watts="Power draw.",
         energy_joules_total="Energy used since the driver was loaded.",
+    ),
+    *_group(
+        "device",
+        Subjects(FailedChecks, _failed_checks),
+        failed_checks="Contradictions that this `check` finds. Absent while it passes.",
     ),
     _info("partition", _PARTITIONS, "A hardware slice of a device. Always 1.", "profile"),
     *_group(

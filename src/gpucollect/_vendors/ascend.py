@@ -49,8 +49,8 @@ class _Ascend(Entry, frozen=True, kw_only=True):
             (f"huawei.com/{word}-memory", None),
             cores="template",
             soft_slice_key="huawei.com/vnpu-mode",
-            # Early plugins named a chip by its number on the node, not by its UUID.
-            numbered_id=rf"(?:{re.escape(word)}|Ascend.*)-(\d+)",
+            # Early releases named a chip by its number, with or without its node, and not by UUID.
+            numbered_id=rf"(?:.+-)?(?:{re.escape(word)}|Ascend.*)-(\d+)",
         )
 
 
@@ -74,6 +74,7 @@ ASCEND = _Ascend(
     name="ascend",
     company="huawei",
     category="npu",
+    dra_drivers=r"ascend\..*",
     index_alias="ascend-{}",
     register_prefix="hami.io/node-register-",
     device_files=("/dev/davinci",),

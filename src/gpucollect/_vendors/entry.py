@@ -44,6 +44,10 @@ class HamiType(NamedTuple):
     mib_if_id_has: str | None = ""
     """The memory figure is MiB only on IDs that contain this. `None`: it never is."""
     whole_cards: bool = False
+    cordons: bool = False
+    """The scheduler heeds the node's list of cordoned cards."""
+    unit_setting: str = ""
+    """The flag that gives the MiB in one unit of its registers and annotations."""
     model_prefix: str = ""
     """What HAMi puts in front of the driver's name for the card."""
     soft_slice_key: str = ""
@@ -67,6 +71,8 @@ class Entry(Vendor, frozen=True, kw_only=True):
     """What its DRA driver is named after, if not after `name`."""
     category: str = ""
     """A word for `--resource` that its resources' names may lack."""
+    dra_drivers: str = ""
+    """A regular expression for its DRA drivers, where their names do not say GPU or NPU."""
     index_alias: str = ""
     """The alias, with `{}` for the index, by which its schedulers name a device."""
     register_prefix: str = ""
@@ -87,11 +93,14 @@ class Entry(Vendor, frozen=True, kw_only=True):
         return match and held(self.name, alias=match["device"] or None, exclusive=is_whole)
 
     def read_dra_device(
-        self, driver: str, name: str, attributes: Labels | None, memory_bytes: int | None
+        self, driver: str, name: str, attributes: Labels, memory_bytes: int | None
     ) -> Allocation | None:
-        """What holding this DRA device means. `attributes` is `None` if its slice is not known."""
-        uuid = (attributes or {}).get("uuid") or None
-        return held(self.name, alias=uuid, exclusive=attributes is not None)
+        """What holding this DRA device means, if its attributes or its name mark it as ours."""
+        return None
+
+    def replicas(self, resource: str, node_labels: Labels, offered: Collection[str]) -> int | None:
+        """How many of this resource one card or slice is, if the node's labels say so."""
+        return None
 
     def type_named(self, word: str, resources: Collection[str] | None) -> HamiType | None:
         """A HAMi type whose word the operator chose, if the word or the resources are ours.

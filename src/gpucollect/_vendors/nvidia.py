@@ -1,9 +1,10 @@
 """NVIDIA's cards, as its device plugin, its DRA driver, GKE, HAMi and Volcano hand them out."""
 
 import re
+from collections.abc import Collection
 
 from gpucollect._model.records import Allocation
-from gpucollect._vendors.entry import MIB, Entry, HamiType, Labels, held
+from gpucollect._vendors.entry import GIB, MIB, Entry, HamiType, Labels, LenientGib, held
 from gpucollect._vendors.records import Resource
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -11,6 +12,8 @@ _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _REPLICA = re.compile(r"::\d+$|/vgpu\d+$")
 _CARD = re.compile(rf"(GPU-{_UUID})(-\d+)?")
 _ALIAS = re.compile(rf"MIG-(GPU-{_UUID})/\d+/\d+|MIG-{_UUID}|nvidia\d+(?:/gi\d+)?")
+_DRA_DRIVERS = ("gpu.nvidia.com", "hami-core-gpu.project-hami.io")
+_GKE_REPLICAS = "cloud.google.com/gke-max-shared-clients-per-gpu"
 _MIG_PROFILE = re.compile(r"(\d)g\.\d+gb")
 _FOUR_SLICES = re.compile(r"\bA30\b|RTX.PRO|\b(1g\.6|2g\.12|4g\.24|2g\.48|4g\.96)gb")
 """The models that have four slices and not seven, and the profiles that only they have."""
@@ -26,25 +29,32 @@ class _Nvidia(Entry, frozen=True, kw_only=True):
         return alias and held("nvidia", alias[1], alias=base, exclusive=base == name)
 
     def read_dra_device(
-        self, driver: str, name: str, attributes: Labels | None, memory_bytes: int | None
+        self, driver: str, name: str, attributes: Labels, memory_bytes: int | None
     ) -> Allocation | None:
-        if driver != "gpu.nvidia.com":
-            return super().read_dra_device(driver, name, attributes, memory_bytes)
-        known = attributes or {}
-        uuid = known.get("uuid") or None
-        if known.get("type") == "vfio":
-            return None
-        if parent := known.get("parentUUID"):
+        uuid, parent = attributes.get("uuid", ""), attributes.get("parentUUID", "")
+        if parent.startswith("GPU-"):
             # With dynamic MIG the instance has no UUID yet when the slice is written.
+            alias = uuid or None
             return held(
-                "nvidia", parent, alias=uuid, exclusive=bool(uuid), memory_bytes=memory_bytes
+                "nvidia", parent, alias=alias, exclusive=bool(uuid), memory_bytes=memory_bytes
             )
-        if uuid and uuid.startswith("MIG-"):
+        if uuid.startswith("MIG-"):
             return held("nvidia", alias=uuid, exclusive=True)
-        if uuid:
+        if _CARD.fullmatch(uuid) or (uuid and driver in _DRA_DRIVERS):
             return held("nvidia", uuid, exclusive=True, compute_ratio=1.0)
-        minor = re.fullmatch(r"gpu-(\d+)", name)
-        return held("nvidia", alias=minor and f"nvidia{minor[1]}", exclusive=bool(minor))
+        if driver not in _DRA_DRIVERS:
+            return None
+        minor = re.fullmatch(r"(hami-)?gpu-(\d+)", name)
+        is_whole = minor is not None and not minor[1]
+        return held("nvidia", alias=minor and f"nvidia{minor[2]}", exclusive=is_whole)
+
+    def replicas(self, resource: str, node_labels: Labels, offered: Collection[str]) -> int | None:
+        if f"{resource}.shared" in offered:  # Then the label is about those, and these are whole.
+            return 1
+        keys = f"{resource.removesuffix('.shared')}.replicas", _GKE_REPLICAS
+        text = next((str(node_labels[key]) for key in keys if key in node_labels), "")
+        count = int(text) if re.fullmatch(r"[0-9]{1,6}", text) else 0
+        return count if count > 1 else None
 
     def slice_ratio(self, resource: str, node_labels: Labels, models: str) -> float | None:
         product = str(node_labels.get("nvidia.com/gpu.product", ""))
@@ -62,12 +72,14 @@ class _Nvidia(Entry, frozen=True, kw_only=True):
         return int(slices[1]) / (4 if _FOUR_SLICES.search(f"{product} {models} {profile}") else 7)
 
 
+HAMI_MEMORY = "nvidia.com/gpumem"
 VOLCANO = HamiType(
     "volcano",
     ("volcano.sh/vgpu-number",),
     ("volcano.sh/vgpu-memory", "volcano.sh/vgpu-cores"),
     register_keys=("volcano.sh/node-vgpu-register",),
     other_pod_keys=("volcano.sh/vgpu-ids-new",),
+    unit_setting="--kubernetes.volcano-memory-factor",
     model_prefix="NVIDIA-",
 )
 NVIDIA = _Nvidia(
@@ -81,11 +93,13 @@ NVIDIA = _Nvidia(
     resources=(
         Resource("nvidia.com/gpu", whole=True),
         Resource(re.compile(r"nvidia\.com/(gpu\.shared|mig-.+)")),
-        Resource("nvidia.com/gpumem", "bytes", MIB, per_device=True),
+        Resource(HAMI_MEMORY, "bytes", MIB, per_device=True),
         Resource(re.compile(r"nvidia\.com/gpu(cores|mem-percentage)"), "percent", per_device=True),
         Resource("volcano.sh/vgpu-memory", "bytes", MIB, per_device=True),
         Resource("volcano.sh/vgpu-memory-percentage", "percent", per_device=True),
         Resource("volcano.sh/vgpu-cores", "percent", per_device=True),
+        LenientGib("aliyun.com/gpu-mem", "bytes", GIB, sufficient=True),
+        Resource("aliyun.com/gpu-core.percentage", "percent", per_device=True),
     ),
     hami_types=(
         HamiType(
@@ -94,6 +108,7 @@ NVIDIA = _Nvidia(
             ("nvidia.com/gpumem", "nvidia.com/gpucores"),
             register_keys=("hami.io/node-nvidia-register", "4pd.io/node-nvidia-register"),
             other_pod_keys=("4pd.io/vgpu-ids-new",),
+            cordons=True,
             model_prefix="NVIDIA-",
         ),
         VOLCANO,

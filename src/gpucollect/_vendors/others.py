@@ -1,4 +1,4 @@
-"""The other vendors, and what is guessed of a resource that no vendor lists."""
+"""The vendors whose entries are little more than data."""
 
 import re
 from collections.abc import Collection
@@ -56,21 +56,27 @@ class _Iluvatar(Entry, frozen=True, kw_only=True):
 
 _MLU = "cambricon.com/mlu.smlu.vmemory", "cambricon.com/mlu.smlu.vcore"
 _DCU = "hygon.com/dcumem", "hygon.com/dcucores"
+_HCU = "hygon.com/hcumem", "hygon.com/hcucores"
 _METAX = "metax-tech.com/vmemory", "metax-tech.com/vcore"
 _MTT = "mthreads.com/sgpu-memory", "mthreads.com/sgpu-core"
 _GCU = "enflame.com/gcu-memory", "enflame.com/gcu-core"
+_OTHER_COUNTS = (
+    r"google\.com/tpu|cloud-tpus\.google\.com/v\d.*|graphcore\.ai/ipu|qualcomm\.com/qaic.*"
+    r"|npu\.intel\.com/accel|aws\.amazon\.com/neurondevice"
+)
 
 # A resource that a HAMi type names counts devices, unless it is listed as something else.
 # fmt: off
 VENDORS = (
     Entry(name="amd", device_files=("/dev/kfd", "/dev/dri/"),
         resources=(Resource("amd.com/gpu", whole=True),
+                   Resource(re.compile(r"amd\.com/[a-z]px_nps\d")),
                    Resource("amd.com/gpumem", "bytes", MIB, per_device=True),
                    Resource("amd.com/gpucores", "percent", per_device=True),
                    Resource("amd.com/gpumem-percentage", "percent", per_device=True)),
         hami_types=(HamiType("amd", ("amd.com/gpu",), ("amd.com/gpumem", None),
-                             ("hami.io/node-amd-register",), cores="registered"),)),
-    Entry(name="aws",
+                             ("hami.io/node-amd-register",), cores="registered", cordons=True),)),
+    Entry(name="aws", dra_drivers=r"neuron\.aws\.com",
         hami_types=(HamiType("aws-neuron", ("aws.amazon.com/neuron", "aws.amazon.com/neuroncore"),
                              cores="opaque", mib_if_id_has=None,
                              derived=Derived("AWSNeuron", "aws.amazon.com/neuron")),)),
@@ -79,7 +85,8 @@ VENDORS = (
                              register_keys=("hami.io/node-biren-register",)),)),
     Entry(name="cambricon",
         resources=(Resource(_MLU[0], "bytes", 256 * MIB), Resource(_MLU[1], "percent"),
-                   Resource("cambricon.com/mlu", whole=True)),
+                   Resource("cambricon.com/mlu", whole=True),
+                   Resource(re.compile(r"cambricon\.com/mlu\d+"), whole=True)),
         hami_types=(HamiType("cambricon-mlu", ("cambricon.com/vmlu", "cambricon.com/mlu"), _MLU,
                              derived=Derived("cambricon-mlu", _MLU[1], 100, _MLU[0], 256)),)),
     Entry(name="enflame",
@@ -91,11 +98,18 @@ VENDORS = (
                              read_register=_enflame_register, mib_if_id_has="-enflame-drs-"),
                     HamiType("enflame-gcu", ("enflame.com/gcu",), mib_if_id_has=None,
                              whole_cards=True, derived=Derived("GCU", "enflame.com/gcu")))),
-    Entry(name="hygon",
-        resources=(Resource(_DCU[0], "bytes", MIB, per_device=True),
-                   Resource(_DCU[1], "percent", per_device=True)),
+    Entry(name="hygon", dra_drivers=r"dra\.hygon\.com",
+        resources=(Resource("hygon.com/*[dh]cumem", "bytes", MIB, per_device=True),
+                   Resource("hygon.com/*[dh]cucores", "percent", per_device=True),
+                   Resource("hygon.com/[dh]cu", whole=True),
+                   Resource(re.compile(r"hygon\.com/(.*[dh]cunum|[dh]cu-share-.+)"))),
         hami_types=(HamiType("dcu", ("hygon.com/dcunum",), _DCU,
-                             ("hami.io/node-dcu-register", "4pd.io/node-dcu-register")),)),
+                             ("hami.io/node-dcu-register", "4pd.io/node-dcu-register")),
+                    HamiType("hcu", ("hygon.com/hcunum",), _HCU, ("hami.io/node-hcu-register",)))),
+    Entry(name="intel", id_patterns=(r"(?P<device>card\d+)-(?P<share>\d+)",),
+        resources=(Resource("gpu.intel.com/memory.max", "bytes"),
+                   Resource(re.compile(r"gpu\.intel\.com/(millicores|tiles)"), "units"),
+                   Resource(re.compile(r"gpu\.intel\.com/(i915|xe)"), whole=True))),
     _Iluvatar(name="iluvatar",
         resources=(Resource(re.compile(r"iluvatar\.ai/(.+\.vMem|vcuda-memory)"), "bytes",
                             256 * MIB),
@@ -130,25 +144,7 @@ VENDORS = (
                    Resource("tencent.com/vcuda-core", "percent"),
                    Resource("koordinator.sh/gpu-memory", "bytes"),
                    Resource(re.compile(r"koordinator\.sh/gpu(-core|-memory-ratio)?"), "percent"),
-                   Resource("gpu.intel.com/memory.max", "bytes"),
-                   Resource(re.compile(r"gpu\.intel\.com/(millicores|tiles)"), "units"),
-                   Resource(re.compile(r"gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi"), whole=True),
-                   Resource(re.compile(r"cambricon\.com/mlu\d+|hygon\.com/dcu"), whole=True))),
+                   Resource("habana.ai/gaudi", whole=True),
+                   Resource(re.compile(_OTHER_COUNTS)))),
 )
 # fmt: on
-
-LIKELY_AMOUNT = Resource(re.compile(r".+/.*gpu[-.]?(mem|core).*"), "units")
-_NETWORK_OR_OTHER = (
-    r"nvidia\.com/(priority|.*(mlnx|hostdev|sriov|rdma|roce|bf_|host_net|ibp).*)|.*_monitoring"
-    r"|nvidia\.com/(ib|nic|cx|eth)([-_\d].*)?|.*deviceclass\.resource\.kubernetes\.io/.*"
-)
-_ACCELERATORS = (
-    r"(nvidia\.com|cambricon\.com|hygon\.com|metax-tech\.com|mthreads\.com|iluvatar\.(ai|com)"
-    r"|enflame\.com|kunlunxin\.com|birentech\.com|vastaitech\.com|habana\.ai|graphcore\.ai"
-    r"|tenstorrent\.com|furiosa\.ai|rebellions\.ai|[gn]pu\.intel\.com|cloud-tpus\.google\.com)/.+"
-    r"|amd\.com/[a-z]px_nps\d|aws\.amazon\.com/neuron.*|qualcomm\.com/qaic.*"
-    r"|.+/(.*[-._])?v?[gntx]pus?([-._].*)?"
-)
-LIKELY_DEVICES = Resource(re.compile(f"(?!({_NETWORK_OR_OTHER})$)({_ACCELERATORS})"))
-OTHER_DRA_DRIVERS = re.compile(r"compute-domain.*|dra\.(net|cpu|memory)\b.*|.*(sriov|rdma).*")
-"""Those that hand out no accelerators."""

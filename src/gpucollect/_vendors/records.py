@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Literal
 
 from msgspec import Struct
@@ -16,7 +17,7 @@ class Resource(Struct, frozen=True):
     """Such as `acme.example/gpu`, where `*` matches any text; or a compiled expression."""
     unit: Unit = "devices"
     """`devices`, `bytes`, `percent` of one card, or `units`, which are shown as they are."""
-    scale: int = 1
+    scale: int | Fraction = 1
     """How many of `unit` a 1 in a manifest is, such as `2**20` for MiB."""
     per_device: bool = False
     """A container gets this amount of each device that it asks for."""

@@ -31,6 +31,10 @@ def node_page(snapshot: Snapshot) -> Iterator[Line]:
         yield BLANK
         yield 0, "", _placed(card.device) if is_cluster else device_name(card.device)
         yield 1, "memory", _balance(card)
+        if card.device.doubt and any(
+            one.unreadable_allocations is not None for one in snapshot.sources
+        ):
+            yield 1, "holders", f"not known: {card.device.doubt}"
         for tenancy in card.tenancies:
             yield 1, "tenant", _summary(tenancy.usage)
             for heading, quantity in _QUANTITIES.items():
@@ -147,6 +151,8 @@ def _device(card: Occupancy, snapshot: Snapshot) -> Iterator[Line]:
     yield 1, "utilization", ratio(device.utilization_ratio)
     if device.tenants is not None:
         yield 1, "holders", f"{device.tenants}; allocated: {size(device.memory_allocated_bytes)}"
+    elif device.doubt:
+        yield 1, "holders", f"not known: {device.doubt}"
     for part in device.partitions:
         figures = f"{size(part.memory_used_bytes)} of {size(part.memory_total_bytes)}"
         busy = f"utilization {ratio(part.utilization_ratio)}"
@@ -155,6 +161,7 @@ def _device(card: Occupancy, snapshot: Snapshot) -> Iterator[Line]:
         if process.tenant is None:
             group = process.cgroup
             place = f"is in {group}" if group else "was not looked up or not found"
+            place = "has ended" if process.exited else place
             yield 1, "unattributed", f"pid {process.pid}, {size(process.memory_bytes)}, {place}"
     for tenancy in card.tenancies:
         yield from (BLANK, *_tenant(tenancy, snapshot))
@@ -196,5 +203,9 @@ def _allocation(tenancy: Tenancy) -> str:
 
 def _nameless(held: Allocation) -> Iterator[Line]:
     yield 0, "", held.tenant.name
-    which = f"{held.alias}, which no source reports" if held.alias else "a device, but not which"
+    which = (
+        f"{held.alias}, which no source reports"
+        if held.alias
+        else f"{held.resource or 'a device'}, but not which"
+    )
     yield 1, "allocation", f"source {held.source} says that it holds {which}"

@@ -20,7 +20,7 @@ class Sum(Struct):
 class Totals(Struct):
     cards: int
     troubled: int
-    """Cards that cannot be read, or are unhealthy."""
+    """Cards that cannot be read, are unhealthy, or are closed to new tenants."""
     capacity: Sum
     requested: Sum
     used: Sum
@@ -40,13 +40,15 @@ def _order(card: Occupancy) -> tuple[str, bool, int, str]:
 
 
 def capacity(card: Occupancy) -> int | None:
-    own = card.device.memory_total_bytes or card.device.memory_allocatable_bytes
+    device = card.device
+    registered = device.registration and device.registration.memory_bytes
+    own = device.memory_total_bytes or device.memory_allocatable_bytes or registered
     return own or card.memory_total_bytes
 
 
 def trouble(device: Device) -> str | None:
     unreadable = f"unreadable: {device.error or 'no cause given'}" if device.up is False else None
-    return unreadable or ("unhealthy" if device.healthy is False else None)
+    return unreadable or ("unhealthy" if device.healthy is False else device.closed)
 
 
 def holds(tenancy: Tenancy) -> bool | None:

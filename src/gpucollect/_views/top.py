@@ -74,7 +74,8 @@ def _card(card: Occupancy, style: Style) -> Iterator[str]:
     name = f"{'' if device.index is None else device.index:>2} {device.model or device.id}"
     memory = card.memory_used_bytes, device.memory_allocated_bytes, capacity(card)
     figures = _columns(*map(_gib, memory), _percent(device.utilization_ratio))
-    yield f"{_fit(name, _NAME)} [{_bar(*memory, style)}] {figures}"
+    bar = _bar(*memory, style, is_open=not device.closed)
+    yield f"{_fit(name, _NAME)} [{bar}] {figures}"
     yield from (style.paint(line, "red") for line in _wrapped(trouble(device) or "", "   "))
     for part in device.partitions:
         name = f"   {part.profile or 'partition'} {part.id}"
@@ -95,7 +96,9 @@ def _tenant(tenancy: Tenancy, indent: str) -> str:
     return f"{name} {method:>12} {_columns(used, requested, '', busy)}"
 
 
-def _bar(used: int | None, allocated: int | None, size: int | None, style: Style) -> str:
+def _bar(
+    used: int | None, allocated: int | None, size: int | None, style: Style, *, is_open: bool
+) -> str:
     for_used, for_allocated, for_free, for_unknown = tuple(style.marks)
     if not size:
         return for_unknown * _BAR
@@ -104,7 +107,7 @@ def _bar(used: int | None, allocated: int | None, size: int | None, style: Style
         return min(max(round(_BAR * count / size), 1), _BAR) if count else 0
 
     first, second = cells(used), max(cells(allocated) - cells(used), 0)
-    rest = for_unknown if used is None else " " if allocated is None else for_free
+    rest = for_unknown if used is None else for_free if is_open and allocated is not None else " "
     bar = style.paint(for_used * first, "green") + style.paint(for_allocated * second, "yellow")
     return bar + rest * (_BAR - first - second)
 

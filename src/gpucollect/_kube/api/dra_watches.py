@@ -41,7 +41,8 @@ class DraWatches:
             prefixes = [version + scope for version in DRA]
             watch = Watch(self._client, "resourceclaims", ResourceClaim, {}, prefixes)
             self._claims[namespace] = watch
-        if wanted and self._slices is None:
+        # Only the slices tell a cluster exporter of the cards that nobody has claimed.
+        if (wanted or self._node is None) and self._slices is None:
             here = {"fieldSelector": f"spec.nodeName={self._node}"} if self._node else {}
             self._slices = Watch(self._client, "resourceslices", ResourceSlice, here, DRA)
         for one in self.watches():

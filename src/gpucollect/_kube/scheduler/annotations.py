@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from gpucollect._io.limits import check_annotation
 from gpucollect._kube import containers
-from gpucollect._kube.objects import Pod
+from gpucollect._kube.objects import Container, Pod
+from gpucollect._kube.scheduler.groups import Groups
 from gpucollect._kube.scheduler.requests import Requests, share_asked
 from gpucollect._model.records import Allocation
 from gpucollect._vendors.entry import Entry
@@ -35,8 +36,16 @@ def annotated_allocations(pod: Pod, vendor: Entry, vendors: VendorTable) -> list
             raise ValueError(f"{key}: {name[:80]!r} is not the name of a chip, card or slice")
         if owner and not (held.exclusive or held.memory_bytes or held.compute_ratio):
             # The ID does not tell the share's size, so the container's request does.
-            cards, size = share_asked(Requests(pod, vendors).accelerators_of(owner), vendors)
-            compute, memory = cards and min(cards / len(names), 1), size and size // len(names)
-            held = replace(held, compute_ratio=compute, memory_bytes=memory)
+            held = with_size_asked(held, pod, owner, len(names), vendors)
         found.append(containers.holding(held, pod, owner))
     return found
+
+
+def with_size_asked(
+    held: Allocation, pod: Pod, owner: Container, devices: int, vendors: VendorTable
+) -> Allocation:
+    """`held` as one of a container's `devices`, with its part of the amounts that it asked for."""
+    asked = Requests(pod, vendors, Groups(()), None).accelerators_of(owner)
+    cards, size = share_asked(asked, vendors)
+    compute, memory = cards and min(cards / devices, 1), size and size // devices
+    return replace(held, compute_ratio=compute, memory_bytes=memory)

@@ -6,11 +6,18 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Node, Pod
-from gpucollect._kube.scheduler.dra_demand import dra_demands, dra_offers
+from gpucollect._kube.scheduler.dra_demand import DraOffers, dra_demands
+from gpucollect._kube.scheduler.groups import Groups
 from gpucollect._kube.scheduler.hami.pods import node_of
-from gpucollect._kube.scheduler.hami.register import registered_cards
-from gpucollect._kube.scheduler.requests import Requests, in_base_units, meaning_of
+from gpucollect._kube.scheduler.hami.register import RegisteredCard, registered_cards
+from gpucollect._kube.scheduler.requests import (
+    Requests,
+    in_base_units,
+    meaning_of,
+    unknown_resources,
+)
 from gpucollect._kube.selector import Labels
+from gpucollect._model.records import Allocation
 from gpucollect._model.sums import Amount
 from gpucollect._model.tables import Balance, Demand, Offer
 from gpucollect._vendors.entry import HamiType
@@ -24,7 +31,10 @@ class ResourceChoice:
         self.vendors, self._words = vendors, words
 
     def may_show(self, name: str) -> bool:
-        return bool(self.vendors.resource(name)) or any(self._fits(w, name) for w in self._words)
+        return self.may_be_accelerator(name) or any(self._fits(w, name) for w in self._words)
+
+    def may_be_accelerator(self, name: str) -> bool:
+        return bool(self.vendors.resource(name)) or self.vendors.is_unknown(name)
 
     def among(self, names: set[str], accelerators: set[str]) -> tuple[set[str], list[str]]:
         """The names to show, and the words that match none."""
@@ -48,18 +58,27 @@ class Market:
         self._dra = contents.dra()
         self._offers: dict[str, dict[str, Amount | None]] = defaultdict(dict)
         self._demands: dict[str, list[Demand]] = defaultdict(list)
-        types = {name: self._add_node(node) for name, node in contents.nodes.items()}
+        self._closed: dict[tuple[str, str], list[tuple[str, Amount]]] = defaultdict(list)
+        self._strays: dict[str, dict[str, Allocation]] = defaultdict(dict)
+        """On each node, the holdings that no scheduler's record places, by their resource."""
+        self._groups = Groups(contents.pods.values())
+        self._requests: dict[str, list[Requests]] = defaultdict(list)
+        self._cards = {name: self._add_node(node) for name, node in contents.nodes.items()}
         for pod in contents.pods.values():
             if not containers.is_finished(pod):
-                self._add_pod(pod, types.get(node_of(pod), ()))
-        self._drivers: set[str] = set()
-        offered = dra_offers(self._dra)
-        for (resource, node), count in offered.items():
+                self._add_pod(pod)
+        for name, cards in self._cards.items():
+            for kind, card in cards:
+                if card.closed or card.health is False:
+                    self._close(name, kind, card)
+        slices = DraOffers(self._dra)
+        self._closed |= slices.closed
+        self._dra_units = slices.units
+        for (resource, node), count in slices.amounts.items():
             self._offers[resource][node] = count
-            self._drivers.add(resource)
-        for demand in dra_demands(contents, self._dra, offered, self.warnings):
+        for demand in dra_demands(contents, self._dra, slices.amounts, self.warnings):
             self._demands[demand.resource].append(demand)
-            self._drivers.add(demand.resource)
+            self._dra_units.setdefault(demand.resource, "devices")
 
     def balances(
         self, namespaces: Collection[str], selects_node: Callable[[Labels], bool] | None
@@ -71,9 +90,11 @@ class Market:
         selected = {n for n in nodes if selects_node and selects_node(nodes[n].metadata.labels)}
         names = {*self._offers, *self._demands}
         shown, unmatched = self._choice.among(
-            names, {*filter(self._vendors.resource, names), *self._drivers}
+            names, {*filter(self._choice.may_be_accelerator, names), *self._dra_units}
         )
         self.warnings += (f"no resource matches {word!r}" for word in unmatched)
+        if unknown := sorted(filter(self._vendors.is_unknown, shown - self._dra_units.keys())):
+            self.warnings.append(unknown_resources(unknown))
         if selects_node and not selected:
             self.warnings.append("no node matches -l")
         for name in sorted(shown):
@@ -85,7 +106,7 @@ class Market:
                 if demand.node is None or demand.node in offers
                 if not namespaces or demand.namespace in namespaces
             ]
-            unit = "devices" if name in self._drivers else meaning_of(name, self._vendors).unit
+            unit = self._dra_units.get(name) or meaning_of(name, self._vendors).unit
             yield Balance(name, unit, offers, demands)
 
     def _offers_of(self, resource: str) -> dict[str, Offer]:
@@ -98,14 +119,41 @@ class Market:
         knows_all = contents.has_all_namespaces and not contents.lost
         for name, amounts in taken.items():
             whole, node, free = offered.get(name), contents.nodes.get(name), None
-            if knows_all and whole is not None and None not in amounts:
-                free = max(whole - sum(filter(None, amounts)), 0)
-            notes = _notes_on(node) if node else "not found" if contents.nodes else ""
+            closed, rival = self._closed.get((resource, name), []), self._rival(resource, name)
+            if knows_all and whole is not None and None not in amounts and not rival:
+                free = max(whole - sum(filter(None, amounts)) - sum(rest for _, rest in closed), 0)
+            own = _notes_on(node) if node else "not found" if contents.nodes else ""
+            more = (*(reason for reason, _ in closed), rival and f"pods may hold it as {rival}")
+            notes = ", ".join(dict.fromkeys(filter(None, (own, *more))))
             is_gone = node is None and whole is None
             found[name] = Offer(whole, free, notes, knows_pods, is_gone)
         return found
 
-    def _add_node(self, node: Node) -> set[HamiType]:
+    def _rival(self, resource: str, node: str) -> str | None:
+        """Another resource by which pods may hold the same cards, unknown to this one's count."""
+        kinds = (kind for kind, _ in self._cards.get(node, ()) if resource in kind.amounts)
+        shared_by = next((kind.vendor for kind in kinds), None)
+        vendor = shared_by or self._vendors.vendor_held(resource)
+        for name, held in self._strays.get(node, {}).items():
+            # A device plugin keeps its resources apart, such as whole cards and slices.
+            is_apart = not shared_by and name.partition("/")[0] == resource.partition("/")[0]
+            if vendor and held.vendor in (None, vendor) and not is_apart:
+                return name
+        return None
+
+    def _close(self, node: str, kind: HamiType, card: RegisteredCard) -> None:
+        """Nothing more is to be had of this card, and what it has given leaves the others free."""
+        memory = card.devmem * self._vendors.bytes_per_unit(kind)
+        # An unhealthy card is no part of what is allocatable.
+        sizes = (0, 0, 0) if card.health is False else (card.count, memory, card.devcore)
+        taken = [requests.on_card(card.id) for requests in self._requests[node]]
+        slots = next((name for name in kind.resources if node in self._offers.get(name, ())), None)
+        reason = f"a card is {card.closed or 'unhealthy'}"
+        for position, resource in enumerate((slots, *kind.amounts)):
+            rest = sizes[position] - sum(amounts[position] for amounts in taken)
+            self._closed[resource or "", node].append((reason, rest))
+
+    def _add_node(self, node: Node) -> list[tuple[HamiType, RegisteredCard]]:
         home, status = node.metadata.name, node.status
         amounts = status.capacity if status.allocatable is None else status.allocatable
         for name in filter(self._choice.may_show, amounts):
@@ -124,10 +172,21 @@ class Market:
                     registered[resource] += 0 if card.health is False else size
         for resource, size in registered.items():
             self._offers[resource][home] = size
-        return {kind for kind, _ in cards}
+        return cards
 
-    def _add_pod(self, pod: Pod, registered: Collection[HamiType]) -> None:
-        requests = Requests(pod, self._vendors, registered)
+    def _add_pod(self, pod: Pod) -> None:
+        home = node_of(pod)
+        registered = {kind for kind, _ in self._cards.get(home, ())}
+        node = self._contents.nodes.get(home)
+        requests = Requests(pod, self._vendors, self._groups, node, registered)
+        if requests.is_granted:
+            self._requests[home].append(requests)
+        elif home:
+            asked_for = (
+                n for c in containers.all_containers(pod) for n in containers.resources_of(c)
+            )
+            through = self._vendors.held_through(list(asked_for)).items()
+            self._strays[home] |= {name: one.allocation for name, one in through if one.is_device}
         names = set(filter(self._choice.may_show, requests.names | {"pods"}))
         extended = pod.status.extended_resource_claim_status
         if extended and all(self._dra.claims_of(pod)):  # Its claim is counted in their place.

@@ -2,12 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from typing import TypeVar
 
 from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
-from gpucollect._kube.objects import ResourceClaim
-from gpucollect._kube.scheduler.dra import Dra, key_of, results_of, text_attributes
-from gpucollect._model.sums import sum_if_known
+from gpucollect._kube.objects import ClaimedDevice, ResourceClaim
+from gpucollect._kube.scheduler.dra import (
+    Dra,
+    Key,
+    amounts,
+    closure_of,
+    is_memory,
+    key_of,
+    results_of,
+    sizes_of,
+    text_attributes,
+)
+from gpucollect._model.sums import Amount, sum_if_known
 from gpucollect._model.tables import Demand
 from gpucollect._vendors.table import is_accelerator_driver
 
@@ -16,14 +28,60 @@ UNKNOWN_CLAIMS = (
 )
 
 
-def dra_offers(dra: Dra) -> dict[tuple[str, str], int | None]:
-    """How many devices there are, by resource and node. `None`: the partitions overlap."""
-    counts: dict[tuple[str, str], list[int | None]] = defaultdict(list)
-    for key, offer in dra.offers.items():
-        if is_accelerator_driver(key[0]):
-            overlaps = bool(offer.device.consumes_counters)
-            counts[_name(key, dra), offer.node or key[1]].append(None if overlaps else 1)
-    return {place: sum_if_known(parts) for place, parts in counts.items()}
+Place = TypeVar("Place")
+Parts = dict[str, Amount | None]
+"""Amounts by resource. `None` is not known."""
+
+
+class DraOffers:
+    """What the slices offer, by resource and node."""
+
+    def __init__(self, dra: Dra) -> None:
+        self.amounts: dict[tuple[str, str], Amount | None] = {}
+        """`None`: the partitions overlap."""
+        self.units: dict[str, str] = {}
+        self.closed: dict[tuple[str, str], list[tuple[str, Amount]]] = defaultdict(list)
+        """For each device that cannot be had, the reason and how much of it nobody has."""
+        for key, offer in dra.offers.items():
+            if not is_accelerator_driver(key[0]):
+                continue
+            reason = closure_of(offer.device)
+            taken = [_parts(key, result, dra) for result in dra.results_on(key)] if reason else []
+            for resource, size in _parts(key, None, dra).items():
+                place = resource, offer.node or key[1]
+                capacity = resource.removeprefix(_name(key, dra)).removeprefix("/")
+                unit = "bytes" if is_memory(capacity) else "units" if capacity else "devices"
+                self.units[resource] = unit
+                _add(self.amounts, place, None if offer.device.consumes_counters else size)
+                if reason:
+                    rest = (size or 0) - sum(parts.get(resource) or 0 for parts in taken)
+                    self.closed[place].append((f"{key[2]} is {reason}", max(rest, 0)))
+
+
+def _add(sums: dict[Place, Amount | None], place: Place, amount: Amount | None) -> None:
+    before = sums.get(place, 0)
+    sums[place] = None if before is None or amount is None else before + amount
+
+
+def _parts(key: Key, result: ClaimedDevice | None, dra: Dra) -> Parts:
+    """How much a result takes, or without one all there is. A shared device has its capacities."""
+    name, offer = _name(key, dra), dra.offers.get(key)
+    consumed = amounts(result.consumed_capacity) if result else {}
+    is_share = bool(result and (result.share_id or result.consumed_capacity))
+    if offer is None:
+        return {name: None if is_share else 1}
+    is_shared = offer.device.allow_multiple_allocations or any(
+        one.share_id or one.consumed_capacity for one in dra.results_on(key)
+    )
+    sizes = sizes_of(offer.device) if is_shared else {}
+    if not is_share:
+        return {name: 1, **{f"{name}/{capacity}": size for capacity, size in sizes.items()}}
+    # A share keeps from others as much of the device as it has of its scarcest capacity.
+    fractions = [
+        Fraction(consumed[c]) / size for c, size in sizes.items() if size and c in consumed
+    ]
+    parts: Parts = {f"{name}/{capacity}": consumed.get(capacity) for capacity in sizes}
+    return {name: min(max(fractions), Fraction(1)) if fractions else None, **parts}
 
 
 def dra_demands(
@@ -42,7 +100,7 @@ def dra_demands(
                 yield Demand(resource, home, pod.namespace, pod.metadata.name, None, None)
 
 
-def _name(key: tuple[str, str, str], dra: Dra) -> str:
+def _name(key: Key, dra: Dra) -> str:
     offer = dra.offers.get(key)
     profile = text_attributes(offer.device).get("profile") if offer else None
     return f"{key[0]}/mig-{profile}" if profile else key[0]
@@ -59,14 +117,15 @@ def _claimed(contents: Contents, dra: Dra) -> Iterator[Demand]:
     seen = set()
     for name, claim in sorted(contents.claims.items()):
         pod = owners.get(name)
-        counts: dict[tuple[str, str | None], int | None] = {}
-        for key in map(key_of, results_of(claim)):
-            if key not in seen and is_accelerator_driver(key[0]):
-                seen.add(key)
+        counts: dict[tuple[str, str | None], Amount | None] = {}
+        for result in results_of(claim):
+            key = key_of(result)
+            if (key, result.share_id) not in seen and is_accelerator_driver(key[0]):
+                seen.add((key, result.share_id))
                 offer = dra.offers.get(key)
                 node = offer.node if offer else pod and pod.spec.node_name
-                place = _name(key, dra), node or key[1]
-                counts[place] = (counts.get(place) or 0) + 1
+                for resource, amount in _parts(key, result, dra).items():
+                    _add(counts, (resource, node or key[1]), amount)
         if pod and claim.status.allocation is None:
             counts |= {(resource, None): count for resource, count in awaited_by(claim).items()}
         holder = pod.metadata.name if pod else f"claim {claim.metadata.name}"

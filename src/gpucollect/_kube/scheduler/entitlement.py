@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from gpucollect._kube import containers
 from gpucollect._kube.objects import Node
 from gpucollect._kube.scheduler.requests import meaning_of, share_asked
 from gpucollect._model.groups import Tenancy
@@ -32,13 +33,28 @@ class Entitlement:
         held = [tenancy.allocation for tenancy in tenancies if tenancy.allocation]
         cards = sum_if_known(map(_share, held)) if held else None
         is_replica = held and asks_only_counts and all(h.memory_bytes is None for h in held)
+        if cards is None and asks_only_counts and (replicas := self._replicas_counted()):
+            cards, is_replica = replicas, True
         if cards is None and not is_replica and all(one.cores is None for one in held):
             cards = self._cards_counted(is_alone) if asks_only_counts else cards_asked
         memory: float | None = sum_if_known(one.memory_bytes for one in held) if held else None
         if memory is None:
-            has_whole_parts = cards and asks_only_counts
+            has_whole_parts = cards and asks_only_counts and not is_replica
             memory = self._sum_of_parts("memory_total_bytes") if has_whole_parts else memory_asked
         self.cards, self.memory_bytes = cards or None, memory
+
+    def _replicas_counted(self) -> float | None:
+        """The cards' worth of what it asks for, on a node whose labels count its replicas."""
+        node, total = self._node, 0.0
+        offered = containers.non_zero(node.status.allocatable or node.status.capacity)
+        for name, count in self._counts.items():
+            labels, notes = node.metadata.labels, node.metadata.annotations
+            replicas = self._vendors.replicas(name, labels, notes, offered) or 1
+            size = self._size(name.removesuffix(".shared"), is_sliced=False)
+            if replicas == 1 or not size:
+                return None
+            total += size * count / replicas
+        return total
 
     def _cards_counted(self, is_alone: bool) -> float | None:
         node = self._node.metadata

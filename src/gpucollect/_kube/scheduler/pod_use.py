@@ -13,7 +13,8 @@ from gpucollect._kube.objects import Container, Metadata, Node, Pod
 from gpucollect._kube.scheduler.dra import key_of
 from gpucollect._kube.scheduler.dra_demand import UNKNOWN_CLAIMS, awaited_by
 from gpucollect._kube.scheduler.entitlement import Entitlement
-from gpucollect._kube.scheduler.requests import Requests
+from gpucollect._kube.scheduler.groups import Groups
+from gpucollect._kube.scheduler.requests import Requests, names_in, unknown_resources
 from gpucollect._model.groups import Tenancy
 from gpucollect._model.records import METHOD_FIELD, Method, Quantity, Usage
 from gpucollect._model.snapshot import Snapshot
@@ -45,6 +46,7 @@ class PodAccounts:
         self.warnings: list[str] = []
         self._contents, self._vendors = contents or Contents(), vendors
         self._dra = self._contents.dra()
+        self._groups = Groups(self._contents.pods.values())
         self._read_nodes = {device.node for device in snapshot.devices if device.up is not None}
         self._crowd = Counter((row.node, row.device_id, row.partition) for row in snapshot.usage)
         self._tenancies: dict[tuple[str, str], list[Tenancy]] = defaultdict(list)
@@ -57,11 +59,16 @@ class PodAccounts:
             if contents is None or any(map(_is_firm, tenancies)):
                 bare = Pod(metadata=Metadata(namespace=namespace, name=name))
                 known.setdefault((namespace, name), bare)
-        self.pods = [pod for _, pod in sorted(known.items()) if not containers.is_finished(pod)]
+        live = (pod for _, pod in sorted(known.items()) if not containers.is_finished(pod))
+        self.pods = [pod for pod in live if self._groups.card_kept_by(pod) is None]
+        asked = {name for pod in self.pods for name in names_in(pod)}
+        if unknown := sorted(filter(vendors.is_unknown, asked)):
+            self.warnings.append(unknown_resources(unknown))
 
     def rows(self, pods: Iterable[Pod], by_container: bool) -> Iterator[PodUse]:
         for pod in pods:
-            requests = Requests(pod, self._vendors)
+            home = self._contents.nodes.get(pod.spec.node_name)
+            requests = Requests(pod, self._vendors, self._groups, home)
             parts = list(self._parts(pod, requests, containers.live_containers(pod)))
             # What only a finished init container asked for stays the pod's.
             parts = parts or list(self._parts(pod, requests, pod.spec.init_containers))
@@ -124,8 +131,11 @@ class PodAccounts:
 
     def _counted(self, pod: Pod, requests: Requests, spec: Container | None) -> Count:
         """The devices that a container asks for or, without one, that the pod does."""
-        meanings = ((name, self._vendors.resource(name)) for name in requests.names)
-        names = [name for name, meaning in meanings if meaning and meaning.unit == "devices"]
+        names = list(filter(self._vendors.counts_devices, requests.names))
+        own = containers.resources_of(spec) if spec else names_in(pod)
+        through = self._vendors.held_through(own)
+        if any(self._vendors.resource(name) for name in through.keys() - names):
+            return None, None  # It asks for devices by a resource that is not known to count them.
         try:
             asked = [requests.of_container(spec, n) if spec else requests.of_pod(n) for n in names]
         except ValueError as error:

@@ -2,24 +2,37 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Node, Pod
-from gpucollect._kube.scheduler.annotations import annotated_allocations
 from gpucollect._kube.scheduler.dra import Dra, uses_claims
+from gpucollect._kube.scheduler.groups import Groups, schedulers_of
 from gpucollect._kube.scheduler.hami import pods as hami
 from gpucollect._kube.scheduler.hami.register import RegisteredCard, registered_cards
+from gpucollect._kube.scheduler.holdings import Holdings, NodeFacts
 from gpucollect._model.problems import UNKNOWN_NODE_NAME
-from gpucollect._model.records import Allocation, Device, Reading, Registration, Tenant
+from gpucollect._model.quantity import amount_of
+from gpucollect._model.records import (
+    LARGEST_INTEGER,
+    Allocation,
+    Device,
+    Reading,
+    Registration,
+    Supply,
+    Tenant,
+)
 from gpucollect._model.records import Pod as PodRecord
 from gpucollect._text import unknown_name
 from gpucollect._vendors.entry import HamiType
 from gpucollect._vendors.table import VendorTable, is_made_up
+
+Placed = TypeVar("Placed", Allocation, Device, Supply)
 
 # A static pod's control group has this in place of its UID.
 _CONFIG_HASH_KEY = "kubernetes.io/config.hash"
@@ -29,10 +42,11 @@ class _PodPart(NamedTuple):
     """All that one pod adds to a reading."""
 
     pod: Pod
-    allocations: list[Allocation]
     entry: PodRecord
-    devices: list[Device]
-    warning: str | None
+    allocations: Sequence[Allocation] = ()
+    unrecognized: Sequence[Allocation] = ()
+    devices: Sequence[Device] = ()
+    warning: str | None = None
 
 
 class _NodeReader:
@@ -44,6 +58,7 @@ class _NodeReader:
         self._node: Node | None = None
         self._registered: list[tuple[HamiType, RegisteredCard]] = []
         self._devices: dict[str, Device] = {}
+        self._supplies: list[Supply] = []
         self._warnings: list[str] = []
         self._held: dict[str, _PodPart] = {}
         self.is_equipped = False
@@ -53,62 +68,66 @@ class _NodeReader:
         if node is not self._node:
             self._register(node)
         ours = {pod.full_name: pod for pod in pods}
-        self._held = {name: self._part(name, ours[name], dra) for name in sorted(ours)}
-        parts = self._held.values()
-        unregistered = {d.id: d for p in parts for d in p.devices if d.id not in self._devices}
+        kinds = list({kind for kind, _ in self._registered})
+        cards = {card.id: card for _, card in self._registered}
+        facts = NodeFacts(self._vendors, kinds, cards, dra, Groups(ours.values()))
+        self._held = {name: self._part(name, ours[name], facts) for name in sorted(ours)}
+        parts, offered = (
+            self._held.values(),
+            dra.offered_on(self._name, ours.values(), self._vendors),
+        )
+        listed = (*(d for part in parts for d in part.devices), *self._at_home(offered.devices))
+        unregistered = {device.id: device for device in listed if device.id not in self._devices}
         warnings = (*self._warnings, *(part.warning for part in parts if part.warning))
+        held = (one for part in parts for one in part.allocations)
         return Reading(
             devices=(*self._devices.values(), *unregistered.values()),
-            allocations=tuple(held for part in parts for held in part.allocations),
+            allocations=(*held, *self._at_home(offered.allocations or ())),
+            unrecognized=tuple(one for part in parts for one in part.unrecognized),
+            supplies=(*self._supplies, *self._at_home(offered.supplies)),
             pods=tuple(part.entry for part in parts if part.entry.name),
             warnings=tuple(dict.fromkeys(warnings)),
+            problems=offered.problems,
         )
+
+    def _at_home(self, records: Iterable[Placed]) -> list[Placed]:
+        return [replace(record, node=self._home) for record in records]
 
     def _register(self, node: Node | None) -> None:
         self._node, self._warnings = node, []
         offered = containers.non_zero(node.status.capacity) if node else []
         self.is_equipped = any(map(self._vendors.vendor_held, offered))
+        self._supplies = self._at_home(_supplies(node, offered, self._vendors)) if node else []
         cards = registered_cards(node, self._vendors, self._warnings) if node else []
         if cards != self._registered:
             self._registered, self._held = cards, {}
             self._devices = {card.id: self._device(kind, card) for kind, card in cards}
 
-    def _part(self, name: str, pod: Pod, dra: Dra) -> _PodPart:
+    def _part(self, name: str, pod: Pod, facts: NodeFacts) -> _PodPart:
         known = self._held.get(name)
-        if known and known.pod is pod and not uses_claims(pod):  # A claim changes by itself.
+        is_placeholder = facts.groups.card_kept_by(pod) is not None
+        # A claim changes by itself, and a group with its other pods.
+        if (
+            known
+            and known.pod is pod
+            and not (uses_claims(pod) or is_placeholder or schedulers_of(pod))
+        ):
             return known
-        held: list[Allocation] = []
-        devices: list[Device] = []
-        warning = None
-        if not containers.is_finished(pod):
-            asked = self._vendors_asked_for(pod)
-            try:
-                held, devices = self._held_by(pod, asked, dra)
-            except ValueError as error:
-                warning = f"pod {pod.full_name} is left out: {error}"
-                held = [_nameless(pod, asked, tentative=False)]
-        entry = replace(_entry(pod, held, self._pod_labels), node=self._home)
-        held = [replace(one, node=self._home) for one in held]
-        return _PodPart(pod, held, entry, devices, warning)
-
-    def _held_by(
-        self, pod: Pod, asked: set[str], dra: Dra
-    ) -> tuple[list[Allocation], list[Device]]:
-        """The pod's allocations, with a nameless one if it holds anything they do not cover."""
-        kinds = list({kind for kind, _ in self._registered})
-        granted = hami.grants(pod, kinds, self._vendors)
-        explained = {grant.kind.vendor for grant in granted}
-        noting = (v for v in self._vendors.entries if v.annotations and v.name not in explained)
-        held = [one for v in noting for one in annotated_allocations(pod, v, self._vendors)]
-        cards = {card.id: card for _, card in self._registered}
-        held += hami.allocations(pod, granted, cards, self._vendors)
-        unexplained = asked - explained - {allocation.vendor for allocation in held}
-        held += dra.allocations(pod, self._vendors)
-        if unexplained and not pod.status.extended_resource_claim_status:
-            # A plain device plugin records its choice only in the kubelet.
-            held.append(_nameless(pod, unexplained, tentative=True))
-        listed = (self._listed(kind, entry.card) for kind, _, entry in granted)
-        return held, [device for device in listed if device.aliases or device.placeholder]
+        entry = replace(_entry(pod, self._pod_labels), node=self._home, placeholder=is_placeholder)
+        if containers.is_finished(pod):
+            return _PodPart(pod, replace(entry, holds_nothing=True))
+        own = Holdings(pod, facts)
+        # The kubelet cannot tell a claim for admin access from any other.
+        is_onlooker = uses_claims(pod) and not (own.allocations or own.unrecognized)
+        listed = (self._listed(kind, share.card) for kind, _, share in own.grants)
+        return _PodPart(
+            pod,
+            replace(entry, holds_nothing=is_placeholder or is_onlooker),
+            self._at_home(own.allocations),
+            self._at_home(own.unrecognized),
+            [device for device in listed if device.aliases or device.placeholder],
+            own.warning,
+        )
 
     def _listed(self, kind: HamiType, card_id: str) -> Device:
         numbered = re.fullmatch(kind.numbered_id, card_id) if kind.numbered_id else None
@@ -122,21 +141,25 @@ class _NodeReader:
         )
 
     def _device(self, kind: HamiType, card: RegisteredCard) -> Device:
+        size = card.devmem * self._vendors.bytes_per_unit(kind) or None
         return replace(
             self._listed(kind, card.id),
+            closed=card.closed,
             model=card.type.removeprefix(kind.model_prefix) or None,
             # For a type that has templates, the index is only a position in the list.
             index=None if kind.cores == "template" else card.index,
             healthy=card.health,
-            memory_allocatable_bytes=card.devmem * self._vendors.bytes_per_unit(kind) or None,
+            memory_allocatable_bytes=size,
             registration=Registration(
-                id=card.id, type=card.type, index=card.index, slots=card.count, cores=card.devcore
+                id=card.id,
+                type=card.type,
+                index=card.index,
+                slots=card.count,
+                cores=card.devcore,
+                memory_bytes=size,
+                unit_setting=kind.unit_setting,
             ),
         )
-
-    def _vendors_asked_for(self, pod: Pod) -> set[str]:
-        names = (n for c in containers.live_containers(pod) for n in containers.resources_of(c))
-        return set(filter(None, map(self._vendors.vendor_held, names)))
 
 
 class ObjectReader:
@@ -156,13 +179,16 @@ class ObjectReader:
             # A pod that waits for a node holds nothing, but a hand-written one may just name none.
             if (home := hami.node_of(pod)) or not pod.status.phase:
                 homes[home].append(pod)
-        names = [self.only_node] if self.only_node else sorted({*by_name, *homes})
+        names = [self.only_node] if self.only_node else sorted({*by_name, *homes, *dra.nodes})
         self._readers = {n: self._readers.get(n) or _NodeReader(n, self) for n in names}
         parts = [r.reading(by_name.get(n), homes[n], dra) for n, r in self._readers.items()]
         held = tuple(allocation for part in parts for allocation in part.allocations or ())
         whole = Reading(
             devices=tuple(device for part in parts for device in part.devices),
             allocations=None if pods is None else held,
+            unrecognized=tuple(one for part in parts for one in part.unrecognized),
+            supplies=tuple(one for part in parts for one in part.supplies),
+            problems=tuple(one for part in parts for one in part.problems),
             pods=tuple(pod for part in parts for pod in part.pods),
             warnings=tuple(dict.fromkeys(text for part in parts for text in part.warnings)),
         )
@@ -194,16 +220,17 @@ class ObjectReader:
         )
 
 
-def _nameless(pod: Pod, vendors: set[str], *, tentative: bool) -> Allocation:
-    return Allocation(
-        device_id=None,
-        tenant=Tenant(namespace=pod.namespace, pod=pod.metadata.name),
-        vendor=next(iter(vendors)) if len(vendors) == 1 else None,
-        tentative=tentative,
-    )
+def _supplies(node: Node, offered: Sequence[str], vendors: VendorTable) -> Iterator[Supply]:
+    labels, annotations = node.metadata.labels, node.metadata.annotations
+    for name in filter(vendors.counts_devices, offered):
+        with suppress(ValueError):
+            if 0 < (count := int(amount_of(node.status.capacity[name]))) <= LARGEST_INTEGER:
+                replicas = vendors.replicas(name, labels, annotations, offered)
+                vendor = vendors.vendor_held(name)
+                yield Supply(resource=name, vendor=vendor, count=count, replicas=replicas)
 
 
-def _entry(pod: Pod, held: list[Allocation], chosen_labels: Sequence[str]) -> PodRecord:
+def _entry(pod: Pod, chosen_labels: Sequence[str]) -> PodRecord:
     uids = pod.metadata.uid, str(pod.metadata.annotations.get(_CONFIG_HASH_KEY, ""))
     return PodRecord(
         namespace=pod.namespace,
@@ -214,7 +241,5 @@ def _entry(pod: Pod, held: list[Allocation], chosen_labels: Sequence[str]) -> Po
         stopped=tuple(
             c.name for c in containers.all_containers(pod) if not containers.is_running(pod, c)
         ),
-        # The kubelet cannot tell a claim for admin access from any other.
-        holds_nothing=containers.is_finished(pod) or (uses_claims(pod) and not held),
         labels={key: str(pod.metadata.labels.get(key, "")) for key in chosen_labels},
     )

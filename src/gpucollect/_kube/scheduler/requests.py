@@ -1,16 +1,19 @@
 """What a pod asks for, added up as the scheduler does, in base units."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from gpucollect._kube import containers
-from gpucollect._kube.objects import Container, Pod, Quantities, Resources
-from gpucollect._kube.quantity import amount_of
+from gpucollect._kube.objects import Container, Node, Pod, Quantities, Resources
 from gpucollect._kube.scheduler.dra import uses_claims
+from gpucollect._kube.scheduler.groups import Groups, schedulers_of
 from gpucollect._kube.scheduler.hami import pods as hami
+from gpucollect._model.problems import DESCRIBE_THE_RESOURCE
+from gpucollect._model.quantity import amount_of
 from gpucollect._model.sums import Amount, pod_peak
-from gpucollect._vendors.entry import MIB, HamiType, LenientGib
+from gpucollect._text import some
+from gpucollect._vendors.entry import MIB, HamiType, Labels, LenientGib
 from gpucollect._vendors.records import Resource
 from gpucollect._vendors.table import VendorTable
 
@@ -24,6 +27,13 @@ def meaning_of(name: str, vendors: VendorTable) -> Resource:
     """The unit of any resource, whether or not it is an accelerator."""
     is_bytes = name in ("memory", "ephemeral-storage") or name.startswith("hugepages-")
     return vendors.resource(name) or Resource(name, "bytes" if is_bytes else "units")
+
+
+def unknown_resources(names: Sequence[str]) -> str:
+    """What a table says of the resources that it cannot count as devices."""
+    return (
+        f"the unit of {some(names)} is not known; if it is an accelerator, {DESCRIBE_THE_RESOURCE}"
+    )
 
 
 def in_base_units(resource: Resource, quantity: str | int | float) -> Amount:
@@ -40,7 +50,8 @@ def share_asked(
 ) -> tuple[float | None, int | None]:
     """The cards' worth of compute, and the bytes of memory, that these amounts state."""
     units = {name: meaning_of(name, vendors).unit for name in asked}
-    cores = [asked[name] for name in asked if units[name] == "percent" and "core" in name.lower()]
+    percents = (name for name in asked if units[name] == "percent")
+    cores = [asked[name] for name in percents if "mem" not in name.lower()]
     sizes = [asked[name] for name in asked if units[name] == "bytes"]
     return sum(cores) / 100 if cores else None, int(sum(sizes)) if sizes else None
 
@@ -54,20 +65,25 @@ def names_in(pod: Pod) -> set[str]:
 
 
 def concerns(pod: Pod, is_of_interest: Callable[[str], object]) -> bool:
-    """Whether it may hold any of these resources, by its manifest, a claim or HAMi's record."""
-    return (
-        uses_claims(pod) or bool(hami.chosen_node(pod)) or any(map(is_of_interest, names_in(pod)))
-    )
+    """Whether it may hold any of these resources, by its manifest, a claim or an annotation."""
+    is_noted = uses_claims(pod) or hami.chosen_node(pod) or schedulers_of(pod)
+    return bool(is_noted) or any(map(is_of_interest, names_in(pod)))
 
 
 class Requests:
     """One pod's amounts. One that cannot be read is a `ValueError`."""
 
     def __init__(
-        self, pod: Pod, vendors: VendorTable, registered: Collection[HamiType] = ()
+        self,
+        pod: Pod,
+        vendors: VendorTable,
+        groups: Groups,
+        node: Node | None,
+        registered: Collection[HamiType] = (),
     ) -> None:
         self._pod, self._vendors = pod, vendors
-        self._granted: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        self._granted: dict[str, dict[str, Amount]] = defaultdict(lambda: defaultdict(int))
+        self._grants: list[hami.Grant] = []
         self._unreadable: dict[str, str] = {}
         try:
             if pod.metadata.annotations:
@@ -75,6 +91,9 @@ class Requests:
         except ValueError as error:
             asked = (kind for kind in registered if names_in(pod) & set(kind.resources))
             self._unreadable = {name: str(error) for k in asked for name in k.amounts if name}
+        self._add_shares(groups, node.metadata.labels if node else {})
+        self.is_granted = bool(self._grants or self._granted)
+        """A scheduler that we read has recorded what it holds."""
         self.names = names_in(pod) | self._granted.keys() | self._unreadable.keys()
 
     def node_for(self, name: str) -> str | None:
@@ -85,12 +104,38 @@ class Requests:
     def _add_grants(self, registered: list[HamiType]) -> None:
         """HAMi's record has the defaults, percentages and rounding that a manifest lacks."""
         live = containers.live_containers(self._pod)
-        for kind, container, entry in hami.grants(self._pod, registered, self._vendors):
+        self._grants = hami.grants(self._pod, registered, self._vendors)
+        for kind, container, entry in self._grants:
             unit, owner = self._vendors.bytes_per_unit(kind), container.name if container else ""
             for name, amount in zip(kind.amounts, (entry.memory * unit, entry.cores), strict=True):
                 if name:
                     is_held = container is None or container in live
                     self._granted[name][owner] += amount if is_held else 0
+
+    def _add_shares(self, groups: Groups, node_labels: Labels) -> None:
+        """The pods that share a card ask for it, and not the placeholder that keeps it for them."""
+        if resource := groups.resource_kept_by(self._pod):
+            self._granted[resource] = {}
+        for scheduler in schedulers_of(self._pod):
+            try:
+                for share in groups.shares(self._pod, scheduler):
+                    amount = scheduler.amount(share, node_labels)
+                    self._granted[scheduler.resource][share.tenant.container] += amount
+            except ValueError as error:
+                self._unreadable[scheduler.resource] = str(error)
+
+    def on_card(self, card: str) -> tuple[Amount, ...]:
+        """The slots, bytes and cores that HAMi has given the pod of one card."""
+        slots, sizes, cores = (Counter[str]() for _ in range(3))
+        live = containers.live_containers(self._pod)
+        for kind, container, entry in self._grants:
+            if entry.card == card and (container is None or container in live):
+                owner = container.name if container else ""
+                slots[owner] += 1
+                sizes[owner] += entry.memory * self._vendors.bytes_per_unit(kind)
+                cores[owner] += entry.cores
+        inits = containers.init_stages(self._pod)
+        return tuple(pod_peak(amounts, inits) for amounts in (slots, sizes, cores))
 
     def of_pod(self, name: str) -> Asked:
         if name in self._unreadable:
@@ -110,6 +155,8 @@ class Requests:
         return Asked(request + overhead, limit and limit + overhead)
 
     def of_container(self, container: Container, name: str) -> Asked:
+        if name in self._unreadable and name not in names_in(self._pod):
+            raise ValueError(self._unreadable[name])
         if name in self._granted:
             return Asked(*[self._granted[name].get(container.name, 0)] * 2)
         kind = self._kind(name)
@@ -118,8 +165,15 @@ class Requests:
         return Asked(request * times, limit * times)
 
     def accelerators_of(self, container: Container) -> dict[str, float]:
-        names = filter(self._vendors.resource, containers.resources_of(container))
-        return {name: float(self.of_container(container, name).request) for name in names}
+        names = [*filter(self._vendors.resource, containers.resources_of(container))]
+        # A fraction is asked for by an annotation alone.
+        names += filter(self._vendors.counts_devices, self._granted)
+        asked = {name: float(self.of_container(container, name).request) for name in names}
+        return {
+            name: asked[name]
+            for name in asked
+            if asked[name] or not self._vendors.counts_devices(name)
+        }
 
     def _resized(self, container: Container, name: str, kind: Resource) -> Asked:
         """While a resize is under way, the larger of the old and the new amount is held."""

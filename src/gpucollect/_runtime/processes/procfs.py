@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,8 +24,6 @@ _HIDDEN = Problem(
 _HOST_NAMESPACE = "pid:[4026531836]"
 _START_TIME_FIELD = 22
 _CLOCK_TOLERANCE_SECONDS = 0.02
-_IDLE_RATIO = 0.05
-_IDLE_BYTES = 1 << 30
 _LARGEST_FILE = 64 << 10
 
 
@@ -56,7 +54,10 @@ class Procfs:
         }
         # Newer drivers hide other namespaces' processes, so a short list would prove nothing.
         sees_all = any(found.values()) if on_host is None else on_host
-        devices = tuple(_with_members(device, found, sees_all) for device in reading.devices)
+        # A /proc that is mounted with hidepid lacks other users' processes, and the kernel's too.
+        missing = [pid for pid in pids if sees_all and not found[pid]]
+        exited = set(filter(self._has_exited, missing)) if missing and self._is_the_hosts() else ()
+        devices = tuple(_with_members(d, found, exited, sees_all) for d in reading.devices)
         if sees_all or not any(device.up for device in devices):
             return replace(reading, devices=devices)
         # While the cards are idle nothing is lost yet, but their first tenant would find out.
@@ -70,6 +71,9 @@ class Procfs:
             self._text("1/cgroup").rstrip().endswith("/init.scope")
             and not Path(self._root, "self").exists()
         )
+
+    def _has_exited(self, pid: int) -> bool:
+        return not os.path.lexists(f"{self._root}/{pid}")
 
     def _uptime_at(self, moment: float) -> float | None:
         with suppress(IndexError, ValueError):
@@ -137,29 +141,22 @@ def _is_newer(folder: int, listed_at: float | None) -> bool:
     return int(ticks[0]) / os.sysconf("SC_CLK_TCK") > listed_at + _CLOCK_TOLERANCE_SECONDS
 
 
-def _with_members(device: Device, found: dict[int, Membership | None], sees_all: bool) -> Device:
+def _with_members(
+    device: Device, found: Mapping[int, Membership | None], exited: Collection[int], sees_all: bool
+) -> Device:
     if device.processes is None:
         return device
-    members = [found[process.pid] for process in device.processes]
-    return replace(
-        device,
-        processes=tuple(map(_located, device.processes, members)),
-        processes_complete=sees_all and all(members) and not _works_unseen(device),
+    processes = tuple(_located(one, found[one.pid], one.pid in exited) for one in device.processes)
+    # One that was at work as it ended may be anybody's, and the next may be starting already.
+    is_at_rest = device.utilization_ratio == 0
+    settled = (
+        found[one.pid] or (one.exited and (is_at_rest or one.utilization_ratio == 0))
+        for one in processes
     )
+    return replace(device, processes=processes, processes_complete=sees_all and all(settled))
 
 
-def _works_unseen(device: Device) -> bool:
-    """Some platforms, such as WSL, list nothing however busy the card is."""
-    occupied = {process.partition for process in device.processes or ()}
-    if any(
-        p.id not in occupied and (p.memory_used_bytes or 0) > _IDLE_BYTES for p in device.partitions
-    ):
-        return True
-    is_working = (device.utilization_ratio or 0) > _IDLE_RATIO
-    return is_working and (device.memory_used_bytes or 0) > _IDLE_BYTES and not device.processes
-
-
-def _located(process: Process, member: Membership | None) -> Process:
+def _located(process: Process, member: Membership | None, has_exited: bool) -> Process:
     if member is None:
-        return process
+        return replace(process, exited=True) if has_exited else process
     return replace(process, cgroup=member.path, tenant=process.tenant or member.tenant)

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpucollect._ledger.holdings import with_totals
+from gpucollect._model.problems import Problem
 from gpucollect._model.records import (
     UNKNOWN_NODE,
     Allocation,
@@ -23,7 +24,7 @@ from gpucollect._model.records import (
     Usage,
 )
 from gpucollect._model.snapshot import SourceStatus
-from gpucollect._outputs.native import TABLE, Row, tenant_of
+from gpucollect._outputs.native import TABLE, FailedChecks, Row, tenant_of
 from gpucollect._text import some
 from gpucollect._upstream.records import EXPORTER_INFO, Point, as_exported
 from gpucollect._vendors.table import VendorTable, is_made_up
@@ -72,6 +73,7 @@ def to_reading(targets: Iterable[Sequence[Point]]) -> Reading:
         nodes=(),
         usage=tuple(row for card in cards.values() for row in card.records(Usage)),
         pods=tuple(pods.values()),
+        problems=tuple(problem for card in cards.values() for problem in card.problems),
         warnings=tuple(
             f"source {source} is down on {some(sorted(nodes))}; the page at / there says why"
             for source, nodes in sorted(failing.items())
@@ -103,6 +105,7 @@ class _DeviceSeries:
         self._fields: dict[type, dict[Any, Fields]] = defaultdict(lambda: defaultdict(dict))
         self._slots: dict[int, tuple[Tenant, str | None]] = {}
         self._samples: list[Sample] = []
+        self.problems: list[Problem] = []
 
     @property
     def is_up(self) -> bool:
@@ -114,11 +117,24 @@ class _DeviceSeries:
             own = {k: v for k, v in labels.items() if k not in _OF_A_DEVICE and v != target.get(k)}
             self._samples.append(Sample(name=point.name, value=value, labels=own))
             return
+        if row.subjects.record is FailedChecks:
+            self.problems.append(self._failed(labels.get("check", "")))
+            return
         fields = self._fields[row.subjects.record][self._key(row.subjects.record, labels)]
         if row.field:
             fields[row.field] = int(value) if value.is_integer() else value
         for name in labels.keys() & row.info if row.info else ():
             fields[name] = tuple(labels[name].split(",")) if name == "sidecars" else labels[name]
+
+    def _failed(self, check: str) -> Problem:
+        return Problem(
+            code=check,
+            message=f"device {self._name} on {self._node} fails the check {check}",
+            subject=self._name,
+            fix="run `gpucollect explain` on that node",
+            severity="advice",
+            node=self._node,
+        )
 
     def _key(self, record: type, labels: Labels) -> object:
         if record in (Device, Partition):

@@ -38,6 +38,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     volcano_memory_factor: Annotated[
         int, Meta(ge=1, description="The gpuMemoryFactor of Volcano's vGPU plugin. Default: 1.")
     ] = 1
+    hami_memory_factor: Annotated[
+        int, Meta(ge=1, description="The memoryFactor in HAMi's device config. Default: 1.")
+    ] = 1
     node_name: str | None = None
     vendor_resources: Mapping[str, str] = {}
     whole_cluster: bool = False
@@ -89,7 +92,7 @@ def reader_of(settings: Settings) -> "ObjectReader":
     from gpucollect._vendors.table import VendorTable
 
     added = settings.collector.vendors or vendors_from(settings.vendor_resources)
-    vendors = VendorTable(added, settings.volcano_memory_factor)
+    vendors = VendorTable(added, settings.volcano_memory_factor, settings.hami_memory_factor)
     return ObjectReader(vendors, tuple(filter(None, settings.pod_labels)), settings.node_name)
 
 

@@ -71,7 +71,7 @@ class LiveSource:
             error=cause.message if cause else None,
             cause=cause,
             warnings=(*reading.warnings, *(problem.message for problem in problems)),
-            problems=problems,
+            problems=(*reading.problems, *problems),
             pods_complete=pods is not None and not since,
             age_seconds=None if pods is None else age,
         )

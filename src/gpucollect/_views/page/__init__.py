@@ -52,6 +52,8 @@ def _card(card: Occupancy) -> dict[str, object]:
         "trouble": trouble(device),
         "capacity": capacity(card),
         "requested": device.memory_allocated_bytes,
+        "holders": device.tenants,
+        "doubt": device.doubt,
         "used": card.memory_used_bytes,
         "unattributed": device.memory_unattributed_bytes,
         "utilization": device.utilization_ratio,

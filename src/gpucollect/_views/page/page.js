@@ -133,7 +133,7 @@ function consumerRow(consumer, classes) {
   );
 }
 
-function detailRows({ partitions, consumers, unattributed, requested }) {
+function detailRows({ partitions, consumers, unattributed, holders, doubt }) {
   const rows = partitions.flatMap((part) => [
     row(
       "detail partition",
@@ -149,7 +149,8 @@ function detailRows({ partitions, consumers, unattributed, requested }) {
   rows.push(...outside.map((consumer) => consumerRow(consumer, "detail")));
   const aside = (text, ...cells) => row("detail", make("span", "note", text), ...cells);
   if (unattributed) rows.push(aside("Used by no known tenant", size(unattributed), ""));
-  if (!consumers.length) rows.push(aside(requested === 0 ? "Nobody holds it" : "No known consumer"));
+  if (doubt) rows.push(aside(`Its holders are not known: ${doubt}`));
+  else if (!consumers.length) rows.push(aside(holders === 0 ? "Nobody holds it" : "No known consumer"));
   return rows;
 }
 

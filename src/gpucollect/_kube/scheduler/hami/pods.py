@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from gpucollect._kube import containers
 from gpucollect._kube.objects import Container, Pod
 from gpucollect._kube.scheduler.hami.register import RegisteredCard
 from gpucollect._kube.scheduler.hami.slots import Share, assign, parse_slots
+from gpucollect._model.quantity import amount_of
 from gpucollect._model.records import Allocation
 from gpucollect._vendors.entry import HamiType, held
 from gpucollect._vendors.table import INSTANCES_KEY, NODE_KEYS, VendorTable
@@ -64,6 +65,31 @@ def grants(pod: Pod, registered: list[HamiType], vendors: VendorTable) -> list[G
     if any(found.values()) and chosen_node(pod) not in ("", node_of(pod)):
         raise ValueError(f"{NODE_KEYS[0]}: it names another node, so the annotations were copied")
     return [grant for of_one_kind in found.values() for grant in of_one_kind]
+
+
+def cards_named(
+    pod: Pod, registered: list[HamiType], cards: Collection[str], vendors: VendorTable
+) -> tuple[str, ...]:
+    """The cards in annotations that cannot be read in full. Empty if the pod may have others."""
+    names = [
+        piece.partition(",")[0].partition("[")[0].strip()
+        for key, value in pod.metadata.annotations.items()
+        if vendors.type_of_allocation(key, registered, ())
+        for piece in re.split("[:;]", str(value))
+        if piece.strip(", 0")
+    ]
+    try:
+        asked = sum(
+            amount_of(amount)
+            for container in containers.all_containers(pod)
+            for name, amount in containers.amounts_of(container).items()
+            if vendors.counts_devices(name)
+        )
+    except ValueError:
+        return ()
+    is_whole = len(names) >= asked and chosen_node(pod) in ("", node_of(pod))
+    is_clear = all(name in cards or (not cards and vendors.read_id(name, "")) for name in names)
+    return tuple(dict.fromkeys(names)) if is_whole and is_clear else ()
 
 
 def allocations(

@@ -5,13 +5,16 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpucollect._io.limits import check_annotation
+from gpucollect._kube.containers import non_zero
 from gpucollect._kube.objects import Node
-from gpucollect._kube.quantity import parse_quantity
+from gpucollect._model.quantity import parse_quantity
 from gpucollect._vendors.entry import Derived, HamiType
-from gpucollect._vendors.table import VendorTable
+from gpucollect._vendors.table import CORDON_KEY, VendorTable
 
+_CORDONED = "cordoned by HAMi"
 _MOST_DERIVED_CARDS = 256
 _CSV_FIELDS = {
     5: ("id", "count", "devmem", "type", "health"),
@@ -36,6 +39,8 @@ class RegisteredCard(Struct, frozen=True, kw_only=True):
     numa: int = 0
     mode: str = ""
     health: bool | None = False
+    closed: str | None = None
+    """Why the scheduler hands out no more of it. The node tells this, and not the register."""
 
 
 def registered_cards(
@@ -59,7 +64,23 @@ def registered_cards(
                 found |= {card.id: (kind, card) for card in _derived(node, kind.derived)}
             except ValueError as error:
                 warnings.append(f"node {node.metadata.name}: {kind.derived.resource}: {error}")
-    return list(found.values())
+    closures = {kind: _closure(node, kind, vendors) for kind, _ in found.values()}
+    cordoned = set(map(str.strip, str(node.metadata.annotations.get(CORDON_KEY, "")).split(",")))
+    return [
+        (kind, replace(card, closed=closures[kind] or (_CORDONED if is_cordoned else None)))
+        for kind, card in found.values()
+        for is_cordoned in [kind.cordons and card.id in cordoned]
+    ]
+
+
+def _closure(node: Node, kind: HamiType, vendors: VendorTable) -> str | None:
+    """A register outlives the device plugin that wrote it, whose resource then falls to 0."""
+    if not node.status.allocatable:
+        return None
+    # The resource may have been renamed, to anything that is not known to be something else.
+    offered = vendors.held_through(non_zero(node.status.allocatable)).values()
+    is_alive = any(one.allocation.vendor in (None, kind.vendor) for one in offered)
+    return None if is_alive else "without its device plugin"
 
 
 def _cards(

@@ -1,0 +1,56 @@
+"""Shares that a scheduler notes on pods, and the placeholder pods that keep cards for them."""
+
+from collections.abc import Iterable
+
+from gpucollect._kube import containers
+from gpucollect._kube.objects import Pod
+from gpucollect._model.records import Allocation
+from gpucollect._vendors.schedulers import SCHEDULERS, PodNotes, Scheduler
+
+
+def schedulers_of(pod: Pod) -> list[Scheduler]:
+    """Those whose annotations it has."""
+    notes = pod.metadata.annotations
+    return [scheduler for scheduler in SCHEDULERS if scheduler.has_noted(notes)] if notes else []
+
+
+def _notes(pod: Pod, *, with_resources: bool = False) -> PodNotes:
+    asked = {c.name: containers.amounts_of(c) for c in pod.spec.containers if with_resources}
+    metadata = pod.metadata
+    return PodNotes(pod.namespace, metadata.name, metadata.labels, metadata.annotations, asked)
+
+
+class Groups:
+    """The groups that these pods form, each of which shares one card."""
+
+    def __init__(self, pods: Iterable[Pod]) -> None:
+        self._cards: dict[str, dict[str, str]] = {}
+        self._in_use: set[tuple[str, str]] = set()
+        self._placeholders: dict[str, tuple[Scheduler, str, list[str]]] = {}
+        for pod in pods:
+            if not containers.is_finished(pod):
+                self._add(pod, _notes(pod))
+
+    def _add(self, pod: Pod, notes: PodNotes) -> None:
+        for scheduler in SCHEDULERS:
+            groups, home = scheduler.groups(notes), pod.spec.node_name
+            if (card := scheduler.kept_card(notes)) is not None:
+                self._placeholders[pod.full_name] = scheduler, card, groups
+                self._cards.setdefault(home, {}).update(dict.fromkeys(groups, card))
+            elif groups and scheduler.has_noted(notes.annotations):
+                self._in_use.update((home, group) for group in groups)
+
+    def shares(self, pod: Pod, scheduler: Scheduler) -> list[Allocation]:
+        kept = self._cards.get(pod.spec.node_name, {})
+        return scheduler.shares(_notes(pod, with_resources=True), kept)
+
+    def card_kept_by(self, pod: Pod) -> str | None:
+        """`None` if it is no placeholder, and empty text if its card is not noted."""
+        found = self._placeholders.get(pod.full_name)
+        return found[1] if found else None
+
+    def resource_kept_by(self, pod: Pod) -> str | None:
+        """What it asks for on behalf of other pods. `None` if no such pod is known."""
+        scheduler, _, groups = self._placeholders.get(pod.full_name) or (None, "", [])
+        is_in_use = any((pod.spec.node_name, group) in self._in_use for group in groups)
+        return scheduler.resource if scheduler and is_in_use else None

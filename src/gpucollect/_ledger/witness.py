@@ -1,0 +1,168 @@
+"""The one place that decides whether "free", "no holder" and "idle" may be said.
+
+People delete jobs and buy cards on these claims, so each needs evidence for it, and not just a
+lack of evidence against it. Where one is refused, the reason goes into the snapshot.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from gpucollect._ledger.join import JoinedDevice
+from gpucollect._ledger.report import Report
+from gpucollect._ledger.supplies import Supplies
+from gpucollect._model.records import Allocation, Device, Process, Usage
+from gpucollect._model.sums import tidy
+
+Load = TypeVar("Load", Process, Usage)
+
+# A card with no work can still read a point or two. With work, its figure and its processes'
+# samples cover different times, and so differ by more.
+_IDLE_RATIO = 0.02
+_SAMPLING_ERROR = 0.1
+# Drivers and contexts take up to this much that no process is listed with.
+_UNLISTED_BYTES = 1 << 30
+# A watch that expires is made anew in less time than this.
+_FRESH_SECONDS = 60
+
+
+class HolderEvidence:
+    """What the sources together show about whether every holder of a card is known."""
+
+    def __init__(
+        self,
+        reports: Sequence[Report],
+        joined: Sequence[JoinedDevice],
+        supplies: Supplies,
+        node: str,
+    ) -> None:
+        self._supplies = supplies
+        telling = [report for report in reports if report.reading.allocations is not None]
+        self._covers_all = any(report.reading.nodes is None for report in telling)
+        self._covered = {name for report in telling for name in report.reading.nodes or ()}
+        self._lapsed = next(filter(_has_lapsed, reports), None)
+        self._unplaced: dict[str | None, list[Allocation]] = defaultdict(list)
+        self._unrecognized: dict[str | None, list[Allocation]] = defaultdict(list)
+        for reading in (report.reading for report in reports):
+            for held in reading.allocations or ():
+                if held.device_id is None or held.uncertain:
+                    # What was lost from a whole cluster's objects may have been on any node.
+                    self._unplaced[held.node or (None if reading.nodes else node)].append(held)
+            for held in reading.unrecognized:
+                self._unrecognized[held.node].append(held)
+        self._unmatched = {e.group: e.device.id for e in joined if e.allocations and not e.was_read}
+        self.suspects: dict[Allocation, None] = {}
+        """The holders of unknown resources that have cast doubt on a card, in order."""
+
+    def missing_account(self, device: Device) -> str | None:
+        """Why no source gives a fresh account of who holds the devices of this one's node."""
+        if self._lapsed:
+            return f"source {self._lapsed.spec.name} has no fresh account of them"
+        is_covered = self._covers_all or device.node in self._covered
+        return None if is_covered else "no source says who holds this node's devices"
+
+    def other_holder(self, entry: JoinedDevice, holdings: Collection[Allocation]) -> str | None:
+        """Who else may hold the card, besides its known holders."""
+        device = entry.device
+        unplaced = (*self._unplaced.get(device.node, ()), *self._unplaced.get(None, ()))
+        for held in unplaced:
+            if {device.id, *device.aliases}.intersection(held.candidates):
+                return f"{held.tenant.name} names it, but what that stands for is not known"
+        if is_taken(holdings):
+            return None
+        for held in unplaced:
+            if held.vendor in (None, device.vendor) and not held.candidates:
+                what = held.resource or "a device"
+                return f"{held.tenant.name} holds {what}, and no source is sure of which card"
+        if entry.is_scheduled:
+            return None
+        if name := self._unmatched.get(entry.group):
+            return f"it may be the card that its scheduler calls {name}"
+        suspects = self._unrecognized.get(device.node)
+        if not suspects or self._supplies.offer(device):
+            return None
+        self.suspects |= dict.fromkeys(suspects)
+        return f"{suspects[0].tenant.name} holds {suspects[0].resource}, which may stand for it"
+
+
+def is_taken(holdings: Iterable[Allocation]) -> bool:
+    """Whether somebody holds all of the card, which leaves no room for an unknown holder."""
+    return any(held.exclusive and not (held.partition or held.uncertain) for held in holdings)
+
+
+def _has_lapsed(report: Report) -> bool:
+    """A scheduler that is down, or out of date, may have handed out any card since."""
+    reading = report.reading
+    if reading.allocations is None:
+        return report.spec.role == "scheduler" and report.active and reading.error is not None
+    return (reading.age_seconds or 0) > (0 if reading.error else _FRESH_SECONDS)
+
+
+class Witnessed(NamedTuple):
+    device: Device
+    usage: Sequence[Usage]
+    unexplained: bool
+    """The card is busier than all who are known to use it."""
+
+
+def without_unwitnessed_zeros(
+    device: Device, usage: Sequence[Usage], held: Sequence[Allocation]
+) -> Witnessed:
+    """Withdraw the figures that call a tenant idle against the card's own word.
+
+    A driver gives no sample for an idle process, and none either when it has lost them.
+    """
+    processes, is_complete = device.processes or (), device.processes_complete
+    reported = {row.tenant for row in usage if row.utilization_ratio is not None}
+    loads = [row.utilization_ratio for row in usage if row.tenant in reported]
+    loads += (one.utilization_ratio for one in processes if one.tenant not in reported)
+    total = sum(filter(None, loads))
+    gap = tidy((device.utilization_ratio or 0) - total)
+    # Whoever has no figure may be doing the rest of the work.
+    has_gap = gap > (_SAMPLING_ERROR if total else _IDLE_RATIO) and None not in loads
+    seen = reported.union(one.tenant for one in processes)
+    may_hide_a_holder = not is_complete and any(h.running and h.tenant not in seen for h in held)
+    is_unexplained = has_gap and not may_hide_a_holder and (is_complete or bool(loads))
+
+    if has_gap or any(map(_may_be_anyones, processes)):
+        device = replace(device, processes=_without_zeros(device.processes))
+    has_unseen_work = has_gap and (not processes or _unlisted_bytes(device) > _UNLISTED_BYTES)
+    if is_complete and (has_unseen_work or _has_unseen_partition(device)):
+        device = replace(device, processes_complete=False)
+    kept = _without_zeros(usage) if is_unexplained else usage
+    return Witnessed(device, kept or (), is_unexplained)
+
+
+def _may_be_anyones(process: Process) -> bool:
+    """It could not be placed and is at work, so a tenant's other processes prove nothing."""
+    return process.tenant is None and process.cgroup is None and bool(process.utilization_ratio)
+
+
+def _without_zeros(rows: Sequence[Load] | None) -> tuple[Load, ...] | None:
+    """A tenant that has a process at work keeps the zeros of its others, and so its sum."""
+    if rows is None:
+        return None
+    busy = {row.tenant for row in rows if row.utilization_ratio and row.tenant}
+    return tuple(
+        replace(row, utilization_ratio=None)
+        if row.utilization_ratio == 0 and row.tenant not in busy
+        else row
+        for row in rows
+    )
+
+
+def _unlisted_bytes(device: Device) -> int:
+    listed = sum(process.memory_bytes or 0 for process in device.processes or ())
+    return (device.memory_used_bytes or 0) - listed
+
+
+def _has_unseen_partition(device: Device) -> bool:
+    occupied = {process.partition for process in device.processes or ()}
+    return any(
+        (part.memory_used_bytes or 0) > _UNLISTED_BYTES
+        or (part.utilization_ratio or 0) > _IDLE_RATIO
+        for part in device.partitions
+        if part.id not in occupied
+    )

@@ -1,0 +1,36 @@
+"""What can be told of a resource or a DRA driver that no entry lists.
+
+A guess never gives a figure. It only decides how much doubt a holder casts on its node's cards.
+"""
+
+import re
+
+_NETWORK = (
+    r"rdma|sriov|roce|infiniband|mlnx|hostdev|macvtap|macvlan|dpdk|multus|ovs|"
+    r"\b(nics?|efa|eni|erdma)\b"
+)
+NO_ACCELERATOR = re.compile(
+    rf".*({_NETWORK}).*|.*_monitoring|.*deviceclass\.resource\.kubernetes\.io/.*"
+    r"|nvidia\.com/(priority|.*(bf_|host_net|ibp).*|(ib|cx|eth)([-_\d].*)?)"
+    r"|(devices\.kubevirt\.io|smarter-devices|vpc\.amazonaws\.com|sgx\.intel\.com|kubernetes\.io"
+    r"|[\w.]*networking\.gke\.io[\w.]*|management\.workload\.openshift\.io)/.*"
+    r"|.*/(fuse|kvm|tun)|aliyun\.com/gpu-count",
+    re.IGNORECASE,
+)
+LIKELY_ACCELERATOR = re.compile(
+    r"(nvidia\.com|cambricon\.com|hygon\.com|metax-tech\.com|mthreads\.com|iluvatar\.(ai|com)"
+    r"|enflame\.com|kunlunxin\.com|birentech\.com|vastaitech\.com|habana\.ai|graphcore\.ai"
+    r"|tenstorrent\.com|furiosa\.ai|rebellions\.ai|[gn]pu\.intel\.com|cloud-tpus\.google\.com)/.+"
+    r"|aws\.amazon\.com/neuron.*|qualcomm\.com/qaic.*"
+    r"|.+/(.*[-._])?v?[tx]pus?([-._].*)?|.+/.*(gpu|(?<!i)npu|cuda).*",
+    re.IGNORECASE,
+)
+SAYS_CARD = re.compile(r".+/.*(gpu|(?<!i)npu|cuda).*", re.IGNORECASE)
+"""Such a resource is taken for a card even where another allocator offers all of them."""
+LIKELY_AMOUNT = re.compile(
+    r".+/(.*gpu[-.]?(mem|core).*|.*(mem|memory|percentage|cores?))", re.IGNORECASE
+)
+
+OTHER_DRA_DRIVERS = re.compile(r"compute-domain.*|dra\.(net|cpu|memory)\b.*|.*(sriov|rdma).*")
+"""Those that hand out no accelerators."""
+DRIVER_SAYS_CARD = re.compile(r"(.*[-.])?v?[gn]pu[-.].*")
