@@ -14,6 +14,14 @@ def dcgm(uuid="GPU-a", labels=None, **fields):
     return page({"UUID": uuid, "gpu": 0, "Hostname": "n1"} | (labels or {}), **values)
 
 
+def dcgm_4_9(labels=None, **fields):
+    """The same card under the names and units of dcgm-exporter 4.9."""
+    usual = {"GPU_UTIL_RATIO": 0.57, "FB_CAPACITY_BYTES": 15360 << 20, "FB_USED_BYTES": 3000 << 20}
+    usual |= {"FB_FREE_BYTES": 11913 << 20, "FB_RESERVED_BYTES": 447 << 20}
+    older = dict.fromkeys(("GPU_UTIL", "FB_USED", "FB_FREE", "FB_RESERVED"))
+    return dcgm(labels=labels, **older | usual | fields)
+
+
 def figures(device):
     return (
         device.utilization_ratio,

@@ -75,6 +75,7 @@ class Figures:
             except _NoValue as reason:
                 if reason.args:
                     raise
+        value -= sum(self._merged(rule, other, possible) for other in rule.minus)
         divisor = self._merged(rule, rule.divide_by, possible) if rule.divide_by else 1
         if not divisor:
             raise _NoValue

@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
@@ -28,6 +28,7 @@ _EXAMPLES = {
     "where": 'a table of labels and quoted values, such as { type = "vram" }',
     "merge": "sum, mean, max or min",
     "no-reading": "a list of numbers or [lowest, highest] pairs",
+    "renamed": 'a table of lines such as bytes.OLD_NAME = "NEW_NAME"',
     "resources": 'a list such as ["example.com/gpu"]',
 }
 _TEMPLATE_EXAMPLE = 'a label\'s name, or text with labels in braces such as "{hostname}-{gpu}"'
@@ -59,7 +60,31 @@ def _mapping(document: dict[str, Any], default_vendor: str) -> Mapping:
         raise ValueError("it maps no figure; add a table such as [utilization]")
     if rules.keys() & OF_PARTITIONS.keys() and not labels.partition:
         raise ValueError("labels.partition: it is missing, and the partition-* tables need it")
+    return _with_new_names(replace(mapping, rules=rules))
+
+
+def _with_new_names(mapping: Mapping) -> Mapping:
+    rules = {key: tuple(_and_copies(key, mapping)) for key in mapping.rules}
+    read = {(rule.unit, name) for own in rules.values() for rule in own for name in rule.names}
+    for unit, names in mapping.renamed.items():
+        for old, new in names.items():
+            if (unit, new) not in read:
+                cause = f"no figure that can be in {unit} has a table with all its metrics renamed"
+                raise ValueError(f"renamed.{unit}.{old}: {cause}")
     return replace(mapping, rules=rules)
+
+
+def _and_copies(key: str, mapping: Mapping) -> Iterator[Rule]:
+    """A figure's rules, each followed by its copy under the new names. No copy mixes units."""
+    for rule in mapping.rules[key]:
+        yield rule
+        for unit, new in mapping.renamed.items():
+            if unit in QUANTITIES[key].units and new.keys() >= set(rule.names):
+                lists = {
+                    field: tuple(new[name] for name in getattr(rule, field))
+                    for field in ("metric", "plus", "plus_if_present", "minus")
+                }
+                yield replace(rule, **lists, divide_by=new.get(rule.divide_by or ""), unit=unit)
 
 
 def _rules(key: str, given: object) -> tuple[Rule, ...]:

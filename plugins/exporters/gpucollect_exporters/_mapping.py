@@ -59,6 +59,7 @@ class Rule(_Table, frozen=True, kw_only=True):
     where: dict[_Label, str | tuple[str, ...]] = {}
     plus: tuple[_MetricName, ...] = ()
     plus_if_present: tuple[_MetricName, ...] = ()
+    minus: tuple[_MetricName, ...] = ()
     divide_by: _MetricName | None = None
     parts: tuple[_Label, ...] = ()
     merge: Literal["sum", "mean", "max", "min"] | None = None
@@ -67,7 +68,7 @@ class Rule(_Table, frozen=True, kw_only=True):
     @property
     def names(self) -> tuple[str, ...]:
         divisors = (self.divide_by,) if self.divide_by else ()
-        return (*self.metric, *self.plus, *self.plus_if_present, *divisors)
+        return (*self.metric, *self.plus, *self.plus_if_present, *self.minus, *divisors)
 
 
 class Labels(_Table, frozen=True, kw_only=True):
@@ -91,6 +92,8 @@ class Mapping(_Table, frozen=True, kw_only=True):
     estimate: bool = False
     resources: tuple[_Resource, ...] = ()
     no_reading: tuple[float | Range, ...] = ()
+    renamed: dict[str, dict[_MetricName, _MetricName]] = {}
+    """For each unit, the new name of each metric that a newer exporter serves in that unit."""
     labels: Labels
     rules: dict[str, tuple[Rule, ...]] = {}
     """By the key in `QUANTITIES`, in the order in which they are tried."""

@@ -6,7 +6,7 @@ import gpucollect_exporters
 from gpucollect.testing import check_source
 from support import GIB, MIB
 from support.cli import embedded, run
-from support.exporters import dcgm, figures, page
+from support.exporters import dcgm, dcgm_4_9, figures, page
 
 ONE = "00000000-0000-0000-0000-000000000001"
 # Utilization, bytes used, bytes in all, degrees and watts, worked out by hand from each file.
@@ -101,6 +101,58 @@ def test_mig_instances_are_partitions_and_power_stays_on_the_card(read):
         ("8", "1g.10gb", 0),
     ]
     assert card.partitions[0].memory_total_bytes == 9984 * MIB
+
+
+def test_dcgms_new_names_are_read_in_their_own_units(read):
+    sensors = {"GPU_TEMP_CELSIUS": 44, "BOARD_POWER_WATTS": 68.5, "GPU_ENERGY_JOULES_TOTAL": 900}
+    (card,) = read("dcgm", dcgm_4_9({"DCGM_FI_SYSTEM_DRIVER_VERSION": "615.1"}, **sensors))
+    assert figures(card) == (0.57, 3000 * MIB, 15360 * MIB, 44, 68.5)
+    assert (card.energy_joules, card.driver_version) == (900, "615.1")
+
+
+@pytest.mark.parametrize("blank", [9223372036854775794, 2147483634, 140737488355330, "NaN"])
+def test_dcgms_blank_values_are_missing_under_the_new_names(read, blank):
+    fields = ("GPU_UTIL_RATIO", "FB_USED_BYTES", "FB_FREE_BYTES", "GPU_ENERGY_JOULES_TOTAL")
+    (card,) = read("dcgm", dcgm_4_9(**dict.fromkeys(fields, blank)))
+    assert (*figures(card)[:3], card.energy_joules) == (None, None, 15360 * MIB, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "used", "total"),
+    [
+        (dcgm_4_9(FB_CAPACITY_BYTES=None), 3000 * MIB, 15360 * MIB),
+        (dcgm_4_9(FB_USED_BYTES=2 * GIB), 2 * GIB, 15360 * MIB),
+        (dcgm() + dcgm_4_9(), 3000 * MIB, 15360 * MIB),
+        (dcgm(FB_FREE=None, FB_FREE_BYTES=11913 * MIB), 3000 * MIB, None),
+        (dcgm_4_9(FB_USED_BYTES=None), 3000 * MIB, 15360 * MIB),
+        (dcgm(FB_USED=None, FB_TOTAL=15360), 3000 * MIB, 15360 * MIB),
+        (dcgm(FB_USED=None, FB_RESERVED=None, FB_TOTAL=15360), None, 15360 * MIB),
+        (dcgm(FB_USED=None, FB_TOTAL=4096), None, 4 * GIB),
+    ],
+    ids=["sum", "2GiB", "both", "mixed", "rest", "old-rest", "no-reserve", "negative"],
+)
+def test_dcgms_memory_from_whichever_fields_it_serves(read, text, used, total):
+    assert figures(read("dcgm", text)[0])[1:3] == (used, total)
+
+
+@pytest.mark.parametrize("name", ["GR_ENGINE_ACTIVE", "GR_ENGINE_UTIL_RATIO"])
+def test_the_graphics_engine_stands_in_for_utilization(read, name):
+    engine = page({"UUID": "GPU-a"}, **{f"DCGM_FI_PROF_{name}": 0.41})
+    assert read("dcgm", dcgm(GPU_UTIL=None) + engine)[0].utilization_ratio == 0.41
+    assert read("dcgm", dcgm_4_9() + engine)[0].utilization_ratio == 0.57
+
+
+def test_mig_instances_under_dcgms_new_names(read):
+    def instance(number, used, active):
+        memory = {"FB_CAPACITY_BYTES": 10 * GIB, "FB_FREE_BYTES": None, "FB_USED_BYTES": used}
+        busy = page({"UUID": "GPU-a", "GPU_I_ID": number}, DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO=active)
+        return busy + dcgm_4_9({"GPU_I_ID": number}, BOARD_POWER_WATTS=250, **memory)
+
+    (card,) = read("dcgm", instance(7, GIB, 0.5) + instance(8, 3 * GIB, 0.25))
+    assert figures(card) == (None, 4 * GIB, None, None, 250)
+    assert [
+        (p.utilization_ratio, p.memory_used_bytes, p.memory_total_bytes) for p in card.partitions
+    ] == [(0.5, GIB, 10 * GIB), (0.25, 3 * GIB, 10 * GIB)]
 
 
 def test_a_metax_cards_dies_are_merged(read):
