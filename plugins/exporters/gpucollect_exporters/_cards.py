@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -10,11 +10,12 @@ from gpucollect import Device, Partition, Problem, Reading
 from gpucollect.upstream import Point, Scrape, Settings
 from gpucollect_exporters._figures import Figures
 from gpucollect_exporters._labels import filled, first, is_pci_address
-from gpucollect_exporters._mapping import OF_CARDS, OF_PARTITIONS, Mapping
+from gpucollect_exporters._mapping import OF_CARDS, OF_PARTITIONS, QUANTITIES, Mapping
 
 _PLACE_LABEL = re.compile(r"node|host|cluster", re.IGNORECASE)
 _CLUSTER_LABEL = re.compile(r"cluster", re.IGNORECASE)
 _SAME_SCRAPE_SECONDS = 2.0
+_MAIN_FIGURES = ("utilization", "memory-used", "partition-utilization")
 _STALE = Problem(
     code="stale-samples",
     fix="check that the exporter still refreshes its samples and that the clocks agree; if it is "
@@ -54,8 +55,7 @@ class ScrapeReader:
             advice = f"set --{self.source}.node-label"
             return Reading(error=f"its IDs are PCI addresses, which every node has; {advice}")
         devices = [self._device(*card, now, node, warnings) for card in cards.items()]
-        if self.expects_all and any(device.up for device in devices):
-            warnings += self._never_found(devices)
+        warnings += self._never_found([device for device in devices if device.up], warnings)
         error = self._problem(points, devices)
         return Reading(
             devices=tuple(devices),
@@ -115,12 +115,19 @@ class ScrapeReader:
             warnings += figures.problems
         return tuple(partitions)
 
-    def _never_found(self, devices: Sequence[Device]) -> Iterator[str]:
-        for key, quantity in OF_CARDS.items():
-            rules = self.mapping.rules.get(key)
-            if rules and all(getattr(device, quantity.field) is None for device in devices):
-                names = ", ".join(dict.fromkeys(name for rule in rules for name in rule.names))
-                yield f"{key}: no card has a value; check {names}, `where` and the ID's labels"
+    def _never_found(self, devices: Sequence[Device], warnings: Sequence[str]) -> list[str]:
+        """A warning for each expected figure that nothing has, unless one gives the cause."""
+        explained = {warning.partition(":")[0] for warning in warnings}
+        advice = ", `where` and the ID's labels" if self.expects_all else " on the exporter"
+        found = []
+        for key, rules in self.mapping.rules.items():
+            is_expected = rules and (self.expects_all or key in _MAIN_FIGURES)
+            if is_expected and key not in explained and _is_lacking(key, devices):
+                kind = "partition" if key in OF_PARTITIONS else "card"
+                own = dict.fromkeys(name for rule in rules for name in rule.names)
+                names = ", ".join(prefix + name for prefix in self.mapping.prefixes for name in own)
+                found.append(f"{key}: no {kind} has a value; check {names}{advice}")
+        return found
 
     def _problem(self, points: Sequence[Point], devices: Sequence[Device]) -> str | None:
         if not points:
@@ -132,6 +139,16 @@ class ScrapeReader:
         if not any(device.up for device in devices):
             return f"no card can be read: {devices[0].error}"
         return None
+
+
+def _is_lacking(key: str, devices: Sequence[Device]) -> bool:
+    """Whether some should have this figure and none has. A cut-up card has no utilization."""
+    subjects: Sequence[Device | Partition] = devices
+    if key in OF_PARTITIONS:
+        subjects = [partition for device in devices for partition in device.partitions]
+    elif key == "utilization":
+        subjects = [device for device in devices if not device.partitions]
+    return {getattr(one, QUANTITIES[key].field) for one in subjects} == {None}
 
 
 def _grouped(points: Iterable[Point], templates: Sequence[str]) -> dict[str, list[Point]]:

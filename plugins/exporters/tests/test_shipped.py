@@ -240,3 +240,42 @@ def test_one_dies_figure_does_not_pass_for_the_cards(read):
 def test_the_cards_own_series_is_found_under_a_targets_pod_label(read):
     share = dcgm(labels={"pod": "exporter", "exported_pod": "a"}, GPU_UTIL=30)
     assert read("dcgm", share + dcgm(labels={"pod": "exporter"}))[0].utilization_ratio == 0.57
+
+
+def warnings(npu, name, text):
+    npu.page = text
+    with embedded(**{name: {"url": npu.url}}) as collector:
+        (status,) = (one for one in collector.snapshot().sources if one.name == name)
+    return status.warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "sensor", "busy", "used"),
+    [
+        ("dcgm", "DCGM_FI_DEV_GPU_TEMP", "DCGM_FI_DEV_GPU_UTIL_RATIO", "DCGM_FI_DEV_FB_USED_BYTES"),
+        ("amd", "amd_gpu_edge_temperature", "amd_gpu_gfx_activity", "amd_gpu_used_vram"),
+        ("cambricon", "mlu_temperature", "mlu_utilization", "mlu_memory_used"),
+        ("hygon", "dcu_temp", "dcu_utilizationrate", "dcu_usedmemory_bytes"),
+        ("intel", "xpum_power_watts", "xpum_engine_ratio", "xpum_memory_used_bytes"),
+        ("metax", "mx_chip_hotspot_temp", "mx_gpu_usage", "mx_memory_used"),
+    ],
+)
+def test_a_main_figure_that_the_page_lacks_is_named(npu, name, sensor, busy, used):
+    labels = dict.fromkeys(("UUID", "uuid", "gpu_uuid", "device_id"), "u") | {"type": "vram"}
+    for present, absent in ((busy, used), (used, busy)):
+        (warning,) = warnings(npu, name, page(labels, **{sensor: 50, present: 1}))
+        assert absent in warning
+    assert warnings(npu, name, page(labels, **{busy: 1, used: 1})) == ()
+
+
+def test_a_card_under_mig_needs_no_utilization_but_its_instances_do(npu):
+    labels = {"UUID": "GPU-a", "GPU_I_ID": 7}
+    memory = dcgm(labels=labels, GPU_UTIL=None)
+    assert warnings(npu, "dcgm", memory + page(labels, DCGM_FI_PROF_GR_ENGINE_ACTIVE=0)) == ()
+    (warning,) = warnings(npu, "dcgm", memory)
+    assert warning.startswith("partition-utilization: no partition has a value; check DCGM_FI_PROF")
+
+
+def test_a_figure_with_a_known_cause_gets_no_second_warning(npu):
+    (warning,) = warnings(npu, "dcgm", dcgm_4_9(GPU_UTIL_RATIO=57))
+    assert "DCGM_FI_DEV_GPU_UTIL_RATIO has a value that is impossible in ratio" in warning
