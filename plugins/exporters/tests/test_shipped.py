@@ -174,6 +174,16 @@ def test_cambricons_slices_are_not_the_card(read):
     assert (card.utilization_ratio, card.power_watts, card.healthy) == (0.4, 71, True)
 
 
+@pytest.mark.parametrize("busy", ["hcu_utilizationrate", "hcu_util_percent"])
+def test_hygons_new_name(read, busy):
+    labels = {"device_id": "SN7", "minor_number": 2}
+    memory = page(labels, hcu_usedmemory_bytes=3 * GIB, hcu_memorycap_bytes=32 * GIB)
+    rest = page(labels, hcu_temp=48, hcu_power_usage=150, vhcu_utilizationrate=90, **{busy: 20})
+    (card,) = read("hygon", memory + rest)
+    assert (card.vendor, *figures(card)) == ("hygon", 0.2, 3 * GIB, 32 * GIB, 48, 150)
+    assert "HCU-SN7" in card.aliases
+
+
 def amd(gpu, partition, **values):
     labels = {"hostname": "h", "gpu_id": gpu, "gpu_partition_id": partition, "serial_number": "s"}
     return page(labels, gpu_used_vram=1024, gpu_total_vram=24576, **values)
