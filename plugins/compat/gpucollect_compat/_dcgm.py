@@ -1,4 +1,4 @@
-"""dcgm-exporter's default set, for NVIDIA cards."""
+"""dcgm-exporter's default set, under its names from before and after 4.9, for NVIDIA cards."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -33,6 +33,7 @@ def _labels(card: CardFigures, partition: Partition | None) -> Labels:
         "Hostname": text(device.node),
         "hostname": text(device.node),
         "DCGM_FI_DRIVER_VERSION": text(device.driver_version),
+        "DCGM_FI_SYSTEM_DRIVER_VERSION": text(device.driver_version),
     }
     if partition:
         labels |= {"GPU_I_ID": partition.id, "GPU_I_PROFILE": text(partition.profile)}
@@ -75,8 +76,8 @@ def _xid(card: CardFigures) -> Found:
         yield labels | {"err_code": text(card.last_xid), "err_msg": message}, card
 
 
-def _own(ending: str, factor: float = 1, **labels: str) -> Callable[[CardFigures], float | None]:
-    return lambda card: times(card.nvidia(ending, **labels), factor)
+def _own(ending: str, **labels: str) -> Callable[[CardFigures], float | None]:
+    return lambda card: card.nvidia(ending, **labels)
 
 
 def _activity(unit: str) -> Callable[[_Part], float | None]:
@@ -87,62 +88,61 @@ def _engine_activity(part: _Part) -> float | None:
     return part.figures.utilization_ratio if part.where else _activity("engine")(part)
 
 
-def _mib(count: float | None) -> float | None:
-    return None if count is None else count // MIB
-
-
 def _free(part: _Part) -> float | None:
     size, used = part.figures.memory_total_bytes, part.figures.memory_used_bytes
     exact = None if part.where else part.card.nvidia("memory_free_bytes")
-    return _mib(size - used if exact is None and size and used is not None else exact)
+    return size - used if exact is None and size and used is not None else exact
 
 
 def _reserved(part: _Part) -> float | None:
-    return None if part.where else _mib(part.card.nvidia("memory_reserved_bytes"))
+    return None if part.where else part.card.nvidia("memory_reserved_bytes")
 
 
 _DEV, _PROF = "DCGM_FI_DEV_", "DCGM_FI_PROF_"
 # fmt: off
 _TABLE = (
-    Family(f"{_DEV}SM_CLOCK", "SM clock, in MHz.", _card, _own("clock_hertz", 1e-6, clock="sm")),
-    Family(f"{_DEV}MEM_CLOCK", "Memory clock, in MHz.",
-           _card, _own("clock_hertz", 1e-6, clock="memory")),
-    Family(f"{_DEV}MEMORY_TEMP", "Temperature of the memory, in Celsius.",
+    Family(f"{_DEV}SM_CLOCK_HERTZ", "SM clock, in hertz.", _card, _own("clock_hertz", clock="sm")),
+    Family(f"{_DEV}MEMORY_CLOCK_HERTZ", "Memory clock, in hertz.",
+           _card, _own("clock_hertz", clock="memory")),
+    Family(f"{_DEV}MEMORY_TEMP_CELSIUS", "Temperature of the memory, in Celsius.",
            _card, _own("memory_temperature_celsius")),
-    Family(f"{_DEV}GPU_TEMP", "Temperature of the chip, in Celsius.",
+    Family(f"{_DEV}GPU_TEMP_CELSIUS", "Temperature of the chip, in Celsius.",
            _card, lambda c: c.device.temperature_celsius),
-    Family(f"{_DEV}POWER_USAGE", "Power draw, in watts.", _card, lambda c: c.device.power_watts),
-    Family(f"{_DEV}TOTAL_ENERGY_CONSUMPTION", "Energy since the driver was loaded, in mJ.",
-           _card, lambda c: c.device.energy_joules and round(1000 * c.device.energy_joules),
-           "counter"),
-    Family(f"{_DEV}PCIE_REPLAY_COUNTER", "PCIe packets that had to be sent again.",
+    Family(f"{_DEV}BOARD_POWER_WATTS", "Power draw, in watts.",
+           _card, lambda c: c.device.power_watts),
+    Family(f"{_DEV}GPU_ENERGY_JOULES_TOTAL", "Energy since the driver was loaded, in joules.",
+           _card, lambda c: c.device.energy_joules, "counter"),
+    Family(f"{_DEV}PCIE_REPLAY_TOTAL", "PCIe packets that had to be sent again.",
            _card, _own("pcie_replays_total"), "counter"),
-    Family(f"{_DEV}GPU_UTIL", "Time that the card was busy, in percent.",
-           _card, lambda c: times(c.device.utilization_ratio, 100)),
-    Family(f"{_DEV}MEM_COPY_UTIL", "Time that memory was read or written, in percent.",
-           _card, _own("memory_busy_ratio", 100)),
-    Family(f"{_DEV}ENC_UTIL", "Use of the video encoder, in percent.",
-           _card, _own("encoder_utilization_ratio", 100)),
-    Family(f"{_DEV}DEC_UTIL", "Use of the video decoder, in percent.",
-           _card, _own("decoder_utilization_ratio", 100)),
-    Family(f"{_DEV}XID_ERRORS", "The last XID code, or 0.", _xid, lambda c: c.last_xid),
-    Family(f"{_DEV}FB_FREE", "Free memory, in MiB.", _parts, _free),
-    Family(f"{_DEV}FB_USED", "Memory in use, in MiB.",
-           _parts, lambda p: _mib(p.figures.memory_used_bytes)),
-    Family(f"{_DEV}FB_RESERVED", "Memory that the driver keeps, in MiB.", _parts, _reserved),
+    Family(f"{_DEV}GPU_UTIL_RATIO", "Time that the card was busy, from 0 to 1.",
+           _card, lambda c: c.device.utilization_ratio),
+    Family(f"{_DEV}MEMORY_UTIL_RATIO", "Time that memory was read or written, from 0 to 1.",
+           _card, _own("memory_busy_ratio")),
+    Family(f"{_DEV}ENC_UTIL_RATIO", "Use of the video encoder, from 0 to 1.",
+           _card, _own("encoder_utilization_ratio")),
+    Family(f"{_DEV}DEC_UTIL_RATIO", "Use of the video decoder, from 0 to 1.",
+           _card, _own("decoder_utilization_ratio")),
+    Family(f"{_DEV}XID_ERROR", "The last XID code, or 0.", _xid, lambda c: c.last_xid),
+    Family(f"{_DEV}FB_CAPACITY_BYTES", "All of the memory, in bytes.",
+           _parts, lambda p: p.figures.memory_total_bytes),
+    Family(f"{_DEV}FB_FREE_BYTES", "Free memory, in bytes.", _parts, _free),
+    Family(f"{_DEV}FB_USED_BYTES", "Memory in use, in bytes.",
+           _parts, lambda p: p.figures.memory_used_bytes),
+    Family(f"{_DEV}FB_RESERVED_BYTES", "Memory that the driver keeps, in bytes.",
+           _parts, _reserved),
     Family(f"{_DEV}VGPU_LICENSE_STATUS", "In a vGPU guest, 1 if it holds a licence.",
            _card, _own("vgpu_licensed")),
-    Family(f"{_DEV}UNCORRECTABLE_REMAPPED_ROWS", "Rows replaced after uncorrectable errors.",
+    Family(f"{_DEV}ROW_REMAP_UNCORRECTABLE_TOTAL", "Rows replaced after uncorrectable errors.",
            _card, _own("remapped_rows_total", cause="uncorrectable"), "counter"),
-    Family(f"{_DEV}CORRECTABLE_REMAPPED_ROWS", "Rows replaced after correctable errors.",
+    Family(f"{_DEV}ROW_REMAP_CORRECTABLE_TOTAL", "Rows replaced after correctable errors.",
            _card, _own("remapped_rows_total", cause="correctable"), "counter"),
-    Family(f"{_DEV}ROW_REMAP_FAILURE", "1 if replacing a row has ever failed.",
+    Family(f"{_DEV}ROW_REMAP_FAILED", "1 if replacing a row has ever failed.",
            _card, _own("row_remap_failed")),
-    Family(f"{_PROF}GR_ENGINE_ACTIVE", "Time that any engine was active, from 0 to 1.",
+    Family(f"{_PROF}GR_ENGINE_UTIL_RATIO", "Time that any engine was active, from 0 to 1.",
            _parts, _engine_activity),
-    Family(f"{_PROF}PIPE_TENSOR_ACTIVE", "Activity of the tensor pipe, from 0 to 1.",
+    Family(f"{_PROF}TENSOR_UTIL_RATIO", "Activity of the tensor pipe, from 0 to 1.",
            _parts, _activity("tensor")),
-    Family(f"{_PROF}DRAM_ACTIVE", "Activity of the memory interface, from 0 to 1.",
+    Family(f"{_PROF}DRAM_UTIL_RATIO", "Activity of the memory interface, from 0 to 1.",
            _parts, _activity("dram")),
     Family(f"{_PROF}PCIE_TX_BYTES", "PCIe traffic sent, in bytes per second.",
            _card, _own("pcie_bytes_per_second", direction="tx")),
@@ -151,4 +151,49 @@ _TABLE = (
 )
 # fmt: on
 
-SCHEMA = schema("dcgm", _TABLE)
+# Each family's name before 4.9, and its unit then if that was another.
+_BEFORE_4_9 = {
+    f"{_DEV}SM_CLOCK_HERTZ": (f"{_DEV}SM_CLOCK", "MHz"),
+    f"{_DEV}MEMORY_CLOCK_HERTZ": (f"{_DEV}MEM_CLOCK", "MHz"),
+    f"{_DEV}MEMORY_TEMP_CELSIUS": (f"{_DEV}MEMORY_TEMP", None),
+    f"{_DEV}GPU_TEMP_CELSIUS": (f"{_DEV}GPU_TEMP", None),
+    f"{_DEV}BOARD_POWER_WATTS": (f"{_DEV}POWER_USAGE", None),
+    f"{_DEV}GPU_ENERGY_JOULES_TOTAL": (f"{_DEV}TOTAL_ENERGY_CONSUMPTION", "mJ"),
+    f"{_DEV}PCIE_REPLAY_TOTAL": (f"{_DEV}PCIE_REPLAY_COUNTER", None),
+    f"{_DEV}GPU_UTIL_RATIO": (f"{_DEV}GPU_UTIL", "percent"),
+    f"{_DEV}MEMORY_UTIL_RATIO": (f"{_DEV}MEM_COPY_UTIL", "percent"),
+    f"{_DEV}ENC_UTIL_RATIO": (f"{_DEV}ENC_UTIL", "percent"),
+    f"{_DEV}DEC_UTIL_RATIO": (f"{_DEV}DEC_UTIL", "percent"),
+    f"{_DEV}XID_ERROR": (f"{_DEV}XID_ERRORS", None),
+    f"{_DEV}FB_FREE_BYTES": (f"{_DEV}FB_FREE", "MiB"),
+    f"{_DEV}FB_USED_BYTES": (f"{_DEV}FB_USED", "MiB"),
+    f"{_DEV}FB_RESERVED_BYTES": (f"{_DEV}FB_RESERVED", "MiB"),
+    f"{_DEV}ROW_REMAP_UNCORRECTABLE_TOTAL": (f"{_DEV}UNCORRECTABLE_REMAPPED_ROWS", None),
+    f"{_DEV}ROW_REMAP_CORRECTABLE_TOTAL": (f"{_DEV}CORRECTABLE_REMAPPED_ROWS", None),
+    f"{_DEV}ROW_REMAP_FAILED": (f"{_DEV}ROW_REMAP_FAILURE", None),
+    f"{_PROF}GR_ENGINE_UTIL_RATIO": (f"{_PROF}GR_ENGINE_ACTIVE", None),
+    f"{_PROF}TENSOR_UTIL_RATIO": (f"{_PROF}PIPE_TENSOR_ACTIVE", None),
+    f"{_PROF}DRAM_UTIL_RATIO": (f"{_PROF}DRAM_ACTIVE", None),
+}
+_TO_UNIT: dict[str, Callable[[float], float | None]] = {
+    "MHz": lambda hertz: times(hertz, 1e-6),
+    "mJ": lambda joules: round(1000 * joules),
+    "percent": lambda ratio: times(ratio, 100),
+    "MiB": lambda count: count // MIB,
+}
+
+
+def _older(family: Family) -> Family:
+    name, unit = _BEFORE_4_9[family.name]
+    if unit is None:
+        return family._replace(name=name)
+
+    def value(subject: object) -> float | None:
+        found = family.value(subject)
+        return None if found is None else _TO_UNIT[unit](found)
+
+    figure = family.help.partition(",")[0]
+    return family._replace(name=name, help=f"{figure}, in {unit}.", value=value)
+
+
+SCHEMA = schema("dcgm", (*(_older(row) for row in _TABLE if row.name in _BEFORE_4_9), *_TABLE))

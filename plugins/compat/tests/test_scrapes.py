@@ -71,6 +71,34 @@ def test_dcgm_keeps_its_units_and_gives_each_figure_once(scrape):
     assert len(series.find("POWER_USAGE")) == 3
 
 
+def test_dcgms_new_names_are_in_base_units(scrape):
+    series = Series(scrape("dcgm").stdout.replace(" counter\n", " gauge\n"), "DCGM_FI_DEV_")
+    expected = {
+        "SM_CLOCK_HERTZ": 1_410_000_000,
+        "MEMORY_CLOCK_HERTZ": 2_619_000_000,
+        "GPU_TEMP_CELSIUS": 61,
+        "BOARD_POWER_WATTS": 312.5,
+        "GPU_ENERGY_JOULES_TOTAL": 9_876_543.21,
+        "PCIE_REPLAY_TOTAL": 2,
+        "GPU_UTIL_RATIO": 0.37,
+        "MEMORY_UTIL_RATIO": 0.12,
+        "ENC_UTIL_RATIO": 0.03,
+        "DEC_UTIL_RATIO": 0.04,
+        "XID_ERROR": 0,
+        "FB_CAPACITY_BYTES": 80 * GIB,
+        "FB_FREE_BYTES": 59.5 * GIB,
+        "FB_USED_BYTES": 20 * GIB,
+        "FB_RESERVED_BYTES": 512 * MIB,
+        "ROW_REMAP_CORRECTABLE_TOTAL": 5,
+        "ROW_REMAP_UNCORRECTABLE_TOTAL": 1,
+        "ROW_REMAP_FAILED": 0,
+    }
+    own = {"gpu": "0", "DCGM_FI_SYSTEM_DRIVER_VERSION": "590.48.01"}
+    assert {name: series.value(name, **own) for name in expected} == expected
+    sizes = series.by("GPU_I_ID", "FB_CAPACITY_BYTES", gpu="2")
+    assert sizes == {"1": 40192 * MIB, "2": 9984 * MIB}
+
+
 def test_hami_gives_each_container_its_own_use(scrape):
     series = Series(scrape("hami").stdout, "hami_")
     assert series.by("pod", "vgpu_memory_used_bytes") == {
