@@ -163,3 +163,22 @@ def test_two_schemas_that_define_one_name_are_refused_at_start(install):
 def test_an_installed_plugins_schema_keeps_its_name(install):
     install("site", PLUGIN.replace("NAME", "hami"))
     assert scrape("hami", "--demo").value("gpu_shared_count") == 7
+
+
+@pytest.mark.parametrize(
+    ("memory", "registered", "expected"),
+    [
+        (f"{40 * GIB} 0 {20 * GIB}", 81920, {"size": 40960, "util": 50, "scaling": 2}),
+        (f"{40 * GIB} 0 {30 * GIB}", 20480, {"size": 40960, "util": 75, "scaling": 0.5}),
+        (None, 81920, {}),
+    ],
+)
+def test_webuis_memory_is_physical_and_its_vmemory_schedulable(
+    driver, tmp_path, memory, registered, expected
+):
+    driver.set(card(0, memory=memory))
+    cluster = save(tmp_path, gpu_node(uuid(0), devmem=registered))
+    series = scrape("webui", "--node-name=n1", "--source=nvidia", "-f", cluster)
+    names = {"size": "memory_size", "util": "memory_util", "scaling": "vmemory_scaling"}
+    assert {key: s.value for key, name in names.items() for s in series.find(name)} == expected
+    assert series.value("vmemory_size") == registered
