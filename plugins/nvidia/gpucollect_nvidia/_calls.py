@@ -26,7 +26,7 @@ UNSUPPORTED = {
     pynvml.NVML_ERROR_DEPRECATED,
     pynvml.NVML_ERROR_NOT_SUPPORTED,
 }
-_ABSENT = {pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_DATA}
+ABSENT = {pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_DATA}
 _FORBIDDEN_SECONDS = 60.0
 
 
@@ -87,5 +87,5 @@ class Calls:
         if error.value in FORBIDDEN:
             self.forbidden.append(what)
             self.refusals.forbidden_until[what, detail] = time.monotonic() + _FORBIDDEN_SECONDS
-        elif error.value not in _ABSENT:
+        elif error.value not in ABSENT:
             self.failed[what] = explain(error)

@@ -164,7 +164,7 @@ class CardReader:
             samples += (sample(metrics.MIG_ENABLED, has_mig),)
         return replace(
             device,
-            healthy=_health(samples, calls),
+            healthy=_health(fields.healthy, sensors, calls),
             partitions=tuple(
                 replace(one.partition, utilization_ratio=profiles.busy.get(one.number))
                 for one in instances or ()
@@ -202,11 +202,11 @@ class CardReader:
         )
 
 
-def _health(samples: Iterable[Sample], calls: Calls) -> bool | None:
+def _health(by_advice: bool | None, samples: Iterable[Sample], calls: Calls) -> bool | None:
     """XIDs do not count: each is an event, which the card may well have got over."""
-    if any(one.value for one in samples if one.name in metrics.SIGNS_OF_ILLNESS):
+    if any(one.value for one in samples if one.name == metrics.REMAP_FAILED.name):
         return False
-    return None if calls.failed.keys() & {"fields", "remapped rows"} else True
+    return None if by_advice and "remapped rows" in calls.failed else by_advice
 
 
 def _memory_samples(memory: Any, busy: Any) -> Iterator[Sample]:

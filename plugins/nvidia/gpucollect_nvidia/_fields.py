@@ -10,7 +10,7 @@ import pynvml
 
 from gpucollect import Sample
 from gpucollect_nvidia import _metrics as metrics
-from gpucollect_nvidia._calls import UNSUPPORTED, Calls
+from gpucollect_nvidia._calls import ABSENT, FORBIDDEN, UNSUPPORTED, Calls, explain
 from gpucollect_nvidia._metrics import sample
 
 # By number, because the names in pynvml have moved between numbers.
@@ -28,13 +28,25 @@ _SUMMED = {*_NVLINK_KIB.values(), *_NVLINK_5_BYTES.values()}
 # nvmlFieldValue_t, and its union by value type. pynvml takes a microsecond for each attribute.
 _ENTRY = struct.Struct("I20xII8s")
 _MEMBERS = tuple(map(struct.Struct, "dILQqiH"))
-_ACTIONS = {1: "reset", 2: "reboot", 3: "drain_p2p", 4: "drain_and_reset"}
+_ACTIONS = {
+    1: "reset",
+    2: "reboot",
+    3: "drain_p2p",
+    4: "drain_and_reset",
+    5: "recover_imex_domain",
+    6: "bus_reset",
+    7: "system_reboot",
+}
+# An IMEX domain shares memory between nodes, so mending it is no repair of this card.
+_WELL = {0, 5}
 _UNKNOWN_FIELD = UNSUPPORTED | {pynvml.NVML_ERROR_INVALID_ARGUMENT}
 
 
 class Fields(NamedTuple):
     samples: list[Sample]
     has_pcie_counters: bool
+    healthy: bool | None
+    """By the driver's advice. `None` if that could not be read, or is new to us."""
 
 
 def read_fields(
@@ -45,9 +57,18 @@ def read_fields(
         request for request in _requests(driver_version, with_pcie) if request[0] not in refused
     ]
     read = partial(pynvml.nvmlDeviceGetFieldValues, handle, asked)
-    values = field_values((calls.get("fields", read) if asked else None) or b"", refused)
+    values, failed = field_values((calls.get("fields", read) if asked else None) or b"", refused)
+    calls.failed |= {f"NVML field {number}": cause for number, cause in failed.items()}
     samples = [*_state(values), *_nvlink(values), *_throttle_times(handle, values, calls)]
-    return Fields(samples, all(number in values for number in PCIE_BYTES.values()))
+    is_unread = "fields" in calls.failed or _RECOVERY_ACTION in failed
+    healthy = None if is_unread else _is_well(int(values.get(_RECOVERY_ACTION, 0)))
+    return Fields(samples, all(number in values for number in PCIE_BYTES.values()), healthy)
+
+
+def _is_well(action: int) -> bool | None:
+    if action in _WELL:
+        return True
+    return False if action in _ACTIONS else None
 
 
 @lru_cache(maxsize=4)
@@ -59,15 +80,19 @@ def _requests(driver_version: str | None, with_pcie: bool) -> list[tuple[int, in
     return [(number, _ALL_LINKS if number in _SUMMED else 0) for number in wanted]
 
 
-def field_values(entries: Any, refused: set[Hashable]) -> dict[int, float]:
-    """The call can succeed while any of its entries fails. Unknown fields go into `refused`."""
-    values = {}
+def field_values(entries: Any, refused: set[Hashable]) -> tuple[dict[int, float], dict[int, str]]:
+    """The values, and the cause for each entry that failed. Unknown fields go into `refused`."""
+    values, failed = {}, {}
     for number, kind, status, union in _ENTRY.iter_unpack(bytes(entries)):
         if status == pynvml.NVML_SUCCESS and kind < len(_MEMBERS):
             (values[number],) = _MEMBERS[kind].unpack_from(union)
+        elif status == pynvml.NVML_SUCCESS:
+            failed[number] = f"its value has the unknown type {kind}"
         elif status in _UNKNOWN_FIELD:
             refused.add(number)
-    return values
+        elif status not in ABSENT | FORBIDDEN:
+            failed[number] = explain(pynvml.NVMLError(status))
+    return values, failed
 
 
 def _state(values: Mapping[int, float]) -> Iterator[Sample]:
@@ -75,7 +100,7 @@ def _state(values: Mapping[int, float]) -> Iterator[Sample]:
     if 0 < (celsius := values.get(_MEMORY_TEMPERATURE, 0)) < 200:
         yield sample(metrics.MEMORY_TEMPERATURE, celsius)
     if action := int(values.get(_RECOVERY_ACTION, 0)):
-        yield sample(metrics.RECOVERY, 1, action=_ACTIONS.get(action, str(action)))
+        yield sample(metrics.RECOVERY, 1, action=_ACTIONS.get(action, f"unknown_{action}"))
 
 
 def _nvlink(values: Mapping[int, float]) -> Iterator[Sample]:

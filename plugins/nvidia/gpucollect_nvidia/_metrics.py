@@ -57,4 +57,3 @@ MIG_ENABLED = _metric("mig_enabled", "1 if MIG is on. Absent on a card that has 
 LICENSED = _metric("vgpu_licensed", "In a vGPU guest, 1 if it holds a licence.")
 
 METRICS = tuple(value for value in list(globals().values()) if isinstance(value, Metric))
-SIGNS_OF_ILLNESS = (RECOVERY.name, REMAP_FAILED.name)

@@ -11,6 +11,7 @@ from gpucollect import Device, Partition
 from gpucollect_nvidia._calls import Calls
 
 _WHAT = "MIG instances"
+_MODES = {pynvml.NVML_DEVICE_MIG_DISABLE: False, pynvml.NVML_DEVICE_MIG_ENABLE: True}
 # A compute instance that is part of a GPU instance is named as in 1c.3g.71gb.
 _PROFILE = re.compile(r"MIG (?:\d+c\.)?((\d+)g\.\S+)")
 
@@ -24,7 +25,9 @@ class Instance(NamedTuple):
 
 def is_enabled(handle: Any, calls: Calls) -> bool | None:
     modes = calls.get("MIG mode", lambda: pynvml.nvmlDeviceGetMigMode(handle))
-    return None if modes is None else modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    if modes and modes[0] not in _MODES:
+        calls.failed["MIG mode"] = f"the driver gives the unknown mode {modes[0]}"
+    return _MODES.get(modes[0]) if modes else None
 
 
 def read_instances(handle: Any, card: Device, calls: Calls) -> list[Instance]:

@@ -94,7 +94,8 @@ def _counters(handle: Any) -> _Counters:
     before = time.monotonic()
     entries = pynvml.nvmlDeviceGetFieldValues(handle, list(PCIE_BYTES.values()))
     after = time.monotonic()
-    return _Counters(field_values(entries, set()), (before + after) / 2, (after - before) / 2)
+    values, _ = field_values(entries, set())
+    return _Counters(values, (before + after) / 2, (after - before) / 2)
 
 
 def _by_throughput(handle: Any) -> Rates:

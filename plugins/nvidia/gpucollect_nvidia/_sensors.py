@@ -21,7 +21,12 @@ _THROTTLE_BITS = {
     0x40: "hw_thermal",
     0x80: "hw_power_brake",
     0x100: "display_clocks",
-}  # 0x1 is left out: it only says that the card is idle.
+    0x200: "board_limit",
+    0x400: "reliability",
+}
+_IDLE = 0x1
+# An older driver never sets the later bits, so their 0 means nothing until one has been set.
+_BITS_OF_EVERY_DRIVER = 0x1FF
 _VGPU_GUEST = 2
 
 
@@ -81,6 +86,7 @@ class Sensors:
         self._handle = handle
         self._bound = [(s, partial(s.function, handle, *s.arguments)) for s in _SENSORS]
         self._virtualization: int | None = None
+        self._throttle_bits = _BITS_OF_EVERY_DRIVER
 
     def read(self, calls: Calls) -> list[Sample]:
         samples = []
@@ -93,7 +99,9 @@ class Sensors:
             lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(self._handle),
             lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._handle),
         )
-        samples += () if mask is None else _throttle_reasons(mask)
+        if mask is not None:
+            self._throttle_bits |= mask
+            samples += _throttle_reasons(mask, self._throttle_bits & ~_IDLE)
         samples += _remapped_rows(self._handle, calls)
         if self._virtualization is None:
             read = partial(pynvml.nvmlDeviceGetVirtualizationMode, self._handle)
@@ -103,9 +111,10 @@ class Sensors:
 
 
 @lru_cache(maxsize=16)
-def _throttle_reasons(mask: int) -> tuple[Sample, ...]:
-    bits = _THROTTLE_BITS.items()
-    return tuple(sample(metrics.THROTTLED, bool(mask & bit), reason=reason) for bit, reason in bits)
+def _throttle_reasons(mask: int, shown: int) -> tuple[Sample, ...]:
+    bits = (1 << n for n in range(shown.bit_length()) if shown >> n & 1)
+    reasons = {bit: _THROTTLE_BITS.get(bit, f"unknown_{bit:#x}") for bit in bits}
+    return tuple(sample(metrics.THROTTLED, bool(mask & b), reason=reasons[b]) for b in reasons)
 
 
 def _remapped_rows(handle: Any, calls: Calls) -> Iterator[Sample]:

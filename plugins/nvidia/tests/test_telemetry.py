@@ -6,7 +6,7 @@ import time
 import pytest
 
 from support import MIB, nvml
-from support.cli import collect
+from support.cli import collect, collect_json
 from support.nvml import card, mig_card, uuid
 
 NVIDIA = ("--source", "nvidia", "--node-name", "n1")
@@ -113,6 +113,52 @@ def test_health_is_the_present_state(driver, serve, illness):
     assert not exporter.scrape().find("device_healthy")
     driver.set(card(0), well)
     assert exporter.scrape().value("device_healthy") == 1
+
+
+@pytest.mark.parametrize(
+    ("number", "action", "health"),
+    [
+        (4, "drain_and_reset", [0]),
+        (5, "recover_imex_domain", [1]),
+        (6, "bus_reset", [0]),
+        (7, "system_reboot", [0]),
+        (8, "unknown_8", []),
+    ],
+)
+def test_the_drivers_advice_is_named_and_new_advice_is_no_verdict(driver, number, action, health):
+    driver.set(card(0), card(1, remapped="0 9 0 1"), {"0.field.230": number, "1.field.230": number})
+    series = collect(*NVIDIA)
+    assert series.labels("nvidia_recovery_action_info", device_uuid=uuid(0))["action"] == action
+    assert [one.value for one in series.find("device_healthy", device_uuid=uuid(0))] == health
+    assert series.value("device_healthy", device_uuid=uuid(1)) == 0
+
+
+@pytest.mark.parametrize(("entry", "cause"), [("!999", "NVML error 999"), ("?9", "unknown type 9")])
+def test_advice_that_cannot_be_read_is_not_health(driver, entry, cause):
+    driver.set(card(0), {"0.field.230": entry})
+    snapshot = collect_json(*NVIDIA)
+    (device,), (warning,) = snapshot["devices"], snapshot["sources"][0]["warnings"]
+    assert (device["up"], device["healthy"]) == (True, None)
+    assert "field 230" in warning
+    assert cause in warning
+
+
+def test_later_throttle_bits_have_a_series_once_they_have_been_set(driver, serve):
+    later = {"board_limit", "reliability", "unknown_0x800", "unknown_0x8000000000000000"}
+    driver.set(card(0, reasons="0x1"))
+    exporter = serve(*NVIDIA)
+    usual = exporter.scrape().by("reason", "nvidia_throttle_active")
+    assert (len(usual), set(usual.values())) == (8, {0})
+    for mask, active in (("0x8000000000000E01", later), ("0x200", {"board_limit"})):
+        driver.set(card(0, reasons=mask))
+        found = exporter.scrape().by("reason", "nvidia_throttle_active")
+        assert found == usual | {reason: reason in active for reason in later}
+
+
+def test_an_unknown_mig_mode_is_not_off(driver):
+    driver.set(card(0, mig=2))
+    assert not collect(*NVIDIA).find("nvidia_mig_enabled")
+    assert "unknown mode 2" in collect_json(*NVIDIA)["sources"][0]["warnings"][0]
 
 
 def test_xids_are_counted_by_card_and_code_and_outlive_the_card_and_the_driver(driver, serve):

@@ -12,7 +12,8 @@
  *   N.pcie_generation, N.pcie_width, N.replays, N.virtualization, N.licensed     in NVML's units
  *   N.clock.TYPE, N.ecc.TYPE.SCOPE, N.violation.POLICY, N.pcie.COUNTER           by NVML's numbers
  *   N.remapped                    correctable, uncorrectable, pending and failed
- *   N.field.ID                    VALUE; or +RATE for a 32-bit counter that grows by RATE a second
+ *   N.field.ID                    VALUE; or +RATE for a 32-bit counter that grows by RATE a second;
+ *                                 or !CODE for an entry that fails; or ?TYPE for that value type
  *   N.link.ID                     the same field, when asked for one NVLink
  *   N.gpm.ID, N.gpm.GI.ID         a GPM metric of the card or a GPU instance. N.gpm turns GPM on
  *   N.mig                         the MIG mode. The device in slot S is card 100 * (N + 1) + S, with

@@ -106,6 +106,8 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
         field->valueType = is_narrow ? 1 : 3;
         /* The rest of a narrow value's union is rubbish. */
         field->value.ullVal = is_narrow ? 0xdead00000000ull | (unsigned)number : number;
+        if (value[0] == '!') field->nvmlReturn = atoi(value + 1);
+        if (value[0] == '?') field->valueType = atoi(value + 1);
     }
     return NVML_SUCCESS;
 }
