@@ -13,7 +13,7 @@ from gpucollect_nvidia._calls import FORBIDDEN, NEEDS_INIT, SICK, Calls, Refusal
 from gpucollect_nvidia._fields import read_fields
 from gpucollect_nvidia._gpm import Profiler
 from gpucollect_nvidia._metrics import sample
-from gpucollect_nvidia._mig import is_enabled, read_instances
+from gpucollect_nvidia._mig import Instance, is_enabled, read_instances, read_sm_counts
 from gpucollect_nvidia._pcie import PcieMeter
 from gpucollect_nvidia._processes import ProcessReader
 from gpucollect_nvidia._sensors import Sensors
@@ -41,6 +41,7 @@ class CardReader:
         self._processes = ProcessReader()
         self.pcie = PcieMeter()
         self._has_mig = False
+        self._sm_counts: dict[str, int] | None = None
         self.index = index
         self._handle: Any = None
         self._sensors = Sensors(None)
@@ -126,6 +127,7 @@ class CardReader:
     def _attach(self, calls: Calls) -> None:
         self._refusals.clear()
         self._profiler.release()
+        self._sm_counts = None
         handle = pynvml.nvmlDeviceGetHandleByIndex(self.index)
         # The UUID is kept at once, so that a card which fails on the next call has its name.
         self._identity = replace(self._identity, id=pynvml.nvmlDeviceGetUUID(handle))
@@ -150,11 +152,11 @@ class CardReader:
         handle = self._handle
         has_mig = is_enabled(handle, calls)
         if has_mig is not None and has_mig != self._has_mig:
-            self._has_mig = has_mig
+            self._has_mig, self._sm_counts = has_mig, None
             self._refusals.clear()
         calls.get("XID events", lambda: self._xids.watch(handle, self._identity.id))
         device = self._basics(calls)
-        instances = read_instances(handle, self._identity, calls) if self._has_mig else None
+        instances = self._instances(calls) if self._has_mig else None
         profiles = self._profiler.read(handle, instances, calls)
         fields = read_fields(handle, device.driver_version, calls, with_pcie=not profiles.has_pcie)
         sensors = self._sensors.read(calls)
@@ -172,6 +174,11 @@ class CardReader:
             processes=self._processes.read(handle, instances, calls),
             samples=(*samples, *self._xids.samples(device.id)),
         )
+
+    def _instances(self, calls: Calls) -> list[Instance]:
+        if self._sm_counts is None:
+            self._sm_counts = calls.get("MIG profiles", lambda: read_sm_counts(self._handle))
+        return read_instances(self._handle, self._identity, self._sm_counts, calls)
 
     def _basics(self, calls: Calls) -> Device:
         handle, chip = self._handle, pynvml.NVML_TEMPERATURE_GPU

@@ -18,6 +18,7 @@
  *   N.gpm.ID, N.gpm.GI.ID         a GPM metric of the card or a GPU instance. N.gpm turns GPM on
  *   N.mig                         the MIG mode. The device in slot S is card 100 * (N + 1) + S, with
  *                                 a uuid, name and memory, and M.gi and M.ci
+ *   N.profile.NUMBER              the SMs and the name of a GPU instance profile
  *   xids                          CARD:CODE for each event. One that is appended happens then
  *   N.samples                     PID:PERCENT:AGE_IN_MS for each utilization sample
  *   error.FUNCTION, error.N.FUNCTION, error.N.*         the code to return

@@ -72,3 +72,9 @@ typedef struct {
     unsigned licensableFeaturesCount;
     struct { int featureCode; unsigned featureState; } gridLicensableFeatures[1];
 } nvmlGridLicensableFeatures_t;
+
+typedef struct {
+    unsigned version, id, isP2pSupported, sliceCount, instanceCount, multiprocessorCount, engines[5];
+    unsigned long long memorySizeMB;
+    char name[96];
+} nvmlGpuInstanceProfileInfo_v2_t;

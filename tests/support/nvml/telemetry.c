@@ -128,6 +128,14 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned s
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfoV(nvmlDevice_t device, unsigned profile,
+                                                  nvmlGpuInstanceProfileInfo_v2_t *info) {
+    if (profile > 17) return NVML_ERROR_INVALID_ARGUMENT;
+    READ_NUMBERED(device, "profile.%u", profile);
+    sscanf(value, "%u %95[^\n]", &info->multiprocessorCount, info->name);
+    return NVML_SUCCESS;
+}
+
 typedef struct { int card, instance; double time; } Snapshot;
 
 static Snapshot *snapshot_of(nvmlGpmSample_t sample) {
