@@ -19,7 +19,12 @@ from gpucollect_nvidia._processes import ProcessReader
 from gpucollect_nvidia._sensors import Sensors
 from gpucollect_nvidia._xid import XidWatcher
 
-_ESSENTIAL = ("memory", "utilization")
+_MAIN_FIGURES = {
+    "memory": "memory_used_bytes",
+    "utilization": "utilization_ratio",
+    "temperature": "temperature_celsius",
+    "power": "power_watts",
+}
 _SICK = Problem(code="card-lost", fix="reset the card or reboot; the kernel log has its XID")
 _UNDER_MIG = "under MIG, run privileged and set NVIDIA_MIG_MONITOR_DEVICES=all"
 
@@ -95,10 +100,10 @@ class CardReader:
 
     def _judge(self, device: Device, calls: Calls) -> Outcome:
         problems = dict.fromkeys(calls.forbidden, "not permitted") | calls.failed
-        # A card with MIG on forbids its memory figures and is well. One that gives nothing is not.
-        figures = (device.memory_used_bytes, device.utilization_ratio, device.temperature_celsius)
-        counted = problems if all(figure is None for figure in figures) else calls.failed
-        causes = [f"{what}: {problems.pop(what)}" for what in _ESSENTIAL if what in counted]
+        # A well card can refuse one reading for good: memory under MIG, or utilization in WSL2.
+        is_silent = all(getattr(device, field) is None for field in _MAIN_FIGURES.values())
+        fatal = [what for what in _MAIN_FIGURES if is_silent and what in problems]
+        causes = [f"{what}: {problems.pop(what)}" for what in fatal]
         # An unexplained error can mean a stale handle: get a new one, then a new NVML.
         needs_init = bool(causes and calls.failed and self._failed_before)
         self._failed_before = bool(causes)

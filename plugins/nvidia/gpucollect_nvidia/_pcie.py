@@ -13,7 +13,7 @@ import pynvml
 
 from gpucollect import Sample
 from gpucollect_nvidia import _metrics as metrics
-from gpucollect_nvidia._calls import UNSUPPORTED, Calls
+from gpucollect_nvidia._calls import UNSUPPORTED, Calls, explain
 from gpucollect_nvidia._fields import PCIE_BYTES, Fields, field_values
 from gpucollect_nvidia._metrics import sample
 
@@ -33,10 +33,13 @@ class PcieMeter:
         self._thread: threading.Thread | None = None
         self._latest: tuple[float, Rates] = (0.0, {})
         self._cycles = 0
+        self._failure: str | None = None
 
     def read(self, handle: Any, fields: Fields, calls: Calls) -> list[Sample]:
         """The rates that were measured after the last cycle. It starts the next measurement."""
         when, rates = self._latest
+        if self._failure:
+            calls.failed[_KEY] = self._failure
         self._cycles += 1
         # A single collection would never see the result.
         if self._cycles > 1 and _KEY not in calls.refusals.unsupported:
@@ -60,9 +63,10 @@ class PcieMeter:
 
     def _run(self, measure: Callable[[Any], Rates], handle: Any, calls: Calls) -> None:
         try:
-            self._latest = time.monotonic(), measure(handle)
+            self._latest, self._failure = (time.monotonic(), measure(handle)), None
         except pynvml.NVMLError as error:  # The next cycle finds out what is wrong with the card.
             self._latest = 0.0, {}
+            self._failure = None if error.value in UNSUPPORTED else explain(error)
             if error.value in UNSUPPORTED:
                 calls.refusals.unsupported.add(_KEY)
 

@@ -8,6 +8,12 @@ from support.nvml import card, uuid
 NVIDIA = ("--source", "nvidia", "--node-name", "n1")
 CARDS = (card(0), card(1), card(2))
 ALL_UP = {uuid(0): 1, uuid(1): 1, uuid(2): 1}
+READINGS = {
+    "memory_used_bytes": "nvmlDeviceGetMemoryInfo_v2",
+    "utilization_ratio": "nvmlDeviceGetUtilizationRates",
+    "temperature_celsius": "nvmlDeviceGetTemperatureV",
+    "power_watts": "nvmlDeviceGetPowerUsage",
+}
 
 
 def up(series):
@@ -60,15 +66,38 @@ def test_a_card_that_forbids_everything_is_down_but_not_one_that_forbids_memory(
         assert up(exporter.scrape()) == ALL_UP | {uuid(1): 0}
 
 
-@pytest.mark.parametrize("failing", ["*", "nvmlDeviceGetUtilizationRates"])
-def test_an_unexplained_error_that_repeats_restarts_nvml_ever_more_rarely(driver, serve, failing):
+@pytest.mark.parametrize("failing", [["*"], list(READINGS.values())])
+def test_a_card_that_gives_nothing_restarts_nvml_ever_more_rarely(driver, serve, failing):
     driver.set(*CARDS)
     exporter = serve(*NVIDIA)
     exporter.scrape()
-    driver.set(*CARDS, {f"error.1.{failing}": 999})
+    driver.set(*CARDS, {f"error.1.{call}": 999 for call in failing})
     for _ in range(30):
         assert up(exporter.scrape()) == ALL_UP | {uuid(1): 0}
     assert 2 <= driver.calls("nvmlInitWithFlags") <= 10
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [["utilization_ratio"], ["memory_used_bytes"], ["utilization_ratio", "memory_used_bytes"]],
+)
+def test_a_reading_that_always_fails_leaves_the_card_up_and_nvml_alone(driver, serve, failing):
+    driver.set(card(0), {f"error.{READINGS[name]}": 999 for name in failing})
+    exporter = serve(*NVIDIA)
+    for series in [exporter.scrape() for _ in range(5)]:
+        assert (series.value("device_up"), series.value("device_healthy")) == (1, 1)
+        assert {name for name in READINGS if not series.find(f"device_{name}")} == set(failing)
+    assert driver.calls("nvmlInitWithFlags") == 1
+    assert [p.code for p in exporter.snapshot().problems].count("unread-figure") == len(failing)
+    for name in failing:
+        assert exporter.log.count(f"cannot read {name.partition('_')[0]}: ") == 1
+
+
+def test_pcie_traffic_that_always_fails_is_named(driver, serve):
+    driver.set(card(0), {"error.nvmlDeviceGetPcieThroughput": 999})
+    exporter = serve(*NVIDIA)
+    series = exporter.scrape_until(lambda _: "cannot read PCIe traffic" in exporter.log)
+    assert series.value("device_up") == 1
 
 
 def test_a_card_that_drops_out_of_the_count_is_down(driver, serve):
@@ -83,7 +112,7 @@ def test_a_failed_call_costs_only_its_reading(driver):
     failures = {"error.0.nvmlDeviceGetPowerUsage": 999, "error.1.nvmlDeviceGetMemoryInfo_v2": 999}
     driver.set(*CARDS, failures)
     series = collect(*NVIDIA)
-    assert up(series) == ALL_UP | {uuid(1): 0}
+    assert up(series) == ALL_UP
     assert series.by("device_uuid", "device_power_watts").keys() == {uuid(1), uuid(2)}
     assert series.by("device_uuid", "device_memory_used_bytes").keys() == {uuid(0), uuid(2)}
 
