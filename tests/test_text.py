@@ -100,6 +100,40 @@ def test_a_line_is_read_as_prometheus_client_reads_it(line):
 
 
 @pytest.mark.parametrize(
+    ("line", "name", "labels"),
+    [
+        ('{"my.metric",a="b"} 1', "my.metric", {"a": "b"}),
+        (' { "温度" } 1 1700000000123', "温度", {}),
+        ('{a="x,\\"y\\"}","b.c"="d","my.metric"} 1', "my.metric", {"a": 'x,"y"}', "b.c": "d"}),
+        ('{"say \\"hi\\""} 1', 'say "hi"', {}),
+        ('{"plain"} 1', "plain", {}),
+        ('plain{"k8s.pod"="p"} 1', "plain", {"k8s.pod": "p"}),
+    ],
+)
+def test_quoted_names_are_read(line, name, labels):
+    for scrape in (parse_text(line), parse_text(f'{{"other.metric"}} x\n{line}\n', [name])):
+        assert [(p.name, p.labels, p.value) for p in scrape.points] == [(name, labels, 1)]
+        assert scrape.warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ('{"my.metric",a="b"} x', "a line of my.metric"),
+        ('{"my.metric,a="b"} 1', "no metric name"),
+        ('{"my.metric"="b"} 1', "no metric name"),
+        ('"my.metric"{a="b"} 1', "no metric name"),
+        ("温度 1", "no metric name"),
+    ],
+)
+def test_a_line_with_an_odd_name_is_not_dropped_silently(line, warning):
+    scrape = parse_text(f"# HELP m x\r\n\r\n  # x\n \n{line}\nm 2\n", ["my.metric", "m"])
+    assert [point.name for point in scrape.points] == ["m"]
+    assert [warning in text for text in scrape.warnings] == [True]
+    assert parse_text("# HELP m x\r\n\r\n  # x\n \nm 2\n").warnings == ()
+
+
+@pytest.mark.parametrize(
     ("accept", "is_open"),
     [(PROMETHEUS, True), ("*/*", False), ("application/openmetrics-text;q=0.1,text/plain", False)],
 )

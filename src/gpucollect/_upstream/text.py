@@ -5,14 +5,19 @@ to prometheus-client. A property test holds the two equal.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
 from gpucollect._io import limits
 from gpucollect._model.problems import Problem
 from gpucollect._upstream.records import Point, Scrape, UpstreamError
 
-_LINE = re.compile(r"^[^\S\n]*+([a-zA-Z_:][a-zA-Z0-9_:]*+)(.*)", re.MULTILINE)
+_LINE = re.compile(r"^[^\S\n]*+(?=[^#\n])([a-zA-Z_:][a-zA-Z0-9_:]*+|)(.*)", re.MULTILINE)
+_STRING = r'"(?:[^"\\]|\\.)*+"'
+# A name with other characters is quoted, and stands anywhere among the labels.
+_QUOTED_NAME = re.compile(
+    rf"\{{(?:\s*+(?:\w++|{_STRING})\s*+=\s*+{_STRING}\s*+,)*+\s*+({_STRING})\s*+[,}}]"
+)
 _PAIR = re.compile(r'((?!__)[a-zA-Z_][a-zA-Z0-9_]*+)="([^"\\]*+)"')
 _PLAIN_LABELS = re.compile(rf"(?:\{{(?:{_PAIR.pattern}(?:,(?=\w)|(?=\}})))*+\}})?")
 _PLAIN_NUMBERS = re.compile(r" (-?[0-9]{1,30}(?:\.[0-9]+)?(?:e[-+][0-9]+)?)(?: ([0-9]{1,18}))?\r?")
@@ -29,22 +34,36 @@ class _LabelSets(dict[str, Mapping[str, str] | None]):
 def parse_text(text: str, names: Collection[str] | None = None) -> Scrape:
     """The samples on a page, or only those with these `names`. A bad line costs only itself."""
     names = {names} if isinstance(names, str) else names
-    found = map(re.Match.groups, _LINE.finditer(text.removeprefix("\ufeff")))
-    wanted = found if names is None else (line for line in found if line[0] in names)
-    lines = list(islice(wanted, limits.SERIES_PER_SOURCE + 1))
+    lines = list(islice(_lines(text, names), limits.SERIES_PER_SOURCE + 1))
     if len(lines) > limits.SERIES_PER_SOURCE:
         raise UpstreamError(f"the page has over {limits.SERIES_PER_SOURCE:,} of the series we read")
     points: list[Point] = []
     skipped: dict[str, str] = {}
     label_sets = _LabelSets()
-    for name, rest in lines:
-        is_short = len(name) + len(rest) <= limits.UPSTREAM_LINE_BYTES
-        if point := is_short and (_plain(name, rest, label_sets) or _unusual(name + rest)):
+    for name, start, rest in lines:
+        is_readable = name and len(start) + len(rest) <= limits.UPSTREAM_LINE_BYTES
+        if point := is_readable and (_plain(name, rest, label_sets) or _unusual(start + rest)):
             points.append(point)
-        else:
+        elif name:
             skipped[name] = f"skipped a line of {name} that is not a Prometheus sample"
+        else:
+            skipped[name] = "skipped a line that has no metric name"
     problems = (Problem(code="skipped-line", subject=n, message=skipped[n]) for n in skipped)
     return Scrape(points=tuple(points), warnings=tuple(skipped.values()), problems=tuple(problems))
+
+
+def _lines(text: str, names: Collection[str] | None) -> Iterator[tuple[str, str, str]]:
+    """Each wanted line's metric, and its text in two. A line with no name may be a wanted one."""
+    for start, rest in map(re.Match.groups, _LINE.finditer(text.removeprefix("\ufeff"))):
+        name = start or _quoted_name(rest)
+        if names is None or name in names or not name:
+            yield name, start, rest
+
+
+def _quoted_name(line: str) -> str:
+    found = _QUOTED_NAME.match(line)
+    escaped = found[1][1:-1] if found else ""
+    return re.sub(r'\\([\\"n])', lambda match: match[1].replace("n", "\n"), escaped)
 
 
 def _plain(name: str, rest: str, label_sets: _LabelSets) -> Point | None:
