@@ -6,7 +6,7 @@ import gpucollect_exporters
 from gpucollect.testing import check_source
 from support import GIB, MIB
 from support.cli import embedded, run
-from support.exporters import dcgm, figures, page
+from support.exporters import dcgm, dcgm_4_9, figures, page
 
 ONE = "00000000-0000-0000-0000-000000000001"
 # Utilization, bytes used, bytes in all, degrees and watts, worked out by hand from each file.
@@ -103,6 +103,58 @@ def test_mig_instances_are_partitions_and_power_stays_on_the_card(read):
     assert card.partitions[0].memory_total_bytes == 9984 * MIB
 
 
+def test_dcgms_new_names_are_read_in_their_own_units(read):
+    sensors = {"GPU_TEMP_CELSIUS": 44, "BOARD_POWER_WATTS": 68.5, "GPU_ENERGY_JOULES_TOTAL": 900}
+    (card,) = read("dcgm", dcgm_4_9({"DCGM_FI_SYSTEM_DRIVER_VERSION": "615.1"}, **sensors))
+    assert figures(card) == (0.57, 3000 * MIB, 15360 * MIB, 44, 68.5)
+    assert (card.energy_joules, card.driver_version) == (900, "615.1")
+
+
+@pytest.mark.parametrize("blank", [9223372036854775794, 2147483634, 140737488355330, "NaN"])
+def test_dcgms_blank_values_are_missing_under_the_new_names(read, blank):
+    fields = ("GPU_UTIL_RATIO", "FB_USED_BYTES", "FB_FREE_BYTES", "GPU_ENERGY_JOULES_TOTAL")
+    (card,) = read("dcgm", dcgm_4_9(**dict.fromkeys(fields, blank)))
+    assert (*figures(card)[:3], card.energy_joules) == (None, None, 15360 * MIB, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "used", "total"),
+    [
+        (dcgm_4_9(FB_CAPACITY_BYTES=None), 3000 * MIB, 15360 * MIB),
+        (dcgm_4_9(FB_USED_BYTES=2 * GIB), 2 * GIB, 15360 * MIB),
+        (dcgm() + dcgm_4_9(), 3000 * MIB, 15360 * MIB),
+        (dcgm(FB_FREE=None, FB_FREE_BYTES=11913 * MIB), 3000 * MIB, None),
+        (dcgm_4_9(FB_USED_BYTES=None), 3000 * MIB, 15360 * MIB),
+        (dcgm(FB_USED=None, FB_TOTAL=15360), 3000 * MIB, 15360 * MIB),
+        (dcgm(FB_USED=None, FB_RESERVED=None, FB_TOTAL=15360), None, 15360 * MIB),
+        (dcgm(FB_USED=None, FB_TOTAL=4096), None, 4 * GIB),
+    ],
+    ids=["sum", "2GiB", "both", "mixed", "rest", "old-rest", "no-reserve", "negative"],
+)
+def test_dcgms_memory_from_whichever_fields_it_serves(read, text, used, total):
+    assert figures(read("dcgm", text)[0])[1:3] == (used, total)
+
+
+@pytest.mark.parametrize("name", ["GR_ENGINE_ACTIVE", "GR_ENGINE_UTIL_RATIO"])
+def test_the_graphics_engine_stands_in_for_utilization(read, name):
+    engine = page({"UUID": "GPU-a"}, **{f"DCGM_FI_PROF_{name}": 0.41})
+    assert read("dcgm", dcgm(GPU_UTIL=None) + engine)[0].utilization_ratio == 0.41
+    assert read("dcgm", dcgm_4_9() + engine)[0].utilization_ratio == 0.57
+
+
+def test_mig_instances_under_dcgms_new_names(read):
+    def instance(number, used, active):
+        memory = {"FB_CAPACITY_BYTES": 10 * GIB, "FB_FREE_BYTES": None, "FB_USED_BYTES": used}
+        busy = page({"UUID": "GPU-a", "GPU_I_ID": number}, DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO=active)
+        return busy + dcgm_4_9({"GPU_I_ID": number}, BOARD_POWER_WATTS=250, **memory)
+
+    (card,) = read("dcgm", instance(7, GIB, 0.5) + instance(8, 3 * GIB, 0.25))
+    assert figures(card) == (None, 4 * GIB, None, None, 250)
+    assert [
+        (p.utilization_ratio, p.memory_used_bytes, p.memory_total_bytes) for p in card.partitions
+    ] == [(0.5, GIB, 10 * GIB), (0.25, 3 * GIB, 10 * GIB)]
+
+
 def test_a_metax_cards_dies_are_merged(read):
     def die(number, busy, degrees, state):
         labels = {"uuid": "u", "die_id": number}
@@ -120,6 +172,16 @@ def test_cambricons_slices_are_not_the_card(read):
     whole = page({"uuid": "u", "vf": ""}, mlu_utilization=40, mlu_power_usage=71, mlu_health=1)
     (card,) = read("cambricon", page({"uuid": "u", "vf": 1}, mlu_utilization=80) + whole)
     assert (card.utilization_ratio, card.power_watts, card.healthy) == (0.4, 71, True)
+
+
+@pytest.mark.parametrize("busy", ["hcu_utilizationrate", "hcu_util_percent"])
+def test_hygons_new_name(read, busy):
+    labels = {"device_id": "SN7", "minor_number": 2}
+    memory = page(labels, hcu_usedmemory_bytes=3 * GIB, hcu_memorycap_bytes=32 * GIB)
+    rest = page(labels, hcu_temp=48, hcu_power_usage=150, vhcu_utilizationrate=90, **{busy: 20})
+    (card,) = read("hygon", memory + rest)
+    assert (card.vendor, *figures(card)) == ("hygon", 0.2, 3 * GIB, 32 * GIB, 48, 150)
+    assert "HCU-SN7" in card.aliases
 
 
 def amd(gpu, partition, **values):
@@ -188,3 +250,42 @@ def test_one_dies_figure_does_not_pass_for_the_cards(read):
 def test_the_cards_own_series_is_found_under_a_targets_pod_label(read):
     share = dcgm(labels={"pod": "exporter", "exported_pod": "a"}, GPU_UTIL=30)
     assert read("dcgm", share + dcgm(labels={"pod": "exporter"}))[0].utilization_ratio == 0.57
+
+
+def warnings(npu, name, text):
+    npu.page = text
+    with embedded(**{name: {"url": npu.url}}) as collector:
+        (status,) = (one for one in collector.snapshot().sources if one.name == name)
+    return status.warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "sensor", "busy", "used"),
+    [
+        ("dcgm", "DCGM_FI_DEV_GPU_TEMP", "DCGM_FI_DEV_GPU_UTIL_RATIO", "DCGM_FI_DEV_FB_USED_BYTES"),
+        ("amd", "amd_gpu_edge_temperature", "amd_gpu_gfx_activity", "amd_gpu_used_vram"),
+        ("cambricon", "mlu_temperature", "mlu_utilization", "mlu_memory_used"),
+        ("hygon", "dcu_temp", "dcu_utilizationrate", "dcu_usedmemory_bytes"),
+        ("intel", "xpum_power_watts", "xpum_engine_ratio", "xpum_memory_used_bytes"),
+        ("metax", "mx_chip_hotspot_temp", "mx_gpu_usage", "mx_memory_used"),
+    ],
+)
+def test_a_main_figure_that_the_page_lacks_is_named(npu, name, sensor, busy, used):
+    labels = dict.fromkeys(("UUID", "uuid", "gpu_uuid", "device_id"), "u") | {"type": "vram"}
+    for present, absent in ((busy, used), (used, busy)):
+        (warning,) = warnings(npu, name, page(labels, **{sensor: 50, present: 1}))
+        assert absent in warning
+    assert warnings(npu, name, page(labels, **{busy: 1, used: 1})) == ()
+
+
+def test_a_card_under_mig_needs_no_utilization_but_its_instances_do(npu):
+    labels = {"UUID": "GPU-a", "GPU_I_ID": 7}
+    memory = dcgm(labels=labels, GPU_UTIL=None)
+    assert warnings(npu, "dcgm", memory + page(labels, DCGM_FI_PROF_GR_ENGINE_ACTIVE=0)) == ()
+    (warning,) = warnings(npu, "dcgm", memory)
+    assert warning.startswith("partition-utilization: no partition has a value; check DCGM_FI_PROF")
+
+
+def test_a_figure_with_a_known_cause_gets_no_second_warning(npu):
+    (warning,) = warnings(npu, "dcgm", dcgm_4_9(GPU_UTIL_RATIO=57))
+    assert "DCGM_FI_DEV_GPU_UTIL_RATIO has a value that is impossible in ratio" in warning

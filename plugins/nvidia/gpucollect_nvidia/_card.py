@@ -13,13 +13,18 @@ from gpucollect_nvidia._calls import FORBIDDEN, NEEDS_INIT, SICK, Calls, Refusal
 from gpucollect_nvidia._fields import read_fields
 from gpucollect_nvidia._gpm import Profiler
 from gpucollect_nvidia._metrics import sample
-from gpucollect_nvidia._mig import is_enabled, read_instances
+from gpucollect_nvidia._mig import Instance, is_enabled, read_instances, read_sm_counts
 from gpucollect_nvidia._pcie import PcieMeter
 from gpucollect_nvidia._processes import ProcessReader
 from gpucollect_nvidia._sensors import Sensors
 from gpucollect_nvidia._xid import XidWatcher
 
-_ESSENTIAL = ("memory", "utilization")
+_MAIN_FIGURES = {
+    "memory": "memory_used_bytes",
+    "utilization": "utilization_ratio",
+    "temperature": "temperature_celsius",
+    "power": "power_watts",
+}
 _SICK = Problem(code="card-lost", fix="reset the card or reboot; the kernel log has its XID")
 _UNDER_MIG = "under MIG, run privileged and set NVIDIA_MIG_MONITOR_DEVICES=all"
 
@@ -41,6 +46,7 @@ class CardReader:
         self._processes = ProcessReader()
         self.pcie = PcieMeter()
         self._has_mig = False
+        self._sm_counts: dict[str, int] | None = None
         self.index = index
         self._handle: Any = None
         self._sensors = Sensors(None)
@@ -94,10 +100,10 @@ class CardReader:
 
     def _judge(self, device: Device, calls: Calls) -> Outcome:
         problems = dict.fromkeys(calls.forbidden, "not permitted") | calls.failed
-        # A card with MIG on forbids its memory figures and is well. One that gives nothing is not.
-        figures = (device.memory_used_bytes, device.utilization_ratio, device.temperature_celsius)
-        counted = problems if all(figure is None for figure in figures) else calls.failed
-        causes = [f"{what}: {problems.pop(what)}" for what in _ESSENTIAL if what in counted]
+        # A well card can refuse one reading for good: memory under MIG, or utilization in WSL2.
+        is_silent = all(getattr(device, field) is None for field in _MAIN_FIGURES.values())
+        fatal = [what for what in _MAIN_FIGURES if is_silent and what in problems]
+        causes = [f"{what}: {problems.pop(what)}" for what in fatal]
         # An unexplained error can mean a stale handle: get a new one, then a new NVML.
         needs_init = bool(causes and calls.failed and self._failed_before)
         self._failed_before = bool(causes)
@@ -126,6 +132,7 @@ class CardReader:
     def _attach(self, calls: Calls) -> None:
         self._refusals.clear()
         self._profiler.release()
+        self._sm_counts = None
         handle = pynvml.nvmlDeviceGetHandleByIndex(self.index)
         # The UUID is kept at once, so that a card which fails on the next call has its name.
         self._identity = replace(self._identity, id=pynvml.nvmlDeviceGetUUID(handle))
@@ -150,11 +157,11 @@ class CardReader:
         handle = self._handle
         has_mig = is_enabled(handle, calls)
         if has_mig is not None and has_mig != self._has_mig:
-            self._has_mig = has_mig
+            self._has_mig, self._sm_counts = has_mig, None
             self._refusals.clear()
         calls.get("XID events", lambda: self._xids.watch(handle, self._identity.id))
         device = self._basics(calls)
-        instances = read_instances(handle, self._identity, calls) if self._has_mig else None
+        instances = self._instances(calls) if self._has_mig else None
         profiles = self._profiler.read(handle, instances, calls)
         fields = read_fields(handle, device.driver_version, calls, with_pcie=not profiles.has_pcie)
         sensors = self._sensors.read(calls)
@@ -164,7 +171,7 @@ class CardReader:
             samples += (sample(metrics.MIG_ENABLED, has_mig),)
         return replace(
             device,
-            healthy=_health(samples, calls),
+            healthy=_health(fields.healthy, sensors, calls),
             partitions=tuple(
                 replace(one.partition, utilization_ratio=profiles.busy.get(one.number))
                 for one in instances or ()
@@ -172,6 +179,11 @@ class CardReader:
             processes=self._processes.read(handle, instances, calls),
             samples=(*samples, *self._xids.samples(device.id)),
         )
+
+    def _instances(self, calls: Calls) -> list[Instance]:
+        if self._sm_counts is None:
+            self._sm_counts = calls.get("MIG profiles", lambda: read_sm_counts(self._handle))
+        return read_instances(self._handle, self._identity, self._sm_counts, calls)
 
     def _basics(self, calls: Calls) -> Device:
         handle, chip = self._handle, pynvml.NVML_TEMPERATURE_GPU
@@ -202,11 +214,11 @@ class CardReader:
         )
 
 
-def _health(samples: Iterable[Sample], calls: Calls) -> bool | None:
+def _health(by_advice: bool | None, samples: Iterable[Sample], calls: Calls) -> bool | None:
     """XIDs do not count: each is an event, which the card may well have got over."""
-    if any(one.value for one in samples if one.name in metrics.SIGNS_OF_ILLNESS):
+    if any(one.value for one in samples if one.name == metrics.REMAP_FAILED.name):
         return False
-    return None if calls.failed.keys() & {"fields", "remapped rows"} else True
+    return None if by_advice and "remapped rows" in calls.failed else by_advice
 
 
 def _memory_samples(memory: Any, busy: Any) -> Iterator[Sample]:

@@ -106,6 +106,8 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
         field->valueType = is_narrow ? 1 : 3;
         /* The rest of a narrow value's union is rubbish. */
         field->value.ullVal = is_narrow ? 0xdead00000000ull | (unsigned)number : number;
+        if (value[0] == '!') field->nvmlReturn = atoi(value + 1);
+        if (value[0] == '?') field->valueType = atoi(value + 1);
     }
     return NVML_SUCCESS;
 }
@@ -123,6 +125,14 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned s
     intptr_t handle = 100 * (index_of(device) + 1) + slot + 1;
     if (!lookup("", handle - 1, "gi", value)) return NVML_ERROR_NOT_FOUND;
     memcpy(member, &handle, sizeof handle);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfoV(nvmlDevice_t device, unsigned profile,
+                                                  nvmlGpuInstanceProfileInfo_v2_t *info) {
+    if (profile > 17) return NVML_ERROR_INVALID_ARGUMENT;
+    READ_NUMBERED(device, "profile.%u", profile);
+    sscanf(value, "%u %95[^\n]", &info->multiprocessorCount, info->name);
     return NVML_SUCCESS;
 }
 
