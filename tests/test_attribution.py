@@ -93,7 +93,7 @@ def test_one_unknown_process_makes_its_tenants_sum_unknown():
     ],
 )
 def test_an_idle_holder_gets_zero_only_from_a_complete_view(processes, complete, expected):
-    device = card(processes=processes, processes_complete=complete)
+    device = card(processes=processes, processes_complete=complete, utilization_ratio=0)
     assert use(ledger(device, holds("a", 500))) == {"a": expected}
 
 

@@ -150,7 +150,7 @@ def test_a_near_miss_is_offered_and_a_tenants_text_cannot_reach_the_terminal(nvi
 def test_an_exited_process_is_not_blamed_on_host_pids(driver, nvidia):
     driver.set(card(0, compute=f"99:{GIB}"))
     text = explain("team/a", *nvidia(gpu_pod("a", GPU, 8192)), "--web.listen-address=:19400")
-    assert "a listed process could not be placed" in text
+    assert "its driver lists pid 99, which the host does not have" in text
     assert "PIDs" not in text
 
 

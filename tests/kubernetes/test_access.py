@@ -152,7 +152,7 @@ def test_a_missing_right_to_watch_is_named_and_does_not_flap(apiserver, tmp_path
         eventually(lambda: "cannot watch pods" in (collector.snapshot().sources[0].error or ""))
         for _ in range(300):
             snapshot = collector.snapshot()
-            assert (snapshot.sources[0].up, snapshot.devices[0].tenants) == (False, 0)
+            assert (snapshot.sources[0].up, snapshot.devices[0].tenants) == (False, None)
 
 
 @pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")

@@ -129,8 +129,11 @@ def test_mig_instances_are_charged_to_their_card(read):
 )
 def test_one_bad_annotation_costs_that_pod_only(read, value):
     bad = pod("bad", {GPU_KEY: f"{Y};{value}" if "," in value else value}, [container(limits=GPU)])
-    snapshot = read(gpu_node("GPU-x", "GPU-y"), gpu_pod("good", "GPU-x", 5), bad)
-    assert [device.memory_allocated_bytes for device in snapshot.devices] == [5 * MIB, 0]
+    snapshot = read(gpu_node("GPU-x", "GPU-y", "GPU-z"), gpu_pod("good", "GPU-x", 5), bad)
+    assert [held.memory_bytes for held in snapshot.allocations if held.device_id] == [5 * MIB]
+    # It casts doubt on the cards that it names, and on all if one of its names is no card's.
+    expected = [None, None, 0 if value.startswith("GPU-x") else None]
+    assert [device.memory_allocated_bytes for device in snapshot.devices] == expected
     (source,) = snapshot.sources
     assert (source.up, source.unreadable_allocations) == (True, 1)
     assert source.warnings[0].startswith(f"pod team/bad is left out: {GPU_KEY}")

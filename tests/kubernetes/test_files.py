@@ -89,17 +89,22 @@ def test_a_bad_file_is_named_and_the_good_one_is_kept(tmp_path, data, cause):
     snapshot = read(bad, save(tmp_path, NODE, POD))
     assert snapshot.sources[0].error.startswith(f"{bad}: ")
     assert cause in snapshot.sources[0].error
-    assert (totals(snapshot), snapshot.sources[0].unreadable_allocations) == (GOOD, 1)
+    assert_only_the_sum_is_withheld(snapshot)
     assert totals(read(bad, save(tmp_path, NODE))) == [(81920 * MIB, None)]
+
+
+def assert_only_the_sum_is_withheld(snapshot):
+    assert [held.memory_bytes for held in snapshot.allocations if held.device_id] == [7 * MIB]
+    assert totals(snapshot) == [(81920 * MIB, None)], "what was lost may hold more of the card"
+    assert snapshot.sources[0].unreadable_allocations == 1
 
 
 def test_a_malformed_pod_costs_only_itself(tmp_path):
     odd = gpu_pod("odd", "GPU-a", 1)
     odd["spec"]["containers"] = "main"
     snapshot = read(save(tmp_path, NODE, odd, POD))
-    assert totals(snapshot) == GOOD
     assert "Pod 'odd' is skipped" in snapshot.sources[0].warnings[0]
-    assert snapshot.sources[0].unreadable_allocations == 1
+    assert_only_the_sum_is_withheld(snapshot)
 
 
 def test_files_without_any_pod_are_idle_with_a_warning(tmp_path):

@@ -50,7 +50,7 @@ def test_from_a_file_and_as_v1beta1_nests_it(tmp_path):
         snapshot = collector.snapshot()
     assert summary(snapshot.allocations) == expected("n1")
     assert [(a.exclusive, a.memory_bytes) for a in snapshot.allocations][1:] == [
-        (True, None),
+        (True, 80 * GIB),
         (False, 10 * GIB),
     ]
 
@@ -87,11 +87,15 @@ def test_on_a_real_api_server_as_pods_come_and_go(apiserver, tmp_path):
     node, *objects, last = objects_of("dra")
     apiserver.create(node, *objects)
     with embedded("dra", kubernetes={"kubeconfig": admin}) as collector:
-        assert len(collector.snapshot().allocations) == 2
+
+        def placed():
+            return [held for held in collector.snapshot().allocations if held.device_id]
+
+        assert len(placed()) == 2
         apiserver.create(last)
-        eventually(lambda: summary(collector.snapshot().allocations) == expected("dra"))
+        eventually(lambda: summary(placed()) == expected("dra"))
         apiserver.delete(objects[-1])
-        eventually(lambda: len(collector.snapshot().allocations) == 1)
+        eventually(lambda: len(placed()) == 1)
 
 
 def test_rights_to_dra_are_needed_only_once_a_pod_has_a_claim(apiserver, tmp_path):

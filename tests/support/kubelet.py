@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, json_format, messag
 
 
 @cache
-def _response_class():
+def _messages():
     """Compiled by protoc, so that it shares nothing with the client's own descriptors."""
     with tempfile.NamedTemporaryFile() as output:
         flags = (f"-I{Path(__file__).parent}", f"--descriptor_set_out={output.name}")
@@ -21,7 +21,12 @@ def _response_class():
         (file,) = descriptor_pb2.FileDescriptorSet.FromString(output.read()).file
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("v1.ListResponse"))
+    return pool
+
+
+def _encoded(name, fields):
+    kind = message_factory.GetMessageClass(_messages().FindMessageTypeByName(f"v1.{name}"))
+    return json_format.ParseDict(fields, kind()).SerializeToString()
 
 
 def holding(pod, *ids, resource="nvidia.com/gpu", container="main", claimed=()):
@@ -34,17 +39,21 @@ def holding(pod, *ids, resource="nvidia.com/gpu", container="main", claimed=()):
 
 
 class Kubelet:
-    """Serves `pods`, after failing once with each code in `failures`."""
+    """Serves `pods`, after failing once with each code in `failures`.
+
+    `offers` has each resource's IDs. Without any, it answers as a kubelet that lacks that call.
+    """
 
     def __init__(self):
         # A socket's path can have only about 100 characters, which pytest's folders pass.
         self._folder = tempfile.TemporaryDirectory(prefix="a kubelet%")
         self.socket = Path(self._folder.name) / "kubelet.sock"
-        self.pods, self.failures = [], []
-        self._class = _response_class()
+        self.pods, self.failures, self.offers = [], [], {}
+        _messages()
 
     def start(self):
-        handler = {"List": grpc.unary_unary_rpc_method_handler(self._list)}
+        calls = {"List": self._list, "GetAllocatableResources": self._allocatable}
+        handler = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in calls.items()}
         service = grpc.method_handlers_generic_handler("v1.PodResourcesLister", handler)
         self._server = grpc.server(ThreadPoolExecutor(2), [service])
         self._server.add_insecure_port("unix://" + str(self.socket).replace("%", "%25"))
@@ -56,8 +65,13 @@ class Kubelet:
     def _list(self, request, context):
         if self.failures:
             context.abort(self.failures.pop(0), "rejected by rate limit")
-        reply = json_format.ParseDict({"pod_resources": self.pods}, self._class())
-        return reply.SerializeToString()
+        return _encoded("ListResponse", {"pod_resources": self.pods})
+
+    def _allocatable(self, request, context):
+        if not self.offers:
+            context.abort(grpc.StatusCode.UNIMPLEMENTED, "unknown method")
+        devices = [{"resource_name": name, "device_ids": ids} for name, ids in self.offers.items()]
+        return _encoded("AllocatableResponse", {"devices": devices})
 
     def __enter__(self):
         self.start()

@@ -76,7 +76,7 @@ def test_a_mig_slice_is_its_fraction_of_the_card(agent, table):
 
 
 @pytest.mark.parametrize("sign", ["neighbour", "label", "name"])
-def test_a_time_slice_is_entitled_to_nothing(agent, table, sign):
+def test_a_time_slice_is_entitled_to_nothing_unless_its_replicas_are_counted(agent, table, sign):
     agent.tenant("GPU-a", "a", utilization_ratio=0.2)
     if sign == "neighbour":
         agent.tenant("GPU-a", "b", utilization_ratio=0.2)
@@ -84,7 +84,8 @@ def test_a_time_slice_is_entitled_to_nothing(agent, table, sign):
     row = table(node, plain_pod("a", {"nvidia.com/gpu.shared": "1"} if sign == "name" else GPU))[
         "a"
     ]
-    assert pick(row, (*USE, "memory_allocated_bytes")) == (0.2, None, None, None)
+    percent = 80 if sign == "label" else None
+    assert pick(row, (*USE, "memory_allocated_bytes")) == (0.2, percent, percent, None)
 
 
 def test_a_sidecar_has_a_row_and_counts_in_its_pod(agent, table):
@@ -138,7 +139,7 @@ def test_a_namesake_on_a_node_that_has_gone_is_not_added(agent, table):
             0.5,
         ),
         ({"nvidia.com/gpu.product": "NVIDIA-A30"}, "mig-1g.6gb", 0.25),
-        ({"cloud.google.com/gke-gpu-partition-size": "1g.6gb"}, "renamed", 0.25),
+        ({"cloud.google.com/gke-gpu-partition-size": "1g.6gb"}, "renamed", None),
         ({}, "mig-1g.6gb", 0.25),
         ({}, "mig-1g.24gb", None),
         ({"cloud.google.com/gke-gpu-partition-size": "1g.5gb"}, "gpu", pytest.approx(1 / 7)),

@@ -34,7 +34,7 @@ class Container(NamedTuple):
 class CardFigures:
     def __init__(self, occupancy: Occupancy, containers: list[Container]) -> None:
         self.device, self.containers = occupancy.device, containers
-        self.limit_bytes = self.device.memory_allocatable_bytes or occupancy.memory_total_bytes
+        self.limit_bytes = schedulable_bytes(self.device) or occupancy.memory_total_bytes
         self.used_bytes = occupancy.memory_used_bytes
 
     @property
@@ -92,6 +92,12 @@ def cards_of(snapshot: Snapshot) -> Iterator[CardFigures]:
                 cards_seen[device.node, tenant] += 1
             containers[tenant].parts.append(part)
         yield CardFigures(occupancy, list(containers.values()))
+
+
+def schedulable_bytes(device: Device) -> int | None:
+    """A closed card has nothing allocatable, but HAMi's own series go on giving its size."""
+    registered = device.registration.memory_bytes if device.registration else None
+    return device.memory_allocatable_bytes or registered
 
 
 def _order(device: Device) -> tuple[str, str, int, str]:

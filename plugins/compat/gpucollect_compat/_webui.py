@@ -1,7 +1,7 @@
 """HAMi-WebUI's families, in MiB and percent."""
 
 from gpucollect import Allocation, Device
-from gpucollect_compat._cards import CardFigures, Container, cores, total
+from gpucollect_compat._cards import CardFigures, Container, cores, schedulable_bytes, total
 from gpucollect_compat._table import MIB, Family, Found, Labels, over, schema, text, times
 
 _PROVIDERS = {"nvidia": "NVIDIA", "ascend": "Ascend", "hygon": "DCU", "cambricon": "MLU"}
@@ -65,7 +65,7 @@ def _cores(held: Allocation, device: Device) -> float:
         return cores(held) or 100 * held.shares
     if "310P" in (device.model or "") and held.memory_bytes in _310P_CORES:
         return _310P_CORES[held.memory_bytes]
-    size = device.memory_allocatable_bytes or device.memory_total_bytes
+    size = schedulable_bytes(device) or device.memory_total_bytes
     share = held.compute_ratio or over(held.memory_bytes, size) or 1
     return int(100 * share + 0.5)
 

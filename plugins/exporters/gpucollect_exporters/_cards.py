@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from gpucollect import Device, Partition, Problem, Reading
-from gpucollect.upstream import Point, Scrape, Settings
+from gpucollect import Device, Partition, Problem, Reading, Tenant, Usage
+from gpucollect.upstream import Point, Scrape, Settings, as_exported
 from gpucollect_exporters._figures import Figures
 from gpucollect_exporters._labels import filled, first, is_pci_address
-from gpucollect_exporters._mapping import OF_CARDS, OF_PARTITIONS, QUANTITIES, Mapping
+from gpucollect_exporters._mapping import OF_CARDS, OF_PARTITIONS, OF_TENANTS, QUANTITIES, Mapping
+from gpucollect_exporters._tenants import labelled_with, measured_use
 
 _PLACE_LABEL = re.compile(r"node|host|cluster", re.IGNORECASE)
 _CLUSTER_LABEL = re.compile(r"cluster", re.IGNORECASE)
@@ -54,41 +55,51 @@ class ScrapeReader:
         if unplaced and any(map(is_pci_address, cards)):
             advice = f"set --{self.source}.node-label"
             return Reading(error=f"its IDs are PCI addresses, which every node has; {advice}")
-        devices = [self._device(*card, now, node, warnings) for card in cards.items()]
+        read = [self._card(*card, now, node, warnings) for card in cards.items()]
+        devices = [device for device, _ in read]
         warnings += self._never_found([device for device in devices if device.up], warnings)
         error = self._problem(points, devices)
         return Reading(
             devices=tuple(devices),
+            usage=tuple(row for _, rows in read for row in rows),
             unplaced=unplaced,
             error=error,
             cause=devices[0].cause if error and devices else None,
             warnings=tuple(dict.fromkeys(warnings)),
         )
 
-    def _device(
+    def _card(
         self, name: str, points: list[Point], now: float, node: str | None, warnings: list[str]
-    ) -> Device:
+    ) -> tuple[Device, list[Usage]]:
         device = self._identity(name, points, node)
         max_age = self.settings.max_age.total_seconds()
         fresh = [p for p in points if p.time is None or abs(now - p.time) <= max_age]
         if not fresh:
             limit = f"--{self.source}.max-age, {max_age:g} s"
             error = f"its samples are stale by more than {limit}"
-            return replace(device, up=False, error=error, cause=_STALE)
+            return replace(device, up=False, error=error, cause=_STALE), []
         if self.settings.prometheus_url:
             if place := _disputed_label(fresh, _PLACE_LABEL if node is None else _CLUSTER_LABEL):
                 advice = f"set --{self.source}.node-label or --{self.source}.selector"
                 error = f"series with different {place} labels have this ID; {advice}"
-                return Device(id=name, vendor=device.vendor, up=False, error=error)
+                return Device(id=name, vendor=device.vendor, up=False, error=error), []
             fresh = _without_ended_series(fresh)
 
+        fresh = as_exported(fresh)
         figures = Figures(self.mapping, fresh, OF_CARDS, self._damaged)
-        device = replace(device, **figures.values, partitions=self._partitions(fresh, warnings))
+        slices = _grouped(fresh, self.mapping.labels.partition)
+        partitions = tuple(self._partition(*one, warnings) for one in slices.items())
+        device = replace(device, **figures.values, partitions=partitions)
         if not (figures.values or device.partitions):
             causes = "; ".join(figures.problems) or "none of its samples holds a reading"
-            return replace(device, up=False, error=causes)
+            return replace(device, up=False, error=causes), []
         warnings += figures.problems
-        return device
+        usage: list[Usage] = []
+        for partition, own in slices.items() or [(None, fresh)]:
+            row = Usage(device_id=name, vendor=device.vendor, partition=partition, tenant=Tenant())
+            usage += measured_use(self.mapping, own, row)
+        named = () if slices else labelled_with(self.mapping, fresh)
+        return replace(device, labelled_with=named), usage
 
     def _identity(self, name: str, points: Sequence[Point], node: str | None) -> Device:
         oldest_first = sorted(points, key=lambda point: point.time or 0)
@@ -106,14 +117,12 @@ class ScrapeReader:
             pci_bus_id=first(templates.pci_bus_id, labels),
         )
 
-    def _partitions(self, points: Sequence[Point], warnings: list[str]) -> tuple[Partition, ...]:
-        partitions = []
-        for name, own in _grouped(points, self.mapping.labels.partition).items():
-            figures = Figures(self.mapping, own, OF_PARTITIONS, self._damaged)
-            profile = first(self.mapping.labels.partition_profile, own[0])
-            partitions.append(Partition(id=name, profile=profile, **figures.values))
-            warnings += figures.problems
-        return tuple(partitions)
+    def _partition(self, name: str, points: Sequence[Point], warnings: list[str]) -> Partition:
+        figures = Figures(self.mapping, points, OF_PARTITIONS, self._damaged)
+        warnings += figures.problems
+        profile = first(self.mapping.labels.partition_profile, points[0])
+        named = labelled_with(self.mapping, points)
+        return Partition(id=name, profile=profile, labelled_with=named, **figures.values)
 
     def _never_found(self, devices: Sequence[Device], warnings: Sequence[str]) -> list[str]:
         """A warning for each expected figure that nothing has, unless one gives the cause."""
@@ -121,8 +130,8 @@ class ScrapeReader:
         advice = ", `where` and the ID's labels" if self.expects_all else " on the exporter"
         found = []
         for key, rules in self.mapping.rules.items():
-            is_expected = rules and (self.expects_all or key in _MAIN_FIGURES)
-            if is_expected and key not in explained and _is_lacking(key, devices):
+            is_expected = key in _MAIN_FIGURES or (self.expects_all and key not in OF_TENANTS)
+            if rules and is_expected and key not in explained and _is_lacking(key, devices):
                 kind = "partition" if key in OF_PARTITIONS else "card"
                 own = dict.fromkeys(name for rule in rules for name in rule.names)
                 names = ", ".join(prefix + name for prefix in self.mapping.prefixes for name in own)

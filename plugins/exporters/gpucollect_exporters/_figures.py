@@ -7,7 +7,8 @@ from collections.abc import Mapping as Table
 from fractions import Fraction
 from typing import Any
 
-from gpucollect.upstream import Point, as_exported
+from gpucollect.upstream import Point
+from gpucollect_exporters._labels import first
 from gpucollect_exporters._mapping import Mapping, Quantity, Rule
 
 _MERGES: dict[str, Callable[[Sequence[Fraction]], Fraction]] = {
@@ -36,7 +37,7 @@ class Figures:
         self._damaged = damaged
         self._mapping = mapping
         self._points: dict[str, list[Point]] = defaultdict(list)
-        for point in as_exported(points):
+        for point in points:
             self._points[point.name].append(point)
         self.values: dict[str, Any] = {}
         self.problems: list[str] = []
@@ -116,6 +117,8 @@ class Figures:
 
     def _agreed(self, rule: Rule, copies: list[Point]) -> Fraction:
         """Exporters repeat a figure for each pod, and two jobs may scrape one exporter."""
+        pod = self._mapping.labels.pod
+        copies = [point for point in copies if not first(pod, point)] or copies
         newest = max(copies, key=lambda point: point.time or 0)
         if not math.isfinite(newest.value) or self._marks_no_reading(rule, newest.value):
             raise _NoValue

@@ -13,7 +13,7 @@ Range = tuple[float, float]
 
 class Quantity(NamedTuple):
     field: str
-    """Of the `Device`, or of the `Partition`."""
+    """Of the `Device`, the `Partition` or the `Usage`."""
     units: Table[str, Fraction]
     possible: Range
 
@@ -35,7 +35,11 @@ OF_CARDS = _SHARED | {
     "healthy": Quantity("healthy", _units(boolean=1), (0, 1)),
 }
 OF_PARTITIONS = {f"partition-{key}": quantity for key, quantity in _SHARED.items()}
-QUANTITIES = OF_CARDS | OF_PARTITIONS
+OF_TENANTS = {
+    "tenant-utilization": _SHARED["utilization"],
+    "tenant-memory-used": _SHARED["memory-used"]._replace(field="memory_bytes"),
+}
+QUANTITIES = OF_CARDS | OF_PARTITIONS | OF_TENANTS
 
 _MetricName = Annotated[str, Meta(pattern=r"^[a-zA-Z_:][a-zA-Z0-9_:]*\Z")]
 _Prefix = Annotated[str, Meta(pattern=r"^([a-zA-Z_:][a-zA-Z0-9_:]*)?\Z")]
@@ -83,6 +87,9 @@ class Labels(_Table, frozen=True, kw_only=True):
     pci_bus_id: tuple[_Template, ...] = ()
     partition: tuple[_Template, ...] = ()
     partition_profile: tuple[_Template, ...] = ()
+    namespace: tuple[_Template, ...] = ("namespace", "pod_namespace")
+    pod: tuple[_Template, ...] = ("pod", "pod_name")
+    container: tuple[_Template, ...] = ("container", "container_name")
 
 
 class Mapping(_Table, frozen=True, kw_only=True):

@@ -123,7 +123,8 @@ def test_processes_are_merged_across_lists_not_added(driver):
 
 @pytest.mark.parametrize(("code", "ratio"), [(0, 0), (6, 0), (3, None), (999, None)])
 def test_no_samples_is_idle_but_no_support_is_unknown(driver, code, ratio):
-    driver.set(card(0, compute="10:4096"), {"error.nvmlDeviceGetProcessUtilization": code})
+    idle = card(0, compute="10:4096", utilization=0)
+    driver.set(idle, {"error.nvmlDeviceGetProcessUtilization": code})
     assert processes() == {10: (4096, ratio)}
 
 

@@ -232,5 +232,5 @@ def test_after_an_exit_older_samples_are_not_used(driver, serve):
         return exporter.snapshot().devices[0].processes[0].utilization_ratio
 
     assert ratio() == 0.36
-    driver.set(card(0, compute="10:4096", samples="10:36:3000"))
+    driver.set(card(0, compute="10:4096", samples="10:36:3000", utilization=0))
     assert ratio() == 0

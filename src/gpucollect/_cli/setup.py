@@ -104,7 +104,7 @@ class Setup:
         _warn_of_misspelt_variables(offered)
         self.plugins = plugins
         tables = gather(offered, typed, config)
-        names = {owner.name for plugin in plugins for owner in (plugin, *plugin.sources)}
+        names = {p.name for p in plugins} | {s.name for plugin in plugins for s in plugin.sources}
         with usage_errors():  # A plugin that has the table's name keeps it.
             described = {} if RESOURCES in names else tables.pop(RESOURCES, {})
             self._described = described_vendors(described)

@@ -1,18 +1,18 @@
 """Decide each tenant's use of one device: measured, else exclusive, else estimated."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
 from gpucollect._ledger.holdings import Slot
 from gpucollect._ledger.measure import Figure, Measurements
 from gpucollect._ledger.validate import conform
+from gpucollect._ledger.witness import Witnessed
 from gpucollect._model.records import (
     BASIS_FIELD,
     METHOD_FIELD,
     Allocation,
     Basis,
-    Device,
     Method,
     Quantity,
     Tenant,
@@ -33,19 +33,17 @@ class Attribution:
 
     def __init__(
         self,
-        device: Device,
+        witnessed: Witnessed,
         holdings: Mapping[Slot, Allocation],
-        measured: Sequence[Usage],
         estimate: Estimate | None,
         ambiguous: Collection[Tenant] = (),
-        is_load_unexplained: bool = False,
     ) -> None:
         """An `ambiguous` holder may be one of the measured tenants, so it gets no remainder."""
-        self._is_load_unexplained = is_load_unexplained
+        self._is_load_unexplained = witnessed.unexplained
         self.problems: list[str] = []
-        self._device, self._holdings = device, holdings
+        self._device, self._holdings = witnessed.device, holdings
         self._estimate = estimate
-        self._measurements = Measurements(device, measured, holdings)
+        self._measurements = Measurements(witnessed, holdings)
         self._running = {
             s: h for s, h in holdings.items() if h.running and h.tenant not in ambiguous
         }
@@ -177,7 +175,7 @@ class Attribution:
         reasons = {
             "no-partition-figure": part and part.utilization_ratio is None,
             "shared-partition": part,
-            "unexplained-load": self._is_load_unexplained and device.processes != (),
+            "unexplained-load": self._is_load_unexplained and not is_memory,
             f"no-process-{quantity.partition('_')[0]}": self._measurements.has_processes(slot),
             "no-device-figure": held and held.exclusive and has_no_figure,
             "not-estimated": self._estimate and slot in self._running and not slot[1],

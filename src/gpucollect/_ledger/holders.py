@@ -117,7 +117,13 @@ class Holders:
             return is_same_vendor and _is_named(other) > _is_named(held)
         # The kubelet gives each container every device of a claim, whichever request it named.
         ranks = [(_is_named(a), self._roles[a.source or ""] == "scheduler") for a in (other, held)]
-        return other.resource == held.resource and ranks[0] > ranks[1]
+        return self._is_same_resource(other, held) and ranks[0] > ranks[1]
+
+    def _is_same_resource(self, other: Allocation, held: Allocation) -> bool:
+        """Two sources can have two names for it, as when a DRA driver serves a plain resource."""
+        own = self._of_pod[self._pod_of(held)]
+        is_new = all(one.resource != other.resource for one in own if one.source == held.source)
+        return other.resource == held.resource or (is_new and other.vendor == held.vendor)
 
     def _placed_by_labels(self, unplaced: Sequence[Allocation]) -> Iterator[Allocation]:
         """One pod's unnamed devices are those on which an exporter's page names that pod."""

@@ -1,17 +1,17 @@
 """The `measured` method: figures that a source reports per slice or per process."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from gpucollect._ledger.holdings import Slot
+from gpucollect._ledger.witness import Witnessed
 from gpucollect._model.records import (
     METHOD_FIELD,
     Basis,
-    Device,
     Method,
     Process,
     Quantity,
@@ -35,10 +35,12 @@ _NO_PROCESS = Figure(0, "measured", Basis(rule="no-process"))
 class Measurements:
     """The measured rows of one device, grouped by slot."""
 
-    def __init__(self, device: Device, usage: Sequence[Usage], held: Collection[Slot]) -> None:
-        self._device = device
+    def __init__(self, witnessed: Witnessed, held: Collection[Slot]) -> None:
+        self._device = device = witnessed.device
         self._held = held
-        self._slices = self._by_slot(usage)
+        self._sees_all = device.processes_complete and device.processes is not None
+        self._sees_all_work = self._sees_all and not witnessed.has_unseen_work
+        self._slices = self._by_slot(witnessed.usage)
         self._processes = self._by_slot(device.processes or ())
         self.users: set[Slot] = {*self._slices, *self._processes}
 
@@ -46,7 +48,7 @@ class Measurements:
         """The slots whose `quantity` is known. A slice's own figure beats its processes' sum."""
         known: dict[Slot, Figure] = {}
         figure_of = attrgetter(quantity)
-        if self._device.processes_complete and self._device.processes is not None:
+        if self._sees_all if quantity == "memory_bytes" else self._sees_all_work:
             known = {slot: _NO_PROCESS for slot in self._held if slot not in self.users}
         for slot, processes in self._processes.items():
             if (value := sum_if_known(map(figure_of, processes))) is not None:
@@ -69,7 +71,7 @@ class Measurements:
 
     def sole_user(self, partition: str | None) -> Slot | None:
         """The one tenant that is known to run all there is in the partition, or on the device."""
-        if not self._device.processes_complete:
+        if not self._sees_all_work:
             return None
         tenants = {p.tenant for p in self._device.processes or () if p.partition == partition}
         tenant = tenants.pop() if len(tenants) == 1 else None

@@ -46,7 +46,7 @@ class Names:
         uses = Counter((home, name) for home, name, _ in owners)
         places: dict[tuple[str, str], Place] = {}
         # The last to be entered stands: a card that is read, by the first source that reads it.
-        for device in sorted(self.devices[::-1], key=lambda device: device.up is not None):
+        for device in reversed([*read, *(one for one in self.devices if one.up is None)]):
             home = device.node or self.node
             own = (name for name in _addresses(device) if uses[home, name] == 1)
             for name in (*own, device.id, *device.aliases):

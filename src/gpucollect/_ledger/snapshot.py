@@ -17,7 +17,12 @@ from gpucollect._ledger.problems import all_problems, warnings_of
 from gpucollect._ledger.reconcile import reconcile
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.supplies import Supplies
-from gpucollect._ledger.witness import HolderEvidence, is_taken, without_unwitnessed_zeros
+from gpucollect._ledger.witness import (
+    HolderEvidence,
+    Witnessed,
+    is_taken,
+    without_unwitnessed_zeros,
+)
 from gpucollect._model.problems import Problem
 from gpucollect._model.records import Allocation, Device, Usage
 from gpucollect._model.snapshot import Snapshot, SourceStatus
@@ -82,12 +87,13 @@ def _settled(
 ) -> _Card:
     device, held, measured, ambiguous = match_use_to_holders(entry, pods)
     device, held, failed = with_believable_sizes(device, held)
-    unexplained = False
+    witnessed = Witnessed(device, measured)
     # An agent has checked its figures against processes, which do not reach us.
     if not (entry.reader and entry.reader.spec.role == "relay"):
-        device, measured, unexplained = without_unwitnessed_zeros(device, measured, held)
+        witnessed = without_unwitnessed_zeros(device, measured, held)
+    device = witnessed.device
     holdings = merge_holdings(device, held)
-    attribution = Attribution(device, holdings, measured, entry.estimate, ambiguous, unexplained)
+    attribution = Attribution(witnessed, holdings, entry.estimate, ambiguous)
     allocations = sorted(holdings.values(), key=lambda one: (one.tenant, one.partition or ""))
     if doubt := evidence.other_holder(entry, allocations):
         device = without_totals(device, doubt)
@@ -96,7 +102,7 @@ def _settled(
     elif device.tenants is None:  # Totals that an agent gave have a witness of their own.
         device = without_totals(device, doubt)
     device = _with_unattributed(device, attribution.usage)
-    failed += contradictions(device, holdings, attribution.usage, unexplained)
+    failed += contradictions(device, holdings, attribution.usage, witnessed.unexplained)
     if device.closed:
         device = replace(device, memory_allocatable_bytes=None)
     return _Card(device, allocations, attribution, failed)

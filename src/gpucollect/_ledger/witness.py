@@ -102,9 +102,11 @@ def _has_lapsed(report: Report) -> bool:
 
 class Witnessed(NamedTuple):
     device: Device
-    usage: Sequence[Usage]
-    unexplained: bool
+    usage: Sequence[Usage] = ()
+    unexplained: bool = False
     """The card is busier than all who are known to use it."""
+    has_unseen_work: bool = False
+    """That work may be a process's that is not listed, so any holder's."""
 
 
 def without_unwitnessed_zeros(
@@ -129,10 +131,10 @@ def without_unwitnessed_zeros(
     if has_gap or any(map(_may_be_anyones, processes)):
         device = replace(device, processes=_without_zeros(device.processes))
     has_unseen_work = has_gap and (not processes or _unlisted_bytes(device) > _UNLISTED_BYTES)
-    if is_complete and (has_unseen_work or _has_unseen_partition(device)):
+    if is_complete and _has_unseen_partition(device):
         device = replace(device, processes_complete=False)
     kept = _without_zeros(usage) if is_unexplained else usage
-    return Witnessed(device, kept or (), is_unexplained)
+    return Witnessed(device, kept or (), is_unexplained, has_unseen_work)
 
 
 def _may_be_anyones(process: Process) -> bool:

@@ -39,7 +39,7 @@ SHORT_ID = 12
 
 @cache
 def _compared(record: type[Struct]) -> Callable[[Struct], Any]:
-    details = "uid", *BASIS_FIELD.values()
+    details = "uid", "doubt", *BASIS_FIELD.values()
     return attrgetter(*(name for name in record.__struct_fields__ if name not in details))
 
 
@@ -162,7 +162,7 @@ class Registration(Struct, frozen=True, kw_only=True):
     """The flag that gives the scheduler's unit of memory, if its operator can choose that."""
 
 
-class Device(Struct, frozen=True, kw_only=True):
+class Device(_Compared, frozen=True, kw_only=True):
     """One card or chip. Its key is (`node`, `id`)."""
 
     id: Name
@@ -218,7 +218,7 @@ class Device(Struct, frozen=True, kw_only=True):
     tenants: Count | None = None
     shares: Count | None = None
     doubt: str | None = None
-    """Why `tenants` and the other totals of what is held are not known."""
+    """Why `tenants` and the other totals of what is held are unknown. Equality leaves it out."""
 
 
 class Allocation(Struct, frozen=True, kw_only=True):

@@ -101,6 +101,7 @@ def _tenants(rows: Iterable[Allocation | Usage]) -> Iterator[tuple[Labels, Any]]
 
 
 _DEVICES = Subjects(Device, lambda s: ((_device_labels(device), device) for device in s.devices))
+_CLOSED = Subjects(Device, lambda s: ((_device_labels(d), d) for d in s.devices if d.closed))
 _PARTITIONS = Subjects(Partition, _partitions)
 _ALLOCATIONS = Subjects(Allocation, lambda s: _tenants(s.allocations))
 _INIT_CONTAINERS = Subjects(Allocation, lambda s: _tenants(a for a in s.allocations if a.init))
@@ -150,6 +151,7 @@ TABLE = (
         power_watts="Power draw.",
         energy_joules_total="Energy used since the driver was loaded.",
     ),
+    _info("device_closed", _CLOSED, "Why no scheduler hands out more of it. Always 1.", "closed"),
     *_group(
         "device",
         Subjects(FailedChecks, _failed_checks),

@@ -10,6 +10,7 @@ from typing import TypeVar
 from gpucollect._io.threads import DaemonThreads
 from gpucollect._ledger.attribute import Attribution
 from gpucollect._ledger.holdings import merge_holdings
+from gpucollect._ledger.witness import Witnessed
 from gpucollect._model.records import Allocation, Reading, Tenant, Usage
 from gpucollect._plugins.checks import check_opened, check_sources
 from gpucollect._plugins.settings import build_settings, context_for
@@ -175,5 +176,5 @@ def _estimate_problems(spec: SourceSpec, reading: Reading) -> Iterator[str]:
         held = [allocation(f"pod-{n}", device.id, memory_bytes=n * size) for n in (1, 2)]
         for holders in (held, [*held, allocation("of-unknown-size", device.id)]):
             holdings = merge_holdings(device, holders)
-            for problem in Attribution(device, holdings, (), spec.estimate).problems:
+            for problem in Attribution(Witnessed(device), holdings, spec.estimate).problems:
                 yield problem + ("" if holders is held else "; a holder's size can be None")

@@ -174,18 +174,10 @@ def _share(container: str, card: str, number_prefix: str, **size: Any) -> Alloca
     """`card` is a UUID, or a number that makes an alias behind `number_prefix`."""
     named = NVIDIA.read_id(card, "", {})
     uuid = named.device_id if named else None
-    alias = number_prefix + card if card.isdecimal() else card
-    return Allocation(
-        vendor=NVIDIA.name,
-        device_id=named and named.device_id,
-        alias=number_prefix + card
-        if card.isdecimal()
-        else None
-        if named and named.device_id
-        else card or None,
-        tenant=Tenant(container=container),
-        **size,
-    )
+    name = number_prefix + card if card.isdecimal() else card
+    alias = None if uuid else name or None
+    tenant = Tenant(container=container)
+    return Allocation(vendor=NVIDIA.name, device_id=uuid, alias=alias, tenant=tenant, **size)
 
 
 SCHEDULERS = (_Fractions(), _GpuShare())

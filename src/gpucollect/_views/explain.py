@@ -203,9 +203,7 @@ def _allocation(tenancy: Tenancy) -> str:
 
 def _nameless(held: Allocation) -> Iterator[Line]:
     yield 0, "", held.tenant.name
-    which = (
-        f"{held.alias}, which no source reports"
-        if held.alias
-        else f"{held.resource or 'a device'}, but not which"
-    )
+    which = "a device, but not which" + (f"; it asks for {held.resource}" if held.resource else "")
+    if held.alias:
+        which = f"{held.alias}, which no source reports"
     yield 1, "allocation", f"source {held.source} says that it holds {which}"

@@ -28,17 +28,15 @@ class ResourceChoice:
     """`--resource`: a word that names accelerator resources narrows to them; any other adds."""
 
     def __init__(self, vendors: VendorTable, words: Sequence[str]) -> None:
-        self.vendors, self._words = vendors, words
+        self.vendors, self.words = vendors, words
 
     def may_show(self, name: str) -> bool:
-        return self.may_be_accelerator(name) or any(self._fits(w, name) for w in self._words)
-
-    def may_be_accelerator(self, name: str) -> bool:
-        return bool(self.vendors.resource(name)) or self.vendors.is_unknown(name)
+        may_be_accelerator = bool(self.vendors.resource(name)) or self.vendors.is_unknown(name)
+        return may_be_accelerator or any(self._fits(word, name) for word in self.words)
 
     def among(self, names: set[str], accelerators: set[str]) -> tuple[set[str], list[str]]:
         """The names to show, and the words that match none."""
-        found = {w: {w} & names or {n for n in names if self._fits(w, n)} for w in self._words}
+        found = {w: {w} & names or {n for n in names if self._fits(w, n)} for w in self.words}
         chosen = set().union(*found.values())
         unmatched = [word for word, matches in found.items() if not matches]
         is_narrowed = chosen & accelerators or any(map(self.vendors.resource, unmatched))
@@ -89,12 +87,13 @@ class Market:
             raise ValueError("-l chooses by the nodes' labels, and no nodes are known")
         selected = {n for n in nodes if selects_node and selects_node(nodes[n].metadata.labels)}
         names = {*self._offers, *self._demands}
-        shown, unmatched = self._choice.among(
-            names, {*filter(self._choice.may_be_accelerator, names), *self._dra_units}
-        )
+        likely = {*filter(self._vendors.resource, names), *self._dra_units}
+        # One that nothing marks as an accelerator gets rows once some pod asks for it.
+        unknown = set(filter(self._vendors.is_unknown, names - self._dra_units.keys()))
+        shown, unmatched = self._choice.among(names, likely | (unknown & self._demands.keys()))
         self.warnings += (f"no resource matches {word!r}" for word in unmatched)
-        if unknown := sorted(filter(self._vendors.is_unknown, shown - self._dra_units.keys())):
-            self.warnings.append(unknown_resources(unknown))
+        if named := unknown & shown if self._choice.words else unknown:
+            self.warnings.append(unknown_resources(sorted(named)))
         if selects_node and not selected:
             self.warnings.append("no node matches -l")
         for name in sorted(shown):
