@@ -128,13 +128,16 @@ def without_unwitnessed_zeros(
     may_hide_a_holder = not is_complete and any(h.running and h.tenant not in seen for h in held)
     is_unexplained = has_gap and not may_hide_a_holder and (is_complete or bool(loads))
 
-    if has_gap or any(map(_may_be_anyones, processes)):
-        device = replace(device, processes=_without_zeros(device.processes))
-    has_unseen_work = has_gap and (not processes or _unlisted_bytes(device) > _UNLISTED_BYTES)
-    if is_complete and _has_unseen_partition(device):
+    if processes and (has_gap or any(map(_may_be_anyones, processes))):
+        device = replace(device, processes=_without_zeros(processes))
+    has_unseen_memory = _unlisted_bytes(device) > _UNLISTED_BYTES
+    has_unseen_work = has_gap and (has_unseen_memory or not processes)
+    # Some platforms, such as WSL, list nothing however busy the card is.
+    lists_nothing = has_gap and has_unseen_memory and not processes
+    if is_complete and (lists_nothing or _has_unseen_partition(device)):
         device = replace(device, processes_complete=False)
     kept = _without_zeros(usage) if is_unexplained else usage
-    return Witnessed(device, kept or (), is_unexplained, has_unseen_work)
+    return Witnessed(device, kept, is_unexplained, has_unseen_work)
 
 
 def _may_be_anyones(process: Process) -> bool:
@@ -142,17 +145,8 @@ def _may_be_anyones(process: Process) -> bool:
     return process.tenant is None and process.cgroup is None and bool(process.utilization_ratio)
 
 
-def _without_zeros(rows: Sequence[Load] | None) -> tuple[Load, ...] | None:
-    """A tenant that has a process at work keeps the zeros of its others, and so its sum."""
-    if rows is None:
-        return None
-    busy = {row.tenant for row in rows if row.utilization_ratio and row.tenant}
-    return tuple(
-        replace(row, utilization_ratio=None)
-        if row.utilization_ratio == 0 and row.tenant not in busy
-        else row
-        for row in rows
-    )
+def _without_zeros(rows: Sequence[Load]) -> tuple[Load, ...]:
+    return tuple(replace(row, utilization_ratio=row.utilization_ratio or None) for row in rows)
 
 
 def _unlisted_bytes(device: Device) -> int:

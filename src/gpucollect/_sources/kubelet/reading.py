@@ -11,7 +11,9 @@ from gpucollect._model.records import Reading, Supply, Tenant
 from gpucollect._vendors.schedulers import SCHEDULERS, PodNotes
 from gpucollect._vendors.table import Held, VendorTable
 
-_REPLICA = re.compile(r"(::|-_-)\d+$")
+_REPLICA = re.compile(r"::\d+$")
+# gpushare and its offspring put this between a card's name and the number of a unit of its memory.
+_UNIT_MARK = "-_-"
 # A container that has more IDs of an unknown resource holds an amount of something.
 _MOST_DEVICES = 64
 
@@ -71,7 +73,8 @@ def _read_devices(entries: Iterable[Any], vendors: VendorTable, most: int | None
         ids[entry.resource_name] |= dict.fromkeys(entry.device_ids)
     for resource, unnamed in vendors.held_through([name for name in ids if ids[name]]).items():
         is_too_many = most and len(ids[resource]) > most and vendors.is_unknown(resource)
-        if is_too_many or vendors.counts_an_amount(resource):
+        has_units = any(_UNIT_MARK in name for name in ids[resource])
+        if is_too_many or has_units or vendors.counts_an_amount(resource):
             yield unnamed  # Only its annotations can name the device.
             continue
         for name in ids[resource]:
