@@ -12,6 +12,7 @@ from support import cli, nvml
 from support.apiserver import ApiServer
 from support.cli import Exporter
 from support.kubelet import Kubelet
+from support.node import Node
 from support.npu import NpuExporter
 from support.procfs import Procfs
 
@@ -106,6 +107,11 @@ def procfs(tmp_path):
 def kubelet():
     with Kubelet() as server:
         yield server
+
+
+@pytest.fixture
+def node(tmp_path, procfs, kubelet):
+    return Node(tmp_path, procfs, kubelet)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gpucollect._model.records import Metric, Name
 from gpucollect._plugins.settings import Configurable, settings_of
 from gpucollect._plugins.specs import Schema, Source, SourceSpec
+from gpucollect._vendors.described import Described
 from gpucollect._vendors.records import Resource, Unit, Vendor
 
 _NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]*")
@@ -92,7 +93,8 @@ def _check_source(spec: SourceSpec) -> None:
         _check_list(f"the {field} of source {spec.name!r}", getattr(spec, field))
     for resource in spec.resources:
         _check_resource(resource)
-    for vendor in spec.vendors:
+    # What a user describes has been checked as it was read, and needs no vendor's name.
+    for vendor in (one for one in spec.vendors if not isinstance(one, Described)):
         _check_type(vendor, Vendor)
         for field in Vendor.__struct_fields__:
             try:
