@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import click
 
+from gpucollect._cli.signals import signals_wake_main_thread
 from gpucollect._io.gc_tuning import search_rarely
 from gpucollect._io.log import log
 from gpucollect._text import describe, one_line
@@ -48,7 +49,8 @@ def main() -> NoReturn:
     warnings.showwarning = lambda message, *_: log.warning("%s", one_line(str(message)))
     name = "kubectl gpucollect" if sys.argv[0].endswith("kubectl-gpucollect") else "gpucollect"
     try:
-        sys.exit(_gpucollect.main(prog_name=name, standalone_mode=False) or 0)
+        with signals_wake_main_thread():
+            sys.exit(_gpucollect.main(prog_name=name, standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
