@@ -1,5 +1,6 @@
 """The systemd units, and the text file as the real node_exporter reads it."""
 
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -32,6 +33,15 @@ def test_systemd_finds_no_fault_and_rates_the_services_well_confined(units):
     assert check("sh", "-c", '"$@" 2>&1', "sh", analyze, "verify", *units) == ""
     for unit in (unit for unit in units if unit.suffix == ".service"):
         check(analyze, "security", "--offline=true", "--threshold=35", unit)
+
+
+@pytest.mark.parametrize("unit", ["gpucollect.service", "gpucollect-textfile.service"])
+def test_every_variable_has_a_default(unit):
+    """systemd logs an unset one at each start, and the file that may set it is optional."""
+    text = (UNITS / unit).read_text()
+    (defaults,) = re.findall(r"^Environment=(.*)", text, re.MULTILINE)
+    used = set(re.findall(r"\$\{?(\w+)", text))
+    assert set() < used <= {word.partition("=")[0] for word in shlex.split(defaults)}
 
 
 def test_node_exporter_serves_the_text_file(driver, tmp_path, monkeypatch):
