@@ -157,6 +157,8 @@ spec:
               value: all
             - name: NVIDIA_DRIVER_CAPABILITIES
               value: utility
+            - name: GPUCOLLECT_RESTART_DIR
+              value: /run/gpucollect
           ports:
             - name: metrics
               containerPort: 19400
@@ -187,8 +189,14 @@ spec:
             - mountPath: /host/pod-resources
               name: pod-resources
               readOnly: true
+            - mountPath: /run/gpucollect
+              name: gpucollect-restarts
       volumes:
         - hostPath:
             path: /var/lib/kubelet/pod-resources
             type: Directory
           name: pod-resources
+        - emptyDir:
+            medium: Memory
+            sizeLimit: 1Mi
+          name: gpucollect-restarts

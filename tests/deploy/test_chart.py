@@ -154,6 +154,10 @@ def start(cluster, tmp_path, monkeypatch):
         cluster.ca.cert_pem.write_to_path(tmp_path / "ca.crt")
         place = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": cluster.port}
         own = {variable["name"]: variable.get("value", node) for variable in container["env"]}
+        if "GPUCOLLECT_RESTART_DIR" in own:
+            writable = [m["mountPath"] for m in container["volumeMounts"] if not m.get("readOnly")]
+            assert own["GPUCOLLECT_RESTART_DIR"] in writable
+            own["GPUCOLLECT_RESTART_DIR"] = tmp_path
         for name, value in (place | own | {"ACCOUNT": tmp_path}).items():
             monkeypatch.setenv(name, str(value))
         command, *arguments = container["args"]

@@ -21,6 +21,10 @@ isRoot, privileged and spec (more of the pod's spec, as text).
 {{- $volumes = append $volumes (dict "name" $name "hostPath" (dict "path" $path "type" "Directory")) -}}
 {{- $mounts = append $mounts (dict "name" $name "mountPath" (printf "/host/%s" $name) "readOnly" true) -}}
 {{- end -}}
+{{- if .restarts -}}
+{{- $volumes = append $volumes (dict "name" "gpucollect-restarts" "emptyDir" (dict "medium" "Memory" "sizeLimit" "1Mi")) -}}
+{{- $mounts = append $mounts (dict "name" "gpucollect-restarts" "mountPath" "/run/gpucollect") -}}
+{{- end -}}
 {{- with $values.tls.secretName -}}
 {{- $args = append $args "--web.config.file=/etc/gpucollect/web.yml" -}}
 {{- $sources := list (dict "secret" (dict "name" .)) (dict "configMap" (dict "name" (printf "%s-web" (include "gpucollect.name" $.root)))) -}}

@@ -4,6 +4,7 @@
 {{- $paths := dict }}
 {{- /* The runtime shows us every card, so none is requested from the scheduler. */}}
 {{- $env := list (dict "name" "NVIDIA_VISIBLE_DEVICES" "value" "all") (dict "name" "NVIDIA_DRIVER_CAPABILITIES" "value" "utility") }}
+{{- $env = append $env (dict "name" "GPUCOLLECT_RESTART_DIR" "value" "/run/gpucollect") }}
 {{- with $host.podResources }}
 {{- $_ := set $paths "pod-resources" . }}
 {{- $args = append $args "--kubelet.socket=/host/pod-resources/kubelet.sock" }}
@@ -40,7 +41,7 @@ spec:
       maxUnavailable: 10%
   {{- include "gpucollect.workload" (dict
     "root" . "component" "nvidia" "role" .Values.agents "args" (concat $args .Values.nvidia.extraArgs)
-    "env" $env "hostPaths" $paths "spec" $spec "privileged" $host.privileged
+    "restarts" true "env" $env "hostPaths" $paths "spec" $spec "privileged" $host.privileged
     "isRoot" (or $host.privileged (not (empty $host.podResources)))
   ) | nindent 2 }}
 {{- end }}

@@ -6,7 +6,6 @@ from typing import Any
 
 import pynvml
 
-NO_LIBRARY = pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
 NEEDS_INIT = {
     pynvml.NVML_ERROR_UNINITIALIZED,
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED,

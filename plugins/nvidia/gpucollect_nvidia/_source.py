@@ -7,11 +7,12 @@ from typing import Any
 
 import pynvml
 
-from gpucollect import DaemonThreads, Device, Reading, Unavailable
-from gpucollect_nvidia._calls import NO_LIBRARY, explain
+from gpucollect import DaemonThreads, Device, Reading
+from gpucollect_nvidia._calls import explain
 from gpucollect_nvidia._card import CardReader, Outcome
 from gpucollect_nvidia._quarantine import Quarantine
 from gpucollect_nvidia._round import Round
+from gpucollect_nvidia._starting import why_not_started
 from gpucollect_nvidia._xid import XidWatcher
 
 _LONGEST_INIT_PAUSE_SECONDS = 60.0
@@ -122,11 +123,10 @@ class Nvidia:
         try:
             pynvml.nvmlInit()
         except pynvml.NVMLError as error:
-            if error.value == NO_LIBRARY:
-                raise Unavailable("no NVIDIA driver: libnvidia-ml.so.1 was not found") from None
+            cause = why_not_started(error)
             self._plan_init(needed=True)
-            self._init_error = f"NVML did not start: {explain(error)}"
-            raise RuntimeError(self._init_error) from None
+            self._init_error = str(cause)
+            raise cause from None
         self._initialized = True
 
     def _shut_down(self) -> None:

@@ -49,7 +49,8 @@ def test_figures_are_in_base_units(driver):
     assert driver.calls("nvmlInitWithFlags") == driver.calls("nvmlShutdown") == 1
 
 
-def test_no_driver_is_inactive_and_no_error():
+def test_no_driver_is_inactive_and_no_error(timers, tmp_path):
+    timers({"gpucollect_nvidia._starting._KERNEL_MODULE": str(tmp_path / "absent")})
     try:
         ctypes.CDLL("libnvidia-ml.so.1")
         pytest.skip("this machine has an NVIDIA driver")

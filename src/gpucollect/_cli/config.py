@@ -40,6 +40,10 @@ class Options(Struct, frozen=True, kw_only=True):
     interval: Annotated[
         timedelta, _help("SECONDS", "Collect in the background this often, not when scraped.")
     ] = timedelta(0)
+    restart_dir: Annotated[
+        str,
+        _help("DIR", "Exit if only a new container can get the driver; count tries here."),
+    ] = ""
 
 
 class WebOptions(Struct, frozen=True, kw_only=True):

@@ -27,7 +27,10 @@ _METAVARS = {"url": "URL", "age": "DURATION", "path": "PATH"} | dict.fromkeys(
     ("file", "files", "kubeconfig", "mapping"), "FILE"
 )
 _CORE = [setting for group in GROUPS for setting in settings_of(group).values()]
-_OF_SERVE = {"--web.listen-address", "--web.config-file", "--cache-seconds", "--interval"}
+_OF_SERVE = {
+    *("--web.listen-address", "--web.config-file"),
+    *("--cache-seconds", "--interval", "--restart-dir"),
+}
 _COMMON = {*(setting.flag for setting in _CORE), *_SHORT_FLAGS, "--kubelet.socket"}
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from gpucollect._outputs.web.server import Server
 from gpucollect._plugins.discovery import warn_of_failures
 from gpucollect._runtime.collector import CollectorClosed
 from gpucollect._runtime.periodic import Periodic
+from gpucollect._runtime.restart import wait_until_restart_is_due
 
 if TYPE_CHECKING:
     from gpucollect._outputs.web.policy import PolicyFile
@@ -34,6 +36,7 @@ def serve(setup: Setup) -> None:
     if setup.typed.get("--web.config-file") == "":  # What an unset variable leaves.
         raise click.UsageError("web.config.file is empty; leave it out to serve without protection")
     policy_file = _policy_file(setup.web.config_file)
+    tries_file = _tries_file(setup.options.restart_dir)
     every, reuse = setup.options.interval.total_seconds(), setup.options.cache_seconds
     exposition = setup.exposition()
     collector = setup.collector(cache_seconds=0 if every else reuse.total_seconds())
@@ -46,12 +49,17 @@ def serve(setup: Setup) -> None:
         message = f"cannot listen on {address}: {error.strerror}; see --web.listen-address"
         raise click.ClickException(message) from None
 
+    restarting = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
     try:
         subject = "the cluster" if setup.options.cluster else f"node {collector.node}"
         log.info("serving %s at %s/metrics", subject, server.url)
         threading.Thread(target=_first_collection, args=(take,), daemon=True).start()
+        if tries_file:
+            drivers = [name for name, spec in setup.specs.items() if spec.isolate]
+            arguments = take, drivers, tries_file, restarting
+            threading.Thread(target=_stop_for_a_restart, args=arguments, daemon=True).start()
         server.serve_forever(poll_interval=3600)  # A signal interrupts the wait.
     except KeyboardInterrupt:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -62,7 +70,7 @@ def serve(setup: Setup) -> None:
         closing.start()
         closing.join(_CLOSE_SECONDS)
         # Python's own exit would wait for any thread that a plugin has left running.
-        os._exit(0)
+        os._exit(os.EX_TEMPFAIL if restarting.is_set() else 0)
 
 
 def _policy_file(path: str | None) -> "PolicyFile | None":
@@ -75,6 +83,29 @@ def _policy_file(path: str | None) -> "PolicyFile | None":
     if not policy_file.policy().protections:
         log.warning("%s sets neither TLS nor passwords, so the port is open to all", path)
     return policy_file
+
+
+def _tries_file(folder: str) -> Path | None:
+    if not folder:
+        return None
+    file = Path(folder).expanduser() / "gpucollect-restarts"
+    try:
+        file.touch()
+    except OSError as error:
+        raise click.UsageError(f"restart-dir: cannot write in {folder}: {error.strerror}") from None
+    return file
+
+
+def _stop_for_a_restart(
+    take: Callable[[], Snapshot], drivers: list[str], tries_file: Path, restarting: threading.Event
+) -> None:
+    try:
+        with suppress(CollectorClosed):
+            if wait_until_restart_is_due(take, drivers, tries_file):
+                restarting.set()
+                signal.raise_signal(signal.SIGTERM)
+    except OSError as error:  # A try that is not counted could be repeated for ever.
+        log.error("restart-dir: cannot write %s: %s", tries_file, error.strerror)
 
 
 def _first_collection(take: Callable[[], Snapshot]) -> None:
