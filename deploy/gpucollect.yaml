@@ -6,6 +6,8 @@ metadata:
   labels:
     # The NVIDIA agents have the host's PIDs and the kubelet's socket.
     pod-security.kubernetes.io/enforce: privileged
+    # With nvidia.injection=dra, they claim every card without holding it.
+    resource.kubernetes.io/admin-access: "true"
 ---
 # Source: gpucollect/templates/rbac.yaml
 apiVersion: v1
@@ -75,7 +77,7 @@ spec:
       targetPort: metrics
 
 ---
-# Source: gpucollect/templates/nvidia.yaml
+# Source: gpucollect/templates/agents.yaml
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -93,14 +95,14 @@ spec:
     matchLabels:
       app.kubernetes.io/name: gpucollect
       app.kubernetes.io/instance: "gpucollect"
-      app.kubernetes.io/component: nvidia
+      app.kubernetes.io/component: "nvidia"
   template:
     metadata:
       labels:
         app.kubernetes.io/name: gpucollect
         app.kubernetes.io/instance: "gpucollect"
         app.kubernetes.io/version: "0.3.0"
-        app.kubernetes.io/component: nvidia
+        app.kubernetes.io/component: "nvidia"
       annotations:
         prometheus.io/port: "19400"
         prometheus.io/scheme: http
@@ -114,27 +116,35 @@ spec:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions:
-                  - key: "cloud.google.com/gke-accelerator"
-                    operator: Exists
+                  - {"key":"cloud.google.com/gke-accelerator","operator":"Exists"}
+                  - {"key":"nvidia.com/gpu.deploy.client","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change","false"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
               - matchExpressions:
-                  - key: "feature.node.kubernetes.io/pci-10de.present"
-                    operator: In
-                    values: ["true"]
+                  - {"key":"feature.node.kubernetes.io/pci-10de.present","operator":"In","values":["true"]}
+                  - {"key":"nvidia.com/gpu.deploy.client","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change","false"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
               - matchExpressions:
-                  - key: "gpu"
-                    operator: In
-                    values: ["on"]
+                  - {"key":"gpu","operator":"In","values":["on"]}
+                  - {"key":"nvidia.com/gpu.deploy.client","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change","false"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
               - matchExpressions:
-                  - key: "k8s.amazonaws.com/accelerator"
-                    operator: Exists
+                  - {"key":"k8s.amazonaws.com/accelerator","operator":"Exists"}
+                  - {"key":"nvidia.com/gpu.deploy.client","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change","false"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
               - matchExpressions:
-                  - key: "kubernetes.azure.com/accelerator"
-                    operator: In
-                    values: ["nvidia"]
+                  - {"key":"kubernetes.azure.com/accelerator","operator":"In","values":["nvidia"]}
+                  - {"key":"nvidia.com/gpu.deploy.client","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change","false"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
               - matchExpressions:
-                  - key: "nvidia.com/gpu.present"
-                    operator: In
-                    values: ["true"]
+                  - {"key":"nvidia.com/gpu.present","operator":"In","values":["true"]}
+                  - {"key":"nvidia.com/gpu.deploy.client","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change","false"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
       tolerations:
         - operator: Exists
       containers:

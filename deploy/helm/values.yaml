@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# What the NVIDIA and Ascend agents share.
+# What all agents share: NVIDIA's, Ascend's and those in extraAgents.
 agents:
   schemas: [native]
   extraArgs: []
@@ -32,8 +32,16 @@ nvidia:
     kubernetes.azure.com/accelerator: nvidia
   # If set, it replaces nodeLabels.
   nodeSelector: {}
-  # The runtime must put the driver's library into the container. `auto` picks the class `nvidia`
-  # if the cluster has one, which `helm template` cannot see.
+  # For GPU Operator 26.7 or later. Agents then run where it puts its label for third parties, in
+  # place of nodeLabels, and it waits for them to leave before it upgrades a driver.
+  gpuOperator: false
+  # What puts the driver's library into the container:
+  #   runtime  NVIDIA's runtime or hook, with or without CDI.
+  #   nri      The toolkit's NRI plugin (the Operator's cdi.nriPluginEnabled).
+  #   dra      NVIDIA's DRA driver (the Operator's GPUCluster), through a claim for admin access.
+  injection: runtime
+  # With injection by the runtime, `auto` picks the class `nvidia` if the cluster has one, which
+  # `helm template` cannot see.
   runtimeClassName: auto
   extraArgs: []
   host:
@@ -69,6 +77,29 @@ ascend:
   # this release's namespace selects by it alone.
   podLabels: {app: prometheus}
 
+# More agents, each a DaemonSet. The name is a DNS label, other than nvidia, ascend and cluster.
+# Every field is optional. They do not read NVIDIA's driver.
+extraAgents: {}
+#  acme:
+#    enabled: true
+#    nodeSelector: {acme.example/present: "true"}   # Or nodeLabels. With neither, every node.
+#    # These replace the shared values; image does so field by field.
+#    image: {repository: registry.example/gpucollect-acme, tag: "1.0"}
+#    resources: {}
+#    tolerations: []
+#    # These add to the shared values.
+#    packages: [gpucollect-acme==1.0]
+#    pipArgs: []
+#    extraArgs: [--acme.socket=/run/acme/agent.sock]
+#    extraEnv: []
+#    extraVolumes: [{name: acme, hostPath: {path: /run/acme}}]
+#    extraVolumeMounts: [{name: acme, mountPath: /run/acme}]
+#    podAnnotations: {}
+#    podLabels: {}
+#    runtimeClassName: ""
+#    # As nvidia.host, but all is off by default.
+#    host: {pid: true, podResources: /var/lib/kubelet/pod-resources}
+
 # One exporter for the whole cluster: the web page of all nodes, and the webui schema.
 cluster:
   enabled: false
@@ -88,6 +119,11 @@ rbac:
   # Reading claims and slices. Without it, pods that use dynamic resource allocation get their
   # devices' names only from the kubelet.
   dra: true
+
+openshift:
+  # A security context constraint for the pods, and an SELinux type for those that use the host.
+  # `auto` asks the cluster, which `helm template` cannot.
+  enabled: auto
 
 tls:
   # A Secret with tls.crt and tls.key, and ca.crt for the ServiceMonitor, as cert-manager writes.

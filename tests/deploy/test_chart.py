@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import sys
 from contextlib import contextmanager
+from urllib.parse import quote
 
 import pytest
 import trustme
@@ -13,15 +14,15 @@ import yaml
 
 import gpucollect
 from support import GIB
+from support.chart import CHART, RELEASED, helm, pod_of, rendered, values_file
 from support.cli import Exporter
 from support.cluster import gpu_node, gpu_pod, npu_node, npu_pod, plain_pod
 from support.dra import claim, claiming, offer, resource_slice
 from support.kubelet import holding
 from support.npu import chip
 from support.nvml import card, uuid
-from support.programs import ROOT, check, eventually, require
+from support.programs import ROOT, eventually, require
 
-CHART = ROOT / "deploy/helm"
 PRESETS = ("--set", "ascend.enabled=true,cluster.enabled=true")
 EVERYTHING = (
     *PRESETS,
@@ -32,25 +33,13 @@ EVERYTHING = (
         "nvidia.host.hamiCore=/a,nvidia.host.driverLibraries=/b,nvidia.host.privileged=true",
     ),
 )
+EXTRA = ("--set", "extraAgents.other.extraArgs={--ascend.url=http://exporter}")
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gpucollect-gpucollect"
 # Where a pod finds its token is all that differs from the installed command.
 IN_A_POD = (
     "import os, pathlib, gpucollect._kube.api.kubeconfig as k, gpucollect._cli as c; "
     "k.SERVICE_ACCOUNT = pathlib.Path(os.environ['ACCOUNT']); c.main()"
 )
-
-
-def helm(*arguments):
-    return check(require("helm"), *arguments)
-
-
-def rendered(*flags):
-    text = helm("template", "gpucollect", CHART, "--namespace=gpucollect", *flags)
-    return {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(text) if o}
-
-
-def pod_of(workload):
-    return workload["spec"]["template"]["spec"]
 
 
 @pytest.mark.parametrize("flags", [(), EVERYTHING], ids=["default", "everything"])
@@ -64,6 +53,8 @@ def test_it_passes_lint(flags):
         ("nvidia.hostPid=false", "hostPid"),
         ("agents.resources.limit.memory=1Gi", "limit"),
         ("nvidia.host.driverLibraries=/lib", "needs nvidia.host.privileged"),
+        ("nvidia.injection=cdi", "'runtime', 'nri', 'dra'"),
+        ("nvidia.injection=dra,rbac.dra=false", "needs rbac.dra"),
         ("agents.schemas={dcgm},dashboards.enabled=true", "read the native schema"),
     ],
 )
@@ -123,7 +114,9 @@ def cluster(own_apiserver, tmp_path_factory):
     server.call("POST", "/api/v1/namespaces", {"metadata": {"name": "npu-exporter"}})
     runtime = {"metadata": {"name": "nvidia"}, "handler": "nvidia"}
     server.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", runtime)
-    helm("install", "gpucollect", CHART, "--namespace=gpucollect", server.as_admin, *PRESETS)
+    helm(
+        "install", "gpucollect", CHART, "--namespace=gpucollect", server.as_admin, *PRESETS, *EXTRA
+    )
     server.create(
         *(gpu_node(uuid(0)), gpu_pod("shared", uuid(0), 4096), plain_pod("plain")),
         resource_slice("n1", offer("gpu-2", type="gpu", uuid=uuid(2))),
@@ -201,6 +194,14 @@ def test_the_ascend_agent_works_under_its_own_account(cluster, start, npu):
         assert agent.scrape().use("infer")[1:3] == (0.6, "proportional")
 
 
+def test_an_extra_agent_works_under_the_same_account(cluster, start, npu, driver):
+    npu.page = chip(0)
+    with start(installed(cluster, "other"), "n2", {"http://exporter": npu.url}) as agent:
+        series = agent.scrape()
+    assert series.use("infer")[1:3] == (0.6, "proportional")
+    assert series.by("source", "source_up") == {"ascend": 1, "kubernetes": 1}
+
+
 def test_the_cluster_exporter_works_and_needs_each_verb(cluster, start):
     rules = json.loads(cluster.call("GET", ROLE))["rules"]
     grants = [
@@ -245,8 +246,10 @@ def test_tls_is_served_from_the_secret(start, tmp_path):
         assert http.request("GET", f"{exporter.url}/-/healthy").status == 200
 
 
-def test_the_api_server_accepts_every_option_and_the_plain_manifest(cluster):
-    everything = yaml.safe_load_all(helm("template", "other", CHART, *EVERYTHING))
+def test_the_api_server_accepts_every_option_and_the_plain_manifest(cluster, tmp_path):
+    names = {name: {} for name in ("123", "true", "null", "1e3", "a" * 63)}
+    odd = values_file(tmp_path, {"extraAgents": names})
+    everything = yaml.safe_load_all(helm("template", "o" * 53, CHART, *EVERYTHING, odd))
     ours = [item for item in everything if item and "coreos" not in item["apiVersion"]]
     for text in (yaml.safe_dump_all(ours), (ROOT / "deploy/gpucollect.yaml").read_text()):
         command = [
@@ -275,3 +278,78 @@ def test_without_the_host_every_pod_meets_the_restricted_standard(cluster):
     workloads = [o for (kind, _), o in rendered(*PRESETS, *without).items() if kind[0] == "D"]
     assert list(map(is_admitted, workloads)) == [True] * 3
     assert not is_admitted(rendered()["DaemonSet", "gpucollect-nvidia"])
+
+
+@pytest.mark.parametrize("reuse", ["--reuse-values", "--reset-then-reuse-values"])
+def test_a_released_install_can_be_upgraded(cluster, reuse):
+    """The server refuses a changed selector, and --reuse-values leaves out every new default."""
+    release = ("old", "--namespace=gpucollect", cluster.as_admin)
+    helm("install", *release, RELEASED, *PRESETS)
+    try:
+        helm("upgrade", *release, CHART, reuse, *EXTRA)
+        path = "/apis/apps/v1/namespaces/gpucollect/daemonsets/old-gpucollect-"
+        for name, generation in (("nvidia", 2), ("other", 1)):
+            workload = json.loads(cluster.call("GET", path + name))
+            assert workload["metadata"]["generation"] == generation
+    finally:
+        helm("uninstall", *release)
+
+
+@pytest.mark.parametrize("injection", ["nri", "dra"])
+def test_without_nvidias_runtime_its_class_is_not_asked_for(cluster, injection):
+    release = ("new", "--namespace=gpucollect", cluster.as_admin)
+    helm("install", *release, CHART, f"--set=nvidia.injection={injection}")
+    try:
+        path = "/apis/apps/v1/namespaces/gpucollect/daemonsets/new-gpucollect-nvidia"
+        pod = pod_of(json.loads(cluster.call("GET", path)))
+        assert "runtimeClassName" not in pod
+        if injection == "dra":
+            (wanted,) = pod["resourceClaims"]
+            assert pod["containers"][0]["resources"]["claims"] == [{"name": wanted["name"]}]
+            path = "/apis/resource.k8s.io/v1/namespaces/gpucollect/resourceclaimtemplates/"
+            template = json.loads(cluster.call("GET", path + wanted["resourceClaimTemplateName"]))
+            (request,) = template["spec"]["spec"]["devices"]["requests"]
+            assert request["exactly"]["adminAccess"] is True
+    finally:
+        helm("uninstall", *release)
+
+
+def test_the_nvidia_agent_leaves_a_node_that_the_operator_has_paused(cluster):
+    upgrade = "paused-for-driver-upgrade"
+    nodes = {
+        "plain": {},
+        "older": {"dcgm-exporter": "true"},
+        "older-upgrade": {"dcgm-exporter": upgrade},
+        "newer": {"client": "true", "dcgm-exporter": "false"},
+        "newer-upgrade": {"client": upgrade, "dcgm-exporter": "false"},
+        "newer-mig": {"client": "paused-for-mig-change"},
+        "newer-barred": {"client": "false"},
+        "dra": {"dra-validator": "true"},
+        "dra-upgrade": {"dra-validator": upgrade},
+    }
+
+    def chosen(*flags):
+        """The API server's own selectors stand in for the scheduler's."""
+        pod = pod_of(rendered(*flags)["DaemonSet", "gpucollect-nvidia"])
+        (required,) = pod["affinity"]["nodeAffinity"].values()
+        for term in required["nodeSelectorTerms"]:
+            parts = [f"{key}={value}" for key, value in pod.get("nodeSelector", {}).items()]
+            for e in term["matchExpressions"]:
+                test = (
+                    f" {e['operator'].lower()} ({','.join(e['values'])})" if "values" in e else ""
+                )
+                parts.append(e["key"] + test)
+            reply = cluster.call("GET", f"/api/v1/nodes?labelSelector={quote(','.join(parts))}")
+            yield from {node["metadata"]["name"] for node in json.loads(reply)["items"]} & {*nodes}
+
+    for name, own in nodes.items():
+        labels = {f"nvidia.com/gpu.deploy.{key}": value for key, value in own.items()}
+        labels["nvidia.com/gpu.present"] = "true"
+        cluster.call("POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": labels}})
+    try:
+        assert {*chosen()} == {"plain", "older", "newer", "dra"}
+        assert {*chosen("--set=nvidia.gpuOperator=true")} == {"newer"}
+        assert {*chosen("--set=nvidia.gpuOperator=true,nvidia.injection=dra")} == {"dra"}
+    finally:
+        for name in nodes:
+            cluster.call("DELETE", f"/api/v1/nodes/{name}")

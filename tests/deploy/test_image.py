@@ -55,7 +55,7 @@ def test_the_charts_init_container_adds_a_plugin(image, tmp_path, monkeypatch):
     settings = image / "pyvenv.cfg"
     settings.write_text(settings.read_text().replace("packages = false", "packages = true"))
     package = shutil.copytree(ROOT / "examples/amdgpu-sysfs", tmp_path / "package")
-    flags = ("--show-only=templates/nvidia.yaml", f"--set=plugins.packages={{{package}}}")
+    flags = ("--show-only=templates/agents.yaml", f"--set=plugins.packages={{{package}}}")
     text = check(require("helm"), "template", ROOT / "deploy/helm", *flags)
     (init,) = yaml.safe_load(text)["spec"]["template"]["spec"]["initContainers"]
     for variable in init["env"]:

@@ -14,24 +14,35 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* Takes a preset's values. */}}
+{{/* Empty unless the cluster needs a security context constraint. */}}
+{{- define "gpucollect.onOpenShift" -}}
+{{- $choice := toString (.Values.openshift).enabled -}}
+{{- if or (eq $choice "true") (and (ne $choice "false") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}yes{{ end -}}
+{{- end }}
+
+{{/* Takes nodeSelector, or else nodeLabels; and avoid, the values of labels that rule a node out. */}}
 {{- define "gpucollect.placement" -}}
-{{- if .nodeSelector -}}
-nodeSelector: {{- toYaml .nodeSelector | nindent 2 }}
-{{- else if .nodeLabels -}}
+{{- $always := list -}}
+{{- range $key, $values := .avoid }}{{ $always = append $always (dict "key" $key "operator" "NotIn" "values" $values) }}{{ end -}}
+{{- $terms := list -}}
+{{- range $key, $value := empty .nodeSelector | ternary .nodeLabels dict -}}
+{{- $match := empty $value | ternary (dict "key" $key "operator" "Exists") (dict "key" $key "operator" "In" "values" (list $value)) -}}
+{{- $terms = append $terms (prepend $always $match) -}}
+{{- end -}}
+{{- if and $always (not $terms) }}{{ $terms = list $always }}{{ end -}}
+{{- with .nodeSelector }}
+nodeSelector: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $terms }}
 affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms:
-        {{- range $key, $value := .nodeLabels }}
+        {{- range . }}
         - matchExpressions:
-            - key: {{ $key | quote }}
-              {{- if $value }}
-              operator: In
-              values: [{{ $value | quote }}]
-              {{- else }}
-              operator: Exists
-              {{- end }}
+            {{- range . }}
+            - {{ toJson . }}
+            {{- end }}
         {{- end }}
 {{- end }}
 {{- end }}
@@ -46,6 +57,10 @@ capabilities:
   drop: [ALL]
 seccompProfile:
   type: RuntimeDefault
+{{- end }}
+{{- with .seLinuxType }}
+seLinuxOptions:
+  type: {{ . }}
 {{- end }}
 runAsNonRoot: {{ not .isRoot }}
 runAsUser: {{ .isRoot | ternary 0 65534 }}

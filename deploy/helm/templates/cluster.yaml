@@ -14,7 +14,7 @@ spec:
   strategy:
     type: Recreate
   {{- include "gpucollect.workload" (dict
-    "root" . "component" "cluster" "role" .Values.cluster "args" $args
-    "spec" (include "gpucollect.placement" .Values.cluster)
+    "root" . "component" "cluster" "role" .Values.cluster
+    "own" (dict "args" $args "nodeSelector" .Values.cluster.nodeSelector)
   ) | nindent 2 }}
 {{- end }}

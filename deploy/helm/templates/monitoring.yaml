@@ -1,4 +1,6 @@
-{{- $schemas := concat (or .Values.nvidia.enabled .Values.ascend.enabled | ternary (.Values.agents.schemas | default (list "native")) list) (.Values.cluster.enabled | ternary (.Values.cluster.schemas | default (list "native")) list) }}
+{{- $agents := dict }}
+{{- include "gpucollect.agents" (dict "root" . "agents" $agents) }}
+{{- $schemas := concat (not (empty $agents) | ternary (.Values.agents.schemas | default (list "native")) list) (.Values.cluster.enabled | ternary (.Values.cluster.schemas | default (list "native")) list) }}
 {{- if and $schemas (not (has "native" $schemas)) (or .Values.dashboards.enabled .Values.prometheusRule.enabled) }}
 {{- fail "the dashboards and rules read the native schema: add it to agents.schemas or cluster.schemas, or turn them off" }}
 {{- end }}
