@@ -4,8 +4,12 @@ DEMO_FLAGS ?=
 FUZZ_SECONDS ?= 60
 # More than the cores of a small machine, because many tests wait for a server.
 WORKERS ?= 4
+# What `make hardware-check` is for: one or more Pythons, and x86_64 or aarch64.
+FOR_PYTHON ?= 3.11 3.12 3.13 3.14
+FOR_MACHINE ?= x86_64
+FOLDER ?= dist/hardware-check
 
-.PHONY: demo test lint golden reference manifest fuzz bench soak
+.PHONY: hardware-check demo test lint golden reference manifest fuzz bench soak
 
 demo: .venv/.installed
 	$(BIN)/gpucollect serve --demo --node-name demo $(DEMO_FLAGS)
@@ -41,6 +45,9 @@ bench: .venv/.installed-dev
 
 soak: .venv/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.soak $(SOAK_FLAGS)
+
+hardware-check: | $(BIN)/pip
+	$(BIN)/python tools/hardware_check.py '$(FOLDER)' --python $(FOR_PYTHON) --machine $(FOR_MACHINE)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
