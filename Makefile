@@ -47,6 +47,7 @@ soak: .venv/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.soak $(SOAK_FLAGS)
 
 hardware-check: | $(BIN)/pip
+	$(BIN)/pip install --quiet packaging
 	$(BIN)/python tools/hardware_check.py '$(FOLDER)' --python $(FOR_PYTHON) --machine $(FOR_MACHINE)
 
 $(BIN)/pip:

@@ -5,10 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
+import hardware_check
 from support import GIB, MIB, nvml
 from support.nvml import card, uuid
 from support.programs import ROOT, check, eventually, require
@@ -149,3 +151,16 @@ def test_another_pythons_wheels_are_there_and_are_not_used_by_mistake(machine, s
     process = start(folder=folder)
     (line,) = process.communicate()[0].splitlines()
     assert (process.returncode, f"the wheels are for {OTHER}" in line) == (2, True)
+
+
+def test_a_dependency_of_the_chosen_python_alone_is_packed(tmp_path, monkeypatch):
+    needs = {"top": f'Requires-Dist: backport; python_version == "{OTHER}"\n', "backport": ""}
+    for name, line in needs.items():
+        with zipfile.ZipFile(tmp_path / f"{name}-1-py3-none-any.whl", "w") as wheel:
+            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{line}"
+            wheel.writestr(f"{name}-1.dist-info/METADATA", metadata)
+            wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    hardware_check.download("top", OTHER, "x86_64", tmp_path / "wheels")
+    assert {wheel.name.partition("-")[0] for wheel in (tmp_path / "wheels").iterdir()} == {*needs}

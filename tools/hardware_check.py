@@ -6,7 +6,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
+from collections.abc import Iterator
+from importlib.metadata import PathDistribution
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 _PROGRAM = ROOT / "tools/on_card"
@@ -30,6 +35,31 @@ def _commit() -> str:
     return described.stdout.strip() or "unknown"
 
 
+def download(requirement: str, python: str, machine: str, wheels: Path) -> None:
+    """pip reads a marker such as `python_version < "3.13"` for the Python that runs it."""
+    platforms = [f"--platform={platform}_{machine}" for platform in _PLATFORMS]
+    target = (f"--python-version={python}", *platforms, "--only-binary=:all:")
+    markers = {"python_version": python, "python_full_version": f"{python}.0"}
+    markers |= {"platform_machine": machine, "sys_platform": "linux", "platform_system": "Linux"}
+    asked: set[str] = set()
+    wanted = {requirement}
+    while not wanted <= asked:
+        asked |= wanted
+        shutil.rmtree(wheels, ignore_errors=True)  # Or it could keep two versions of a package.
+        _pip("download", *target, "--dest", wheels, *asked)
+        wanted = {
+            f"{one.name}{one.specifier}"
+            for one in _requirements(wheels)
+            if one.marker and one.marker.evaluate(markers) and not one.marker.evaluate()
+        }
+
+
+def _requirements(wheels: Path) -> Iterator[Requirement]:
+    for wheel in wheels.iterdir():
+        (info,) = (one for one in zipfile.Path(wheel).iterdir() if one.name.endswith(".dist-info"))
+        yield from map(Requirement, PathDistribution(info).requires or ())
+
+
 def _fill(folder: Path, pythons: list[str], machine: str) -> None:
     shutil.copytree(_PROGRAM, folder / "on_card", ignore=shutil.ignore_patterns("__pycache__"))
     (folder / "on_card/launch.py").rename(folder / "__main__.py")
@@ -38,10 +68,8 @@ def _fill(folder: Path, pythons: list[str], machine: str) -> None:
     shutil.copy(ROOT / "LICENSE", folder)
     _pip("wheel", "--no-deps", "--wheel-dir", folder.parent, ROOT)
     (ours,) = folder.parent.glob("*.whl")
-    platforms = [f"--platform={platform}_{machine}" for platform in _PLATFORMS]
     for python in pythons:
-        target = (f"--python-version={python}", *platforms, "--only-binary=:all:")
-        _pip("download", *target, "--dest", folder / f"wheels/{python}-{machine}", ours)
+        download(str(ours), python, machine, folder / f"wheels/{python}-{machine}")
 
 
 def _python(text: str) -> str:
