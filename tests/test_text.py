@@ -157,7 +157,7 @@ def test_openmetrics_and_gzip_are_served_to_those_who_ask(serve, accept, is_open
 def test_a_collection_is_compressed_once(monkeypatch):
     snapshots, packed, compress = [Snapshot(node="n1", time=0)], [], zlib.compress
     monkeypatch.setattr(zlib, "compress", lambda *given: packed.append(given) or compress(*given))
-    respond = routes("n1", lambda: snapshots[-1], Exposition([]))["/metrics"].respond
+    respond = routes("n1", lambda: snapshots[-1], Exposition([]), 5)["/metrics"].respond
     for number in range(6):
         if number == 3:
             snapshots.append(Snapshot(node="n1", time=1))

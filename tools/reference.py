@@ -145,7 +145,7 @@ def _command_line() -> Iterator[str]:
 
 
 def _routes() -> Iterator[str]:
-    served = routes("any", lambda: gpucollect.Snapshot(node="any", time=0), Exposition([]))
+    served = routes("any", lambda: gpucollect.Snapshot(node="any", time=0), Exposition([]), 1)
     public = {path: route for path, route in served.items() if not path.startswith("/ui/")}
     yield from (f"route {path} {route.content_type}" for path, route in public.items())
 

@@ -26,6 +26,7 @@ from gpucollect._model.records import (
 )
 from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._model.sums import held_at_once
+from gpucollect._plugins.guard import CallGuard
 from gpucollect._plugins.specs import Context, Schema, Source, SourceSpec, Unavailable, hookimpl
 from gpucollect._vendors.records import Resource, Vendor
 from gpucollect._version import __version__
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Allocation",
     "Basis",
+    "CallGuard",
     "Collector",
     "Context",
     "DaemonThreads",

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpucollect._model.records import Reading
-from gpucollect._runtime.worker import supervisor
+from gpucollect._runtime.worker import keeper, supervisor
 from gpucollect._runtime.worker.wire import Answer, Start
 from support.cli import collect, run
 from support.npu import chip
@@ -17,7 +17,8 @@ from support.programs import eventually
 
 CARDS = (card(0), card(1), card(2))
 ALL_UP = {uuid(n): 1 for n in range(3)}
-FIRST_PAUSE = "gpucollect_nvidia._quarantine._FIRST_PAUSE_SECONDS"
+FIRST_PAUSE = "gpucollect._runtime.worker.blame._FIRST_PAUSE_SECONDS"
+HUNG_CALL = "gpucollect._runtime.worker.keeper._HUNG_CALL_SECONDS"
 FOR_EVER = 3_600_000
 PLUGIN = """
 import os, pathlib, sys, threading, time, gpucollect as g
@@ -74,7 +75,7 @@ def test_a_card_that_crashes_the_library_is_set_aside_and_xids_survive(driver, e
     driver.set(*CARDS, events)
     server.scrape_until(lambda series: series.find("nvidia_xid_errors_total"))
 
-    # The delays keep every card in flight at the first crash, and card 0 at the second.
+    # The delays keep every card in flight at the crash.
     slow = {f"delay.{n}.nvmlDeviceGetUtilizationRates": ms for n, ms in enumerate((1000, 50, 150))}
     driver.set(*CARDS, slow, {"crash.1.nvmlDeviceGetPowerUsage": 1})
     series = server.scrape_until(lambda series: up(series) == ALL_UP | {uuid(1): 0})
@@ -125,7 +126,7 @@ def test_a_crash_at_every_start_is_tried_ever_more_rarely(driver, exporter):
 
 
 def test_an_init_that_never_returns_is_given_up_on(driver, exporter, timers):
-    timers({"gpucollect._runtime.worker.supervisor._PATIENCE_SECONDS": 2})
+    timers({"gpucollect._runtime.worker.keeper._PATIENCE_SECONDS": 2})
     driver.set(*CARDS, {"delay.nvmlInitWithFlags": FOR_EVER})
     server = exporter()
     assert server.scrape().by("source", "source_up") == {"nvidia": 0, "ascend": 1}
@@ -141,7 +142,7 @@ def test_an_init_that_never_returns_is_given_up_on(driver, exporter, timers):
 def test_a_call_that_never_returns_gets_a_new_worker_that_leaves_that_card_alone(
     driver, exporter, timers
 ):
-    timers({FIRST_PAUSE: 4})
+    timers({HUNG_CALL: 5})
     driver.set(*CARDS, {"delay.0.nvmlDeviceGetPowerUsage": FOR_EVER})
     server = exporter()
     server.scrape_until(lambda series: up(series) == ALL_UP | {uuid(0): 0})
@@ -175,10 +176,13 @@ def test_workers_that_cannot_be_killed_do_not_pile_up(monkeypatch):
     class Stuck:
         is_alive, answers = True, False
 
-        def __init__(self, start):
+        def __init__(self, start, on_note):
             started.append(self)
 
-        def ask(self, deadline, give_up_at):
+        def marks(self):
+            return []
+
+        def ask(self, request, give_up_at):
             if not self.answers:
                 raise TimeoutError
             return Answer(Reading())
@@ -186,7 +190,7 @@ def test_workers_that_cannot_be_killed_do_not_pile_up(monkeypatch):
         def stop(self, gently):
             return ""
 
-    monkeypatch.setattr(supervisor, "WorkerProcess", Stuck)
+    monkeypatch.setattr(keeper, "WorkerProcess", Stuck)
     source = supervisor.Supervisor(Start("p", "m", "s", b"", {}))
     assert all("cannot be killed" in source.read(30).reading.error for _ in range(5))
     assert len(started) == 2

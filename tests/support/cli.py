@@ -30,7 +30,7 @@ def in_a_new_process(command):
 
 
 def in_this_process(command):
-    """Call the command's `main`, and then undo what it sets for the whole process."""
+    """Call the command's `run`, and then undo what it sets for the whole process."""
     log = logging.getLogger("gpucollect")
     with ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
@@ -49,11 +49,10 @@ def in_this_process(command):
             stack.callback(os.dup2, original, number)
             os.dup2(stream.fileno(), number)
             patch.setattr(sys, name, stream)
-        with pytest.raises(SystemExit) as ending:
-            _cli.main()
+        status = _cli.run()
         for stream in streams:
             stream.seek(0)
-        return subprocess.CompletedProcess(command, ending.value.code, *(s.read() for s in streams))
+        return subprocess.CompletedProcess(command, status, *(s.read() for s in streams))
 
 
 launch = in_this_process

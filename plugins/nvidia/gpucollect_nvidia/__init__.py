@@ -17,8 +17,9 @@ class _Settings(Struct, frozen=True, kw_only=True):
 def _open(settings: _Settings | None) -> gpucollect.Source:
     from gpucollect_nvidia._source import Nvidia  # Listing the plugin should not load pynvml.
 
-    notes = settings.collector.worker_notes if settings else None
-    return Nvidia({} if notes is None else notes)
+    context = (settings or _Settings()).collector
+    notes = context.worker_notes
+    return Nvidia({} if notes is None else notes, context.guard or gpucollect.CallGuard())
 
 
 SOURCE = gpucollect.SourceSpec(

@@ -6,6 +6,8 @@ from typing import Any
 
 import pynvml
 
+from gpucollect import CallGuard
+
 NEEDS_INIT = {
     pynvml.NVML_ERROR_UNINITIALIZED,
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
@@ -26,6 +28,13 @@ UNSUPPORTED = {
     pynvml.NVML_ERROR_NOT_SUPPORTED,
 }
 ABSENT = {pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_DATA}
+MAIN_FIGURES = {
+    "memory": "memory_used_bytes",
+    "utilization": "utilization_ratio",
+    "temperature": "temperature_celsius",
+    "power": "power_watts",
+}
+SWITCHED_OFF = "it crashed or hung the driver's library, so it is off until gpucollect restarts"
 _FORBIDDEN_SECONDS = 60.0
 
 
@@ -50,8 +59,8 @@ class Refusals:
 class Calls:
     """One card's calls in one cycle. Only an error that concerns the whole card is raised."""
 
-    def __init__(self, refusals: Refusals) -> None:
-        self.refusals = refusals
+    def __init__(self, refusals: Refusals, guard: CallGuard, card: int) -> None:
+        self.refusals, self.guard, self.card = refusals, guard, card
         self.failed: dict[str, str] = {}
         self.forbidden: list[str] = []
 
@@ -65,6 +74,9 @@ class Calls:
             self.forbidden.append(what)
             return None
         for call in newest_first[refusals.versions_refused.get(key, 0) :]:
+            if not self.guard.begin(self.card, "" if what in MAIN_FIGURES else what):
+                self.failed[what] = SWITCHED_OFF
+                break
             try:
                 return call()
             except UnicodeDecodeError:

@@ -1,5 +1,6 @@
 """Read one card. Percent, milliwatts and NVML's error codes end here."""
 
+import time
 from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any, NamedTuple
 
@@ -7,11 +8,20 @@ import msgspec
 import pynvml
 from msgspec.structs import replace
 
-from gpucollect import Device, Problem, Sample
+from gpucollect import CallGuard, Device, Problem, Sample
 from gpucollect_nvidia import _metrics as metrics
-from gpucollect_nvidia._calls import FORBIDDEN, NEEDS_INIT, SICK, Calls, Refusals, explain
+from gpucollect_nvidia._calls import (
+    FORBIDDEN,
+    MAIN_FIGURES,
+    NEEDS_INIT,
+    SICK,
+    SWITCHED_OFF,
+    Calls,
+    Refusals,
+    explain,
+)
 from gpucollect_nvidia._fields import read_fields
-from gpucollect_nvidia._gpm import Profiler
+from gpucollect_nvidia._gpm import SHORTEST_WINDOW_SECONDS, Profiler
 from gpucollect_nvidia._metrics import sample
 from gpucollect_nvidia._mig import Instance, is_enabled, read_instances, read_sm_counts
 from gpucollect_nvidia._pcie import PcieMeter
@@ -19,12 +29,6 @@ from gpucollect_nvidia._processes import ProcessReader
 from gpucollect_nvidia._sensors import Sensors
 from gpucollect_nvidia._xid import XidWatcher
 
-_MAIN_FIGURES = {
-    "memory": "memory_used_bytes",
-    "utilization": "utilization_ratio",
-    "temperature": "temperature_celsius",
-    "power": "power_watts",
-}
 _SICK = Problem(code="card-lost", fix="reset the card or reboot; the kernel log has its XID")
 _UNDER_MIG = "under MIG, run privileged and set NVIDIA_MIG_MONITOR_DEVICES=all"
 
@@ -38,8 +42,10 @@ class Outcome(NamedTuple):
 class CardReader:
     """Reads the card at one NVML index, and keeps the identity that a lost card no longer gives."""
 
-    def __init__(self, index: int, xids: XidWatcher, notes: MutableMapping[str, Any]) -> None:
-        self._notes = notes
+    def __init__(
+        self, index: int, xids: XidWatcher, notes: MutableMapping[str, Any], guard: CallGuard
+    ) -> None:
+        self._notes, self._guard = notes, guard
         self._xids = xids
         self._refusals = Refusals()
         self._profiler = Profiler()
@@ -76,10 +82,14 @@ class CardReader:
 
     def read(self) -> Outcome:
         self.pcie.wait()
-        calls = Calls(self._refusals)
+        calls = Calls(self._refusals, self._guard, self.index)
+        self._guard.begin(self.index)
         try:
             if self._handle is None:
+                was_known = self.is_identified
                 self._attach(calls)
+                if was_known and not self._failed_before:
+                    self._warm_up(calls)
             device = self._measure(calls)
         except UnicodeDecodeError:
             return Outcome(self.down("its UUID is not text"))
@@ -95,14 +105,23 @@ class CardReader:
             self._failed_before = True
             self._refusals.clear()
             return Outcome(device, needs_init=error.value in NEEDS_INIT or stale)
-
+        finally:
+            self._guard.end()
         return self._judge(device, calls)
+
+    def _warm_up(self, calls: Calls) -> None:
+        """Rates need an earlier sample, and a card must not lose them to another's restart."""
+        self.pcie.is_wanted = True
+        self._measure(calls)
+        self._guard.end()
+        time.sleep(SHORTEST_WINDOW_SECONDS)
+        self.pcie.wait()
 
     def _judge(self, device: Device, calls: Calls) -> Outcome:
         problems = dict.fromkeys(calls.forbidden, "not permitted") | calls.failed
         # A well card can refuse one reading for good: memory under MIG, or utilization in WSL2.
-        is_silent = all(getattr(device, field) is None for field in _MAIN_FIGURES.values())
-        fatal = [what for what in _MAIN_FIGURES if is_silent and what in problems]
+        is_silent = all(getattr(device, field) is None for field in MAIN_FIGURES.values())
+        fatal = [what for what in MAIN_FIGURES if is_silent and what in problems]
         causes = [f"{what}: {problems.pop(what)}" for what in fatal]
         # An unexplained error can mean a stale handle: get a new one, then a new NVML.
         needs_init = bool(causes and calls.failed and self._failed_before)
@@ -160,6 +179,8 @@ class CardReader:
             self._has_mig, self._sm_counts = has_mig, None
             self._refusals.clear()
         calls.get("XID events", lambda: self._xids.watch(handle, self._identity.id))
+        if self._xids.is_switched_off:
+            calls.failed["XID events"] = SWITCHED_OFF
         device = self._basics(calls)
         instances = self._instances(calls) if self._has_mig else None
         profiles = self._profiler.read(handle, instances, calls)

@@ -36,7 +36,7 @@ _UNITS = {
 _PCIE_MIB = {20: "tx", 21: "rx"}
 # The start of nvmlGpmMetric_t. pynvml takes a microsecond for each attribute.
 _ENTRY = struct.Struct(f"IId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")
-_SHORTEST_WINDOW_SECONDS = 0.11
+SHORTEST_WINDOW_SECONDS = 0.11
 _LONGEST_WINDOW_SECONDS = 600
 
 
@@ -56,7 +56,7 @@ class _Window:
         self._values: dict[int, float] = {}
 
     def is_due(self) -> bool:
-        return self._taken is None or time.monotonic() - self._taken >= _SHORTEST_WINDOW_SECONDS
+        return self._taken is None or time.monotonic() - self._taken >= SHORTEST_WINDOW_SECONDS
 
     def advance(self, take: Callable[[Any], Any], request: Any, is_due: bool) -> dict[int, float]:
         now, taken = time.monotonic(), self._taken

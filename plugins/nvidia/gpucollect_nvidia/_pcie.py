@@ -13,7 +13,7 @@ import pynvml
 
 from gpucollect import Sample
 from gpucollect_nvidia import _metrics as metrics
-from gpucollect_nvidia._calls import UNSUPPORTED, Calls, explain
+from gpucollect_nvidia._calls import SWITCHED_OFF, UNSUPPORTED, Calls, explain
 from gpucollect_nvidia._fields import PCIE_BYTES, Fields, field_values
 from gpucollect_nvidia._metrics import sample
 
@@ -32,7 +32,8 @@ class PcieMeter:
     def __init__(self) -> None:
         self._thread: threading.Thread | None = None
         self._latest: tuple[float, Rates] = (0.0, {})
-        self._cycles = 0
+        self.is_wanted = False
+        """A single collection would never see the result, so the first one starts none."""
         self._failure: str | None = None
 
     def read(self, handle: Any, fields: Fields, calls: Calls) -> list[Sample]:
@@ -40,9 +41,7 @@ class PcieMeter:
         when, rates = self._latest
         if self._failure:
             calls.failed[_KEY] = self._failure
-        self._cycles += 1
-        # A single collection would never see the result.
-        if self._cycles > 1 and _KEY not in calls.refusals.unsupported:
+        if self.is_wanted and _KEY not in calls.refusals.unsupported:
             measure = _by_counters if fields.has_pcie_counters else _by_throughput
             self._thread = threading.Thread(
                 target=self._run,
@@ -51,6 +50,7 @@ class PcieMeter:
                 daemon=True,
             )
             self._thread.start()
+        self.is_wanted = True
         if time.monotonic() - when > _FRESH_SECONDS:
             return []
         return [sample(metrics.PCIE_RATE, rate, direction=way) for way, rate in rates.items()]
@@ -62,6 +62,9 @@ class PcieMeter:
         return not (self._thread and self._thread.is_alive())
 
     def _run(self, measure: Callable[[Any], Rates], handle: Any, calls: Calls) -> None:
+        if not calls.guard.begin(calls.card, _KEY):
+            self._failure = SWITCHED_OFF
+            return
         try:
             self._latest, self._failure = (time.monotonic(), measure(handle)), None
         except pynvml.NVMLError as error:  # The next cycle finds out what is wrong with the card.
@@ -69,6 +72,8 @@ class PcieMeter:
             self._failure = None if error.value in UNSUPPORTED else explain(error)
             if error.value in UNSUPPORTED:
                 calls.refusals.unsupported.add(_KEY)
+        finally:
+            calls.guard.end()
 
 
 def _by_counters(handle: Any) -> Rates:

@@ -7,10 +7,9 @@ from typing import Any
 
 import pynvml
 
-from gpucollect import DaemonThreads, Device, Reading
+from gpucollect import CallGuard, DaemonThreads, Device, Reading
 from gpucollect_nvidia._calls import explain
 from gpucollect_nvidia._card import CardReader, Outcome
-from gpucollect_nvidia._quarantine import Quarantine
 from gpucollect_nvidia._round import Round
 from gpucollect_nvidia._starting import why_not_started
 from gpucollect_nvidia._xid import XidWatcher
@@ -23,21 +22,20 @@ _STUCK = "a driver call has not returned"
 
 
 class Nvidia:
-    def __init__(self, notes: MutableMapping[str, Any]) -> None:
+    def __init__(self, notes: MutableMapping[str, Any], guard: CallGuard) -> None:
         """`notes` outlive the process, if it is a worker."""
-        self._notes = notes
-        self._quarantine = Quarantine(notes)
+        self._notes, self._guard = notes, guard
         self._cards: list[CardReader] = []
         self._unanswered: dict[CardReader, Round] = {}
         self._threads = DaemonThreads("gpucollect-nvidia-card", _MOST_CARDS)
-        self._xids = XidWatcher(notes)
+        self._xids = XidWatcher(notes, guard)
         self._initialized = False
         self._init_after: float | None = None
         self._init_pause = 0.0
         self._cannot_count = False
         self._init_error = ""
         while f"card:{len(self._cards)}" in notes:
-            self._cards.append(CardReader(len(self._cards), self._xids, notes))
+            self._cards.append(self._reader(len(self._cards)))
         try:
             self._init()
         except RuntimeError:
@@ -58,7 +56,7 @@ class Nvidia:
             return Reading(devices=self._last_known(cause), error=cause, needs_restart=restart)
 
         outcomes = self._read_cards(deadline)
-        self._plan_init(any(outcome.needs_init for outcome in outcomes.values()))
+        self._plan_init(self._needs_init(outcomes))
         devices = self._devices(outcomes)
         problems = tuple(problem for outcome in outcomes.values() for problem in outcome.problems)
         return Reading(
@@ -77,16 +75,19 @@ class Nvidia:
 
     def _needs_restart(self, *, is_init_due: bool) -> bool:
         """NVML cannot be started again under a stuck call, but it can in a new process."""
-        stuck = [card.index for card in self._unanswered]
-        is_blocking = is_init_due and self._cannot_count
-        if needed := bool(stuck) and (is_blocking or any(map(self._quarantine.is_hopeless, stuck))):
-            self._quarantine.note_hang()
-        return needed
+        return bool(self._unanswered) and is_init_due and self._cannot_count
+
+    def _needs_init(self, outcomes: dict[CardReader, Outcome]) -> bool:
+        """While some cards work, a new process can try the others without disturbing those."""
+        ailing = [card.index for card, outcome in outcomes.items() if outcome.needs_init]
+        if not self._unanswered and any(o.device and o.device.up for o in outcomes.values()):
+            ailing = [index for index in ailing if not self._guard.try_apart(index)]
+        return bool(ailing)
 
     def _read_cards(self, deadline: float) -> dict[CardReader, Outcome]:
         free = (card for card in self._cards if card not in self._unanswered)
-        due = [card for card in free if not self._quarantine.holds(card.index)]
-        cycle = Round(due, self._quarantine, self._threads)
+        due = [card for card in free if self._guard.reads(card.index)]
+        cycle = Round(due, self._threads)
         outcomes = cycle.run(deadline)
         self._unanswered |= {card: cycle for card in cycle.cards if card not in outcomes}
         return outcomes
@@ -163,6 +164,7 @@ class Nvidia:
                 card.forget_handle()
             for card in set(self._cards[count:]) - self._unanswered.keys():
                 card.release()
-            self._cards = kept + [
-                CardReader(index, self._xids, self._notes) for index in range(len(kept), count)
-            ]
+            self._cards = kept + [self._reader(index) for index in range(len(kept), count)]
+
+    def _reader(self, index: int) -> CardReader:
+        return CardReader(index, self._xids, self._notes, self._guard)

@@ -9,7 +9,7 @@ from typing import Any
 
 import pynvml
 
-from gpucollect import Sample
+from gpucollect import CallGuard, Sample
 from gpucollect_nvidia import _metrics as metrics
 from gpucollect_nvidia._metrics import sample
 
@@ -23,8 +23,9 @@ _PAUSE_AFTER_ERROR_SECONDS = 1.0
 class XidWatcher:
     """The counts are by UUID, so they outlive a lost card, a new start of NVML and a worker."""
 
-    def __init__(self, notes: MutableMapping[str, Any]) -> None:
-        self._notes = notes
+    def __init__(self, notes: MutableMapping[str, Any], guard: CallGuard) -> None:
+        self._notes, self._guard = notes, guard
+        self.is_switched_off = False
         self._lock = threading.Lock()
         self._events: Any = None
         # A card can be unreadable by the time that its event arrives.
@@ -80,6 +81,9 @@ class XidWatcher:
 
     def _listen(self) -> None:
         while not self._stopping.is_set():
+            if not self._guard.begin(None, "XID events"):
+                self._is_closed = self.is_switched_off = True
+                break
             started = time.monotonic()
             try:
                 event = pynvml.nvmlEventSetWait_v2(self._events, _WAIT_MILLISECONDS)
@@ -90,6 +94,7 @@ class XidWatcher:
                 self._stopping.wait(started + pause - time.monotonic())
             else:
                 self._count(event)
+        self._guard.end()
 
     def _count(self, event: Any) -> None:
         uuid = self._uuids.get(_address(event.device))

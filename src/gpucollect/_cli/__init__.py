@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import threading
 import warnings
 from importlib import import_module
 from typing import NoReturn
@@ -10,12 +11,14 @@ from typing import NoReturn
 import click
 
 from gpucollect._cli.signals import signals_wake_main_thread
+from gpucollect._cli.streams import end_output, keep_output_for_results
 from gpucollect._io.gc_tuning import search_rarely
 from gpucollect._io.log import log
 from gpucollect._text import describe, one_line
 from gpucollect._version import __version__
 
 _INTERRUPTED = 130
+_EXIT_SECONDS = 1.0
 _NAMES = ["serve", "collect", "top", "allocations", "pods", "explain", "plugins", "new-plugin"]
 
 
@@ -38,9 +41,19 @@ def _gpucollect() -> None:
 
 
 def main() -> NoReturn:
+    keep_output_for_results()
+    status = run()
+    end_output()
+    # Python's own exit waits for any thread, child or exit hook that a plugin has left.
+    timer = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+    timer.daemon = True
+    timer.start()
+    sys.exit(status)
+
+
+def run() -> int:
+    """Run the command in `sys.argv`, and give its exit status."""
     search_rarely()
-    if sys.stdout is None:
-        _fail("standard output is closed", 1)
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%FT%T%z"))
     log.addHandler(handler)
@@ -50,20 +63,22 @@ def main() -> NoReturn:
     name = "kubectl gpucollect" if sys.argv[0].endswith("kubectl-gpucollect") else "gpucollect"
     try:
         with signals_wake_main_thread():
-            sys.exit(_gpucollect.main(prog_name=name, standalone_mode=False) or 0)
+            status: int = _gpucollect.main(prog_name=name, standalone_mode=False) or 0
+        sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
-        sys.exit(error.exit_code)
+        return error.exit_code
     except click.ClickException as error:
-        _fail(error.format_message(), error.exit_code)
+        return _failed(error.format_message(), error.exit_code)
     except click.Abort:
-        sys.exit(_INTERRUPTED)
+        return _INTERRUPTED
+    except SystemExit as ending:  # This is how click ends on a broken pipe.
+        return int(ending.code or 0)
     except Exception as error:
-        # What could not be written must not be tried again, with a traceback, as Python exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        _fail(describe(error), 1)
+        return _failed(describe(error), 1)
+    return status
 
 
-def _fail(message: str, status: int) -> NoReturn:
+def _failed(message: str, status: int) -> int:
     click.echo(f"gpucollect: {one_line(message)}", err=True)
-    sys.exit(status)
+    return status

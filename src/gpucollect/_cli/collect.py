@@ -1,12 +1,12 @@
 """`gpucollect collect`: one collection."""
 
+import time
 from pathlib import Path
 
 import click
 import msgspec
 
 from gpucollect._cli.options import CollectingCommand
-from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, explain_if_idle
 from gpucollect._io.files import write_atomically
 from gpucollect._plugins.discovery import warn_of_failures
@@ -25,14 +25,15 @@ from gpucollect._plugins.discovery import warn_of_failures
 def collect(setup: Setup, output_format: str, output: str, strict: bool) -> None:
     """Collect once, to standard output or a file."""
     exposition = setup.exposition()
-    with output_to_stderr(), setup.collector() as collector:
+    with setup.collector() as collector:
         warn_of_failures(setup.plugins)
+        deadline = time.monotonic() + collector.timeout
         snapshot = collector.snapshot()
         explain_if_idle(snapshot.sources)
         if output_format == "json":
             data = msgspec.json.format(snapshot.to_json()) + b"\n"
         else:
-            data = exposition.text(snapshot)
+            data = exposition.text(snapshot, deadline)
 
     if output == "-":
         click.echo(data, nl=False)

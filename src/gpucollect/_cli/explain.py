@@ -7,7 +7,6 @@ import click
 from msgspec.structs import replace
 
 from gpucollect._cli.options import CollectingCommand
-from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup
 from gpucollect._io.log import log
 from gpucollect._model.problems import Problem
@@ -29,7 +28,7 @@ def explain(setup: Setup, target: str | None) -> None:
     Give it the flags that the exporter has. With no argument it checks the whole node.
     """
     log.disabled = True  # The page says all that the log would.
-    with output_to_stderr(), setup.collector() as collector:
+    with setup.collector() as collector:
         snapshot = _settled_snapshot(collector)
     failures = (
         Problem(code="plugin-failed", message=f"plugin {p.name} failed: {p.error}", subject=p.name)

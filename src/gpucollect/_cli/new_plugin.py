@@ -9,7 +9,6 @@ from string import Template
 
 import click
 
-from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._plugins.checks import RESERVED_NAMES
 from gpucollect._plugins.discovery import discover
 from gpucollect._text import describe, one_line
@@ -50,9 +49,8 @@ def new_plugin(name: str, directory: str | None) -> None:
 def _check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
         raise click.UsageError(f"{name!r} must be a letter, then letters, digits, - or _")
-    with output_to_stderr():
-        # Its own package may be installed already, but nothing can take a built-in's place.
-        built_in = [plugin for plugin in discover() if plugin.is_built_in]
+    # Its own package may be installed already, but nothing can take a built-in's place.
+    built_in = [plugin for plugin in discover(is_guarded=True) if plugin.is_built_in]
     taken = {plugin.name for plugin in built_in}
     if name in taken | RESERVED_NAMES:
         raise click.UsageError(f"the name {name!r} is taken by gpucollect; try {name}-native")

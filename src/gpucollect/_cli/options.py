@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import click
 
 from gpucollect._cli.config import GROUPS, Tables, build_options, load_config
-from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, gather, usage_errors
 from gpucollect._plugins.discovery import discover, unloaded_names
 from gpucollect._plugins.loading import Plugin
@@ -50,11 +50,12 @@ class CollectingCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # --config and --disable decide which plugins are imported, and so which other flags exist.
-        with usage_errors(), output_to_stderr():
+        with usage_errors():
             paths = _values_of("--config", args)
             config = load_config(paths[-1]) if paths else {}
             disabled = _values_of("--disable", args) or build_options(config)[0].disable
-            plugins = discover(disabled, lambda plugin: _own_settings(plugin, args, config))
+            given = partial(_own_settings, args=args, config=config)
+            plugins = discover(disabled, given, is_guarded=True)
         owners = [owner for plugin in plugins for owner in plugin.configurables]
         offered = [setting for owner in owners for setting in settings_of(owner).values()]
         options = _options([*self._core, *offered])

@@ -6,7 +6,6 @@ import click
 
 from gpucollect._cli import tables
 from gpucollect._cli.options import CollectingCommand
-from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup
 from gpucollect._io.log import log
 from gpucollect._model.snapshot import SourceStatus
@@ -21,7 +20,7 @@ _HEADINGS = ("PLUGIN", "PACKAGE", "PROVIDES", "STATE", "DETAIL")
 def plugins(setup: Setup) -> None:
     """List the installed plugins, and try each source once."""
     log.disabled = True  # The table says all that the log would.
-    with output_to_stderr(), setup.collector() as collector:
+    with setup.collector() as collector:
         statuses = {source.name: source for source in collector.snapshot().sources}
     rows = (
         dict(zip(_HEADINGS, map(one_line, (plugin.name, plugin.package, *cells)), strict=True))

@@ -5,7 +5,6 @@ from msgspec.structs import asdict
 
 from gpucollect._cli import tables
 from gpucollect._cli.options import CollectingCommand
-from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, usage_errors
 from gpucollect._cli.table_sources import TableSources
 from gpucollect._kube.api.kubeconfig import NoKubeconfig
@@ -95,6 +94,6 @@ def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> Pod
         return listed
 
     warn_of_failures(setup.plugins)
-    with output_to_stderr(), sources.collector() as collector:
+    with sources.collector() as collector:
         snapshot = collector.snapshot_with(list_objects)
     return PodAccounts(contents, snapshot, sources.vendors)

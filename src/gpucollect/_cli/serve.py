@@ -13,6 +13,7 @@ import click
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup, explain_if_idle, usage_errors
 from gpucollect._io.log import log
+from gpucollect._io.stderr import Relay
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._outputs.web.routes import routes
 from gpucollect._outputs.web.server import Server
@@ -44,12 +45,12 @@ def serve(setup: Setup) -> None:
     take = Periodic(collector, every).snapshot if every else collector.snapshot
     title = "cluster" if setup.options.cluster else collector.node
     try:
-        server = Server(host, port, routes(title, take, exposition), policy_file)
+        server = Server(host, port, routes(title, take, exposition, collector.timeout), policy_file)
     except OSError as error:
         message = f"cannot listen on {address}: {error.strerror}; see --web.listen-address"
         raise click.ClickException(message) from None
 
-    restarting = threading.Event()
+    restarting, relay = threading.Event(), Relay()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
     try:
@@ -69,6 +70,7 @@ def serve(setup: Setup) -> None:
         closing = threading.Thread(target=collector.close, daemon=True)
         closing.start()
         closing.join(_CLOSE_SECONDS)
+        relay.drain()
         # Python's own exit would wait for any thread that a plugin has left running.
         os._exit(os.EX_TEMPFAIL if restarting.is_set() else 0)
 

@@ -12,11 +12,9 @@ import click
 
 from gpucollect._cli import tables
 from gpucollect._cli.options import CollectingCommand
-from gpucollect._cli.quiet import output_to_stderr
 from gpucollect._cli.setup import Setup, usage_errors
 from gpucollect._cli.table_sources import TableSources
 from gpucollect._io.log import log
-from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins.settings import parse_seconds
 from gpucollect._runtime.collector import Collector
 from gpucollect._views import top as view
@@ -41,15 +39,10 @@ def top(setup: Setup, output: str, once: bool, interval: str) -> None:
     )
     log.disabled = True  # The view says all that the log would.
     with _collector(setup) as collector:
-
-        def take() -> Snapshot:
-            with output_to_stderr():
-                return collector.snapshot()
-
         if is_terminal and output == "table" and not once:
-            _watch(lambda: list(view.lines(take(), style)), pause)
+            _watch(lambda: list(view.lines(collector.snapshot(), style)), pause)
             return
-        snapshot = take()
+        snapshot = collector.snapshot()
     failures = [f"{s.name}: {s.error}" for s in snapshot.sources if s.state == "down"]
     if failures and not snapshot.devices:
         raise click.ClickException("; ".join(failures))

@@ -12,6 +12,7 @@ from gpucollect._io.files import decode
 from gpucollect._io.limits import NESTING, TOO_DEEP
 
 _NOT_SPACE = re.compile(r"\S")
+_JSON_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*[{\[]")
 
 
 def load_documents(data: bytes, *, strict: bool = False, appended: bool = False) -> list[Any]:
@@ -22,21 +23,25 @@ def load_documents(data: bytes, *, strict: bool = False, appended: bool = False)
     """
     text = decode(data)
     try:
-        documents = _parse(text, strict, appended)
-        return [item if strict else without_nulls(item) for item in documents if item is not None]
+        return [item for item in _parse(text, strict, appended) if item is not None]
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
+
+
+def is_json(data: bytes) -> bool:
+    """Whether it starts as JSON does, in any encoding."""
+    return _JSON_START.match(data) is not None
 
 
 def _parse(text: str, strict: bool, appended: bool) -> list[Any]:
     json_error = None
     if not strict and text.lstrip().startswith(("{", "[")):
         try:
-            return [msgspec.json.decode(text)]
+            return [without_nulls(msgspec.json.decode(text))]
         except msgspec.DecodeError as error:
             json_error = error  # It may still be several documents, or YAML in flow style.
         with suppress(ValueError):
-            return list(_json_documents(text))
+            return list(map(without_nulls, _json_documents(text)))
     from gpucollect._io.bounded_yaml import load_all  # JSON needs no PyYAML.
 
     try:

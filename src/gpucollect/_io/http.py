@@ -1,8 +1,10 @@
 """The one HTTP client. It follows no redirect and repeats no request by itself."""
 
+import gzip
 import socket
 import ssl
 import threading
+import zlib
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -99,7 +101,13 @@ def _context(tls: Tls) -> ssl.SSLContext:
 
 def read_body(response: urllib3.BaseHTTPResponse, limit: int) -> bytes:
     """The limit is on what the body decompresses to."""
-    return read_at_most(partial(response.read1, decode_content=True), limit, "the reply")
+    if "gzip" not in response.headers.get("Content-Encoding", "").lower():
+        return read_at_most(partial(response.read1, decode_content=True), limit, "the reply")
+    response.decode_content = False  # urllib3 takes an unfinished stream for a whole one.
+    try:
+        return read_at_most(gzip.GzipFile(fileobj=response).read1, limit, "the reply")
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise ValueError("the reply's gzip stream is cut off or damaged") from None
 
 
 def innermost(error: BaseException) -> BaseException:

@@ -2,15 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
 import msgspec
 
 from gpucollect._kube.objects import Node, Pod, ResourceClaim, ResourceSlice
 from gpucollect._kube.scheduler.dra import Dra
+from gpucollect._text import unknown_name
 
 _KINDS: dict[str, tuple[type, str]] = {"Node": (Node, "nodes"), "Pod": (Pod, "pods")}
 _KINDS |= {"ResourceClaim": (ResourceClaim, "claims"), "ResourceSlice": (ResourceSlice, "slices")}
+_IN_ANY_CASE = {kind.lower(): kind for kind in _KINDS}
+_OTHER_CORE_KINDS = {
+    *("Binding", "ComponentStatus", "Config", "ConfigMap", "Endpoints", "Event", "LimitRange"),
+    *("Namespace", "PersistentVolume", "PersistentVolumeClaim", "PodTemplate", "ResourceQuota"),
+    *("ReplicationController", "Secret", "Service", "ServiceAccount", "Status"),
+}
+_NEAR_MISS = 0.88
 
 
 @dataclass
@@ -25,20 +34,34 @@ class Contents:
     """How many files and pods could not be read."""
     has_all_namespaces: bool = True
 
-    def add(self, documents: list[Any], origin: str) -> None:
-        """A bad object costs only itself. Documents of another sort are a `ValueError`."""
+    def add(self, documents: list[Any], origin: str, *, may_be_cut: bool = False) -> None:
+        """A bad object costs only itself. Documents of another sort are a `ValueError`.
+
+        Half of a YAML file is still YAML, but kubectl ends a list with its `kind`.
+        """
+        for document in filter(_lacks_its_end, documents if may_be_cut else ()):
+            # Its last object may have lost its last digits.
+            document["items"] = document["items"][:-1] if document.get("items") else []
+            self.errors.append(f"{origin}: it is cut off: its list has no closing `kind: List`")
         objects = list(_objects(documents, ""))
+        mistyped = [(kind, item) for kind, item in objects if _is_mistyped(kind, item)]
+        for kind, item in mistyped:
+            self._skip(origin, kind, item, unknown_name("kind", kind, _KINDS))
         kinds = {kind for kind, _ in objects}
-        if not any(map(_is_kubernetes, documents)) or (kinds and kinds.isdisjoint(_KINDS)):
+        is_foreign = kinds and kinds.isdisjoint(_KINDS) and not mistyped
+        if is_foreign or not any(map(_is_kubernetes, documents)):
             raise ValueError("it holds no nodes or pods; save kubectl get nodes,pods -A -o json")
         for kind, item in (pair for pair in objects if pair[0] in _KINDS):
             try:
                 self._add_one(kind, item)
             except msgspec.ValidationError as error:
-                metadata = item.get("metadata")
-                which = metadata.get("name") if isinstance(metadata, dict) else None
-                self.warnings.append(f"{origin}: {kind} {which!r} is skipped: {error}")
-                self.lost += kind == "Pod"
+                self._skip(origin, kind, item, str(error))
+
+    def _skip(self, origin: str, kind: str, item: dict[str, Any], reason: str) -> None:
+        metadata = item.get("metadata")
+        which = metadata.get("name") if isinstance(metadata, dict) else None
+        self.warnings.append(f"{origin}: {kind} {which!r} is skipped: {reason}")
+        self.lost += kind == "Pod" or _has_containers(item)
 
     def _add_one(self, kind: str, item: dict[str, Any]) -> None:
         record, into = _KINDS[kind]
@@ -49,6 +72,31 @@ class Contents:
 
     def dra(self) -> Dra:
         return Dra(self.claims.values(), self.slices.values())
+
+
+def _lacks_its_end(document: object) -> bool:
+    if not isinstance(document, dict) or "kind" in document:
+        return False
+    items = document.get("items")
+    return (
+        document.keys() <= {"apiVersion", "items"}
+        and "apiVersion" in document
+        and isinstance(items, list | None)
+    )
+
+
+def _is_mistyped(kind: str, item: dict[str, Any]) -> bool:
+    """Other kinds are passed over in silence, as a file of manifests has many."""
+    version = str(item.get("apiVersion", ""))
+    if kind in _KINDS or kind in _OTHER_CORE_KINDS:
+        return False
+    if version.startswith("resource.k8s.io/"):
+        return bool(get_close_matches(kind, _KINDS, cutoff=_NEAR_MISS))
+    return version == "v1" or (not version and _has_containers(item))
+
+
+def _has_containers(item: dict[str, Any]) -> bool:
+    return isinstance(spec := item.get("spec"), dict) and "containers" in spec
 
 
 def _is_kubernetes(document: object) -> bool:
@@ -67,5 +115,5 @@ def _objects(value: object, list_kind: str) -> Iterator[tuple[str, dict[str, Any
         if "items" in value or kind.endswith("List"):
             yield from _objects(value.get("items"), kind.removesuffix("List"))
         else:
-            is_pod = isinstance(spec := value.get("spec"), dict) and "containers" in spec
-            yield kind or ("Pod" if is_pod else "Node"), value
+            kind = kind or ("Pod" if _has_containers(value) else "Node")
+            yield _IN_ANY_CASE.get(kind.strip().lower(), kind), value

@@ -4,12 +4,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpucollect._io.documents import load_documents
+from gpucollect._io.documents import is_json, load_documents
 from gpucollect._io.files import read_at_most, read_file, stamp
 from gpucollect._io.limits import OBJECTS_FILE_BYTES
 from gpucollect._kube.contents import Contents
 from gpucollect._text import describe
 
+_AS_JSON = "save it with `-o json`, since JSON costs a fraction of what YAML does"
 _NO_PODS = "the files hold no pods, so every card reads as free; was -A left out?"
 
 
@@ -19,6 +20,12 @@ class Files:
         self._streams: dict[str, bytes] = {}
         self.may_pass = False
         """The last failure can end with no change to the file."""
+        self.current = ""
+        """The file that is being read, or was last."""
+        self._is_yaml = False
+
+    def how_to_hasten(self) -> str:
+        return f"{_AS_JSON}, or raise --timeout" if self._is_yaml else "raise --timeout"
 
     def stamps(self) -> list[object]:
         return [_stamp(name) for name in self._names]
@@ -28,7 +35,14 @@ class Files:
         contents, self.may_pass = Contents(), False
         for name in self._names:
             try:
-                contents.add(load_documents(self._bytes_of(name), appended=True), name)
+                self.current, self._is_yaml = name, False
+                data = self._bytes_of(name)
+                self._is_yaml = not is_json(data)
+                contents.add(load_documents(data, appended=True), name, may_be_cut=self._is_yaml)
+            except MemoryError:
+                advice = _AS_JSON if self._is_yaml else "save fewer objects, or allow more memory"
+                contents.errors.append(f"{name}: there is not enough memory to read it; {advice}")
+                self.may_pass = True
             except OSError as error:
                 contents.errors.append(describe(error))
                 self.may_pass = True

@@ -1,6 +1,7 @@
 """Apply schemas to a snapshot. A plugin's faulty schema costs only its own series."""
 
 import threading
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -16,10 +17,10 @@ from gpucollect._outputs.native import IDENTITY, NATIVE, vendor_samples
 from gpucollect._outputs.text import Group, Renderer
 from gpucollect._plugins.checks import check_schema, check_schemas_together, family_of
 from gpucollect._plugins.specs import Schema
-from gpucollect._runtime.time_limit import TimeLimited
+from gpucollect._runtime.collector import DEFAULT_TIMEOUT
+from gpucollect._runtime.time_limit import TimeLimited, share_of_time
 from gpucollect._text import describe, one_line
 
-_SCHEMA_SECONDS = 5.0
 _SECONDS_PER_DEVICE = 0.002
 _LARGEST = 1e300
 
@@ -42,15 +43,18 @@ class Exposition:
         declared = (metric for schema in self._schemas_for(snapshot) for metric in schema.metrics)
         return self._kept([*declared, *snapshot.metrics])
 
-    def samples(self, snapshot: Snapshot) -> Iterator[Sample]:
-        yield from self._of_schemas(snapshot)
+    def samples(self, snapshot: Snapshot, deadline: float) -> Iterator[Sample]:
+        yield from self._of_schemas(snapshot, deadline)
         for labels, samples in self._of_vendors(snapshot):
             yield from (replace(one, labels={**labels, **one.labels}) for one in samples)
 
-    def text(self, snapshot: Snapshot, *, openmetrics: bool = False) -> bytes:
+    def text(
+        self, snapshot: Snapshot, deadline: float | None = None, *, openmetrics: bool = False
+    ) -> bytes:
+        """`deadline` is the scrape's, on the monotonic clock. A plugin's schema must keep it."""
         return self._renderer.render(
             self.metrics_of(snapshot),
-            self._of_schemas(snapshot),
+            self._of_schemas(snapshot, deadline or time.monotonic() + DEFAULT_TIMEOUT),
             self._of_vendors(snapshot),
             openmetrics=openmetrics,
         )
@@ -58,9 +62,13 @@ class Exposition:
     def _of_vendors(self, snapshot: Snapshot) -> Sequence[Group]:
         return vendor_samples(snapshot) if NATIVE in self._schemas else ()
 
-    def _of_schemas(self, snapshot: Snapshot) -> Iterator[Sample]:
+    def _of_schemas(self, snapshot: Snapshot, deadline: float) -> Iterator[Sample]:
+        seconds = share_of_time(deadline, len(self._limited))
+        seconds += _SECONDS_PER_DEVICE * len(snapshot.devices)
         return chain.from_iterable(
-            s.samples(snapshot) if s is NATIVE or s is IDENTITY else self._vetted(s, snapshot)
+            self._vetted(s, snapshot, seconds)
+            if s is not NATIVE and s is not IDENTITY
+            else s.samples(snapshot)
             for s in self._schemas_for(snapshot)
         )
 
@@ -76,19 +84,19 @@ class Exposition:
         needs_identity = snapshot.mode == "cluster" and NATIVE not in self._schemas
         return (*self._schemas, IDENTITY) if needs_identity else self._schemas
 
-    def _call(self, schema: Schema, snapshot: Snapshot) -> list[Sample]:
+    def _call(self, schema: Schema, snapshot: Snapshot, seconds: float) -> list[Sample]:
         limited = self._limited[schema.name]
         with self._calling:
-            limited.renew(_SCHEMA_SECONDS + _SECONDS_PER_DEVICE * len(snapshot.devices))
+            limited.renew(seconds)
             try:
                 return limited(snapshot)
             finally:
                 limited.rest()
 
-    def _vetted(self, schema: Schema, snapshot: Snapshot) -> Iterable[Sample]:
+    def _vetted(self, schema: Schema, snapshot: Snapshot, seconds: float) -> Iterable[Sample]:
         problems: list[str] = []
         try:
-            given = self._call(schema, snapshot)
+            given = self._call(schema, snapshot, seconds)
         except KeyboardInterrupt:
             raise
         except BaseException as error:

@@ -3,6 +3,7 @@
 prometheus-client is imported late, because importing it fills a process-wide registry.
 """
 
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -33,12 +34,13 @@ class PrometheusCollector:
 
     def collect(self) -> list["Family"]:
         """Take a snapshot. Once the collector is closed, there are no series."""
+        deadline = time.monotonic() + self._collector.timeout
         try:
             snapshot = self._collector.snapshot()
         except CollectorClosed:  # The host's own metrics must outlive our collector.
             return []
         families = {m.name: _empty_family(m) for m in self._exposition.metrics_of(snapshot)}
-        for sample in self._exposition.samples(snapshot):
+        for sample in self._exposition.samples(snapshot, deadline):
             families[sample.name].add_sample(sample.name, dict(sample.labels), sample.value)
         return [family for family in families.values() if family.samples]
 

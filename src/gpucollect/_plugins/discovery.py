@@ -1,25 +1,38 @@
 """Load each entry point by itself, so that a broken plugin costs only that plugin."""
 
+import sys
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import redirect_stdout
 from difflib import get_close_matches
+from functools import partial
 
 from importlib_metadata import EntryPoint, entry_points
 from msgspec.structs import replace
 
 from gpucollect._io.log import log
+from gpucollect._io.threads import DaemonThreads
 from gpucollect._plugins import checks
 from gpucollect._plugins.loading import Given, Plugin, UsersMistake, load
 from gpucollect._plugins.specs import GROUP, Schema, SourceSpec
 from gpucollect._text import one_line, unknown_name
 
+_LOAD_SECONDS = 7.0
+_TURN_SECONDS = 1.0
 
-def discover(disable: Collection[str] = (), given: Given = lambda plugin: {}) -> list[Plugin]:
+
+def discover(
+    disable: Collection[str] = (), given: Given = lambda plugin: {}, *, is_guarded: bool = False
+) -> list[Plugin]:
     """Every installed plugin. One whose entry point is named in `disable` is not imported.
 
-    Only a mistake in what the user has `given` is raised, as a `ValueError`.
+    Only a mistake in what the user has `given` is raised, as a `ValueError`. If `is_guarded`,
+    other packages' plugins are loaded on threads, and fail if they take too long.
     """
     points = sorted(entry_points(group=GROUP), key=_load_order)
-    plugins = [_loaded(point, point.name in disable, given) for point in points]
+    listed = [_listed(point, point.name in disable) for point in points]
+    plugins = _loaded_in_time(listed, given) if is_guarded else [_loaded(p, given) for p in listed]
     reserved = {plugin.name for plugin in plugins if plugin.is_built_in and not plugin.gives_way}
     admitted: dict[int, Plugin] = {}
     for position, plugin in sorted(enumerate(plugins), key=lambda pair: pair[1].gives_way):
@@ -39,18 +52,46 @@ def discover(disable: Collection[str] = (), given: Given = lambda plugin: {}) ->
     return [admitted[position] for position in sorted(admitted)]
 
 
-def _loaded(point: EntryPoint, disabled: bool, given: Given) -> Plugin:
+def _listed(point: EntryPoint, disabled: bool) -> Plugin:
     package = " ".join(_distribution(point)).strip()
     siblings = point.dist.entry_points.select(group=f"{GROUP}.sources") if point.dist else ()
     names = tuple(one.name for one in siblings if one.value == point.value)
     plugin = Plugin(name=point.name, package=package, disabled=disabled, source_names=names)
     try:
-        target = f"{point.module}:{point.attr or ''}"
-        return plugin if disabled else load(replace(plugin, target=target), given)
+        return plugin if disabled else replace(plugin, target=f"{point.module}:{point.attr or ''}")
+    except Exception as error:
+        return plugin.failed(error)
+
+
+def _loaded(plugin: Plugin, given: Given) -> Plugin:
+    try:
+        return load(plugin, given) if plugin.target else plugin
     except (UsersMistake, KeyboardInterrupt):
         raise
     except BaseException as error:
         return plugin.failed(error)
+
+
+def _loaded_in_time(listed: Sequence[Plugin], given: Given) -> list[Plugin]:
+    """They take turns, and overlap only when one is slow."""
+    deadline = time.monotonic() + _LOAD_SECONDS
+    threads = DaemonThreads("gpucollect-import", len(listed))
+    calls: dict[int, Future[Plugin]] = {}
+    for position, plugin in enumerate(listed):
+        if not plugin.is_built_in:
+            calls[position] = threads.submit(partial(_loaded, plugin, given))
+            wait([calls[position]], min(_TURN_SECONDS, (deadline - time.monotonic()) / 2))
+    loaded = [_loaded(plugin, given) if plugin.is_built_in else plugin for plugin in listed]
+    wait(calls.values(), deadline - time.monotonic())
+    threads.close()
+    late = TimeoutError(f"it did not load within {_LOAD_SECONDS:g} s")
+    for position, call in calls.items():
+        loaded[position] = call.result() if call.done() else listed[position].failed(late)
+        # Python lets only the main thread set a signal's handler or get an event loop unasked.
+        if "thread" in (loaded[position].error or ""):
+            with redirect_stdout(sys.stderr):
+                loaded[position] = _loaded(listed[position], given)
+    return loaded
 
 
 def _distribution(point: EntryPoint) -> tuple[str, str]:

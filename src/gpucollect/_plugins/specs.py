@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gpucollect._model.records import Allocation, Device, Metric, Reading, Sample, Usage
 from gpucollect._model.snapshot import Snapshot
+from gpucollect._plugins.guard import CallGuard
 from gpucollect._vendors.records import Vendor
 
 API_VERSION = 1
@@ -47,6 +48,8 @@ class Context(Struct, frozen=True, kw_only=True):
     """The names of every source's own metrics, which a `relay` may pass on."""
     worker_notes: MutableMapping[str, Any] | None = None
     """In a worker, a place for plain values that outlive its crash."""
+    guard: CallGuard | None = None
+    """In a worker, where to mark each driver call."""
 
 
 class SourceSpec(Struct, frozen=True, kw_only=True):

@@ -26,12 +26,14 @@ from gpucollect._plugins.specs import Context, SourceSpec, Unavailable
 from gpucollect._runtime.problem_log import ProblemLog
 from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._runtime.runner import Runner
+from gpucollect._runtime.time_limit import share_of_time
 from gpucollect._text import unknown_name
 from gpucollect._vendors.table import VendorTable
 
 DEFAULT_TIMEOUT = 5.0
 DEFAULT_PROCFS = "/proc"
 _CLOSE_SECONDS = 1.0
+_ESTIMATE_SECONDS = 0.8
 
 
 class CollectorClosed(RuntimeError):
@@ -128,6 +130,11 @@ class Collector:
         """The name that its snapshots carry."""
         return self._node
 
+    @property
+    def timeout(self) -> float:
+        """The seconds that one collection may take."""
+        return self._timeout
+
     def snapshot(self) -> Snapshot:
         """Collect now. Callers that arrive during a collection share its result."""
         # Not a plain lock: a caller could lose it to a later one, and wait for two collections.
@@ -159,7 +166,12 @@ class Collector:
         deadline = time.monotonic() + self._timeout
         for runner in self._runners:
             runner.start(self._timeout)
-        return [runner.finish(deadline) for runner in self._runners]
+        reports = [runner.finish(deadline) for runner in self._runners]
+        active = (r for r, report in zip(self._runners, reports, strict=True) if report.active)
+        estimates = [runner.estimate for runner in active if runner.estimate]
+        for estimate in estimates:
+            estimate.renew(min(share_of_time(deadline, len(estimates)), _ESTIMATE_SECONDS))
+        return reports
 
     def _snapshot_of(self, reports: list[Report]) -> Snapshot:
         now = time.time()

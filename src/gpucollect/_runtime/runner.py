@@ -45,8 +45,8 @@ class Runner:
         procfs: Procfs,
         relayed: Collection[str] = (),
     ) -> None:
-        self._estimate = TimeLimited(spec.estimate) if spec.estimate else None
-        self._spec = replace(spec, estimate=self._estimate)
+        self.estimate = TimeLimited(spec.estimate) if spec.estimate else None
+        self._spec = replace(spec, estimate=self.estimate)
         self._restarts: int | None = None
         self._open_source = open_source
         self._procfs = procfs
@@ -62,8 +62,6 @@ class Runner:
 
     def start(self, timeout: float) -> None:
         now = time.monotonic()
-        if self._estimate:
-            self._estimate.renew()
         if self._call is not None:
             if not self._call.done():
                 return
@@ -100,8 +98,8 @@ class Runner:
         """Close the source, after its call if one is stuck. `join` waits for that."""
         self._thread.submit(self._close_source)
         self._thread.close()
-        if self._estimate:
-            self._estimate.rest()
+        if self.estimate:
+            self.estimate.rest()
 
     def join(self, deadline: float) -> None:
         if self._call is None or self._call.done():

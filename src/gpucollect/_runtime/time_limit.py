@@ -10,9 +10,15 @@ from gpucollect._io.threads import DaemonThreads
 Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 
-_LONGEST_SECONDS = 0.8
+# A source that hangs uses the whole time-out, and the others' figures must still be worked out.
+_GRACE_SECONDS = 0.3
 # So that a cluster's many quick calls do not use the time up.
 _FREE_SECONDS = 0.001
+
+
+def share_of_time(deadline: float, sharers: int) -> float:
+    """Each gets an equal part of what is left, so that a slow one cannot starve the others."""
+    return max(deadline - time.monotonic(), _GRACE_SECONDS) / max(sharers, 1)
 
 
 class TimeLimited(Generic[Arguments, Item]):
@@ -20,11 +26,11 @@ class TimeLimited(Generic[Arguments, Item]):
 
     def __init__(self, function: Callable[Arguments, Iterable[Item]]) -> None:
         self._function = function
-        self._left = _LONGEST_SECONDS
+        self._left = 0.0
         self._thread = DaemonThreads("gpucollect-guarded")
         self._stuck: Future[list[Item]] | None = None
 
-    def renew(self, seconds: float = _LONGEST_SECONDS) -> None:
+    def renew(self, seconds: float) -> None:
         self._left = seconds
 
     def rest(self) -> None:

@@ -27,6 +27,9 @@ class Exporter(Reader):
         text = reply.body.decode("utf-8-sig", errors="replace")
         if text.lstrip().startswith("<"):
             raise UpstreamError(f"{self.url}: got an HTML page, not metrics; check the URL's path")
+        # The format ends every line, so without that the last value may have lost digits.
+        if text.rpartition("\n")[2].strip() not in ("", "# EOF"):
+            raise UpstreamError(f"{self.url}: the page is cut off: its last line has no end")
         return parse_text(text, names)
 
     def _get_with_retry(self, deadline: float) -> Reply:

@@ -41,8 +41,10 @@ def parse_text(text: str, names: Collection[str] | None = None) -> Scrape:
     skipped: dict[str, str] = {}
     label_sets = _LabelSets()
     for name, start, rest in lines:
-        is_readable = name and len(start) + len(rest) <= limits.UPSTREAM_LINE_BYTES
-        if point := is_readable and (_plain(name, rest, label_sets) or _unusual(start + rest)):
+        if name and len(start) + len(rest) > limits.UPSTREAM_LINE_BYTES:
+            longest = f"{limits.UPSTREAM_LINE_BYTES >> 10} KiB"
+            skipped[name] = f"skipped a line of {name} that is over {longest}"
+        elif point := name and (_plain(name, rest, label_sets) or _unusual(start + rest)):
             points.append(point)
         elif name:
             skipped[name] = f"skipped a line of {name} that is not a Prometheus sample"

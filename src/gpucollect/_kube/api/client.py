@@ -39,8 +39,12 @@ class Client:
         url = urllib3.util.parse_url(server if "://" in server else f"https://{server}")
         self.server = f"{url.scheme}://{url.netloc}{url.path or ''}"
         self._credentials = Credentials(access)
-        proxy = access.cluster.proxy_url
+        proxy = access.proxy_url
         self._client = HttpClient(connections=4, accept="application/json", proxy_url=proxy)
+
+    def sign_in(self) -> None:
+        """A person may need longer for that than a request is given."""
+        self._credentials.current()
 
     def get(
         self, path: str, query: Mapping[str, str], read_seconds: float

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +17,7 @@ from gpucollect._io.files import decode
 from gpucollect._kube.api.kubeconfig import Access, Exec, inline_or_file
 
 _EXEC_TIMEOUT_SECONDS = 60
+_LAST_WORDS_BYTES = 4 << 10
 _RENEW_EARLY = timedelta(seconds=10)
 
 
@@ -37,7 +40,7 @@ class _ExecCredential(Struct):
 
 class Credentials:
     def __init__(self, access: Access) -> None:
-        self._cluster, self._user = access
+        self._cluster, self._user = access.cluster, access.user
         self._lock = threading.Lock()
         self._issued: _Issued | None = None
 
@@ -71,31 +74,69 @@ class Credentials:
 
     def _run(self, plugin: Exec) -> _Issued:
         name = f"exec plugin {plugin.command}"
+        is_interactive = plugin.interactive_mode != "Never" and _has_a_person()
+        if plugin.interactive_mode == "Always" and not is_interactive:
+            raise RuntimeError(f"{name} needs a terminal, and standard input is none")
         variables = {variable.name: variable.value for variable in plugin.env}
+        variables["KUBERNETES_EXEC_INFO"] = self._request(plugin, is_interactive)
         try:
-            result = subprocess.run(
-                [plugin.command, *plugin.args],
-                env=os.environ | variables | {"KUBERNETES_EXEC_INFO": self._request(plugin)},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_EXEC_TIMEOUT_SECONDS,
-            )
+            with _shown_and_kept() as (stderr, last_words):
+                result = subprocess.run(
+                    [plugin.command, *plugin.args],
+                    env=os.environ | variables,
+                    stdin=None if is_interactive else subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=None if is_interactive else stderr,
+                    timeout=None if is_interactive else _EXEC_TIMEOUT_SECONDS,
+                )
         except FileNotFoundError:
             raise RuntimeError(f"{name} is not installed. {plugin.install_hint}") from None
         except subprocess.TimeoutExpired:
             raise RuntimeError(f"{name} took over {_EXEC_TIMEOUT_SECONDS} s") from None
         if result.returncode:
-            last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise RuntimeError(f"{name} exited with {result.returncode}: {last_line}")
+            last_line = last_words.decode(errors="replace").strip().rpartition("\n")[2]
+            raise RuntimeError(f"{name} exited with {result.returncode}: {last_line}".rstrip(": "))
         try:
             return msgspec.json.decode(result.stdout, type=_ExecCredential).status
         except (ValueError, msgspec.DecodeError):
             raise RuntimeError(f"{name} did not print an ExecCredential") from None
 
-    def _request(self, plugin: Exec) -> str:
-        spec: dict[str, object] = {"interactive": False}
+    def _request(self, plugin: Exec, is_interactive: bool) -> str:
+        spec: dict[str, object] = {"interactive": is_interactive}
         if plugin.provide_cluster_info:
             inline = replace(self._cluster, certificate_authority_data=self._cluster.authority())
             spec["cluster"] = replace(inline, certificate_authority="")
         request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
         return msgspec.json.encode(request).decode()
+
+
+def _has_a_person() -> bool:
+    """A job in the background of a shell would be stopped if it read its terminal."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+@contextmanager
+def _shown_and_kept() -> Iterator[tuple[int, bytearray]]:
+    """A pipe whose text goes to standard error as it comes, and the end of that text.
+
+    A plugin may print where to sign in, and then wait.
+    """
+    (outlet, inlet), kept = os.pipe(), bytearray()
+
+    def copy() -> None:
+        with os.fdopen(outlet, "rb", buffering=0) as pipe:
+            while chunk := pipe.read(_LAST_WORDS_BYTES):
+                kept[:] = (kept + chunk)[-_LAST_WORDS_BYTES:]
+                with suppress(OSError):
+                    os.write(2, chunk)
+
+    thread = threading.Thread(target=copy, name="gpucollect-exec", daemon=True)
+    thread.start()
+    try:
+        yield inlet, kept
+    finally:
+        os.close(inlet)
+        thread.join(1)

@@ -36,6 +36,7 @@ class Inventory:
 
     def contents(self, namespaces: Sequence[str], *, try_all: bool) -> Contents:
         """With `namespaces`, the others are listed only if `try_all`, and may be forbidden."""
+        self.client.sign_in()
         contents = Contents()
         scopes = [""] if try_all or not namespaces else list(namespaces)
         try:

@@ -9,12 +9,14 @@ from msgspec import Struct
 
 from gpucollect._io.documents import load_documents
 from gpucollect._io.files import read_file
+from gpucollect._kube.api.proxy import proxy_for
 from gpucollect._text import unknown_name
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 # Ignoring one of these would connect as somebody else, or as nobody.
 _UNSUPPORTED = ("auth-provider", "username", "as", "as-groups")
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
@@ -25,6 +27,8 @@ class Cluster(Struct, rename="kebab", kw_only=True, omit_defaults=True):
     tls_server_name: str = ""
     proxy_url: str = ""
     insecure_skip_tls_verify: bool = False
+    config: Any = None
+    """Its extension for exec plugins, under the name by which they are given it."""
 
     def authority(self) -> bytes:
         return inline_or_file(self.certificate_authority_data, self.certificate_authority)
@@ -46,6 +50,7 @@ class Exec(Struct, rename="camel", kw_only=True):
     env: list[Variable] = []
     provide_cluster_info: bool = False
     install_hint: str = ""
+    interactive_mode: str = "IfAvailable"
 
 
 class User(Struct, rename="kebab", kw_only=True):
@@ -61,6 +66,7 @@ class User(Struct, rename="kebab", kw_only=True):
 class Access(NamedTuple):
     cluster: Cluster
     user: User
+    proxy_url: str = ""
 
 
 def in_cluster() -> Access:
@@ -143,5 +149,9 @@ def _resolve(named: dict[str, dict[str, dict[str, Any]]], context: str) -> Acces
     for key in _UNSUPPORTED:
         if user.get(key):
             raise ValueError(f"{key!r} is not supported; use a token, a certificate or exec")
-    cluster = find("cluster", chosen.get("cluster"))
-    return Access(msgspec.convert(cluster, Cluster), msgspec.convert(user, User))
+    entry = find("cluster", chosen.get("cluster"))
+    extensions = msgspec.convert(entry.get("extensions", []), list[dict[str, Any]])
+    own = (one.get("extension") for one in extensions if one.get("name") == _EXEC_EXTENSION)
+    cluster = msgspec.convert(entry | {"config": next(own, None)}, Cluster)
+    proxy_url = cluster.proxy_url or proxy_for(cluster.server)
+    return Access(cluster, msgspec.convert(user, User), proxy_url)

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple
 import msgspec
 import urllib3
 from msgspec import Raw, Struct
+from urllib3.exceptions import ReadTimeoutError
 
 from gpucollect._io import limits
 from gpucollect._io.cutoff import cutoff
@@ -22,6 +23,9 @@ from gpucollect._text import describe
 
 _EVENT_SECONDS = 15.0
 _WATCH_SECONDS = (300, 600)
+# The server sends a bookmark every minute. Without one, a new watch shows whether it is there.
+_QUIET_SECONDS = 70.0
+_SILENT_SECONDS = 85.0
 # A watch from a version in the future is silent for ever, so list again now and then.
 _RELIST_SECONDS = (1800, 3600)
 _FIRST_PAUSE_SECONDS = 0.25
@@ -45,6 +49,7 @@ class State(NamedTuple, Generic[Object]):
     """By UID. `None` until a list has succeeded."""
     problem: Problem | None = None
     stale_since: float | None = None
+    """With a problem, when the server last showed that these objects were current."""
 
 
 class Watch(Generic[Object]):
@@ -70,6 +75,7 @@ class Watch(Generic[Object]):
         self._selectors = dict(selectors)
         self._pause = _FIRST_PAUSE_SECONDS
         self._was_settled = False
+        self._alive_at = time.monotonic()
         self._stopping = threading.Event()
         self._stream: urllib3.BaseHTTPResponse | None = None
         self._thread = threading.Thread(target=self._run, name="gpucollect-watch", daemon=True)
@@ -83,7 +89,12 @@ class Watch(Generic[Object]):
                 merged = {**(self._state.objects or {}), **self._changes}
                 objects = {key: item for key, item in merged.items() if item is not None}
                 self._state, self._changes = self._state._replace(objects=objects), {}
-            return self._state
+            state = self._state
+        if state.problem or time.monotonic() - self._alive_at < _SILENT_SECONDS:
+            return state
+        return state._replace(
+            problem=self._problem("watch", 0, "no sign of life"), stale_since=self._alive_at
+        )
 
     def stop(self) -> None:
         self._stopping.set()
@@ -109,19 +120,21 @@ class Watch(Generic[Object]):
     def _fail(self, verb: str, error: Exception) -> None:
         status, asked = (error.code, error.retry_after) if isinstance(error, ApiError) else (0, 0)
         if status != GONE:  # An expired version is routine: the next list mends it.
-            reason = describe(innermost(error))
-            text = f"cannot {verb} {self._resource} at {self._client.server}: {reason}"
-            code, fix = _REFUSALS.get(status, _UNREACHABLE)
-            fix = fix.format(verb=verb, resource=self._resource)
-            problem = Problem(code=code, message=text, subject=self._resource, fix=fix)
+            problem = self._problem(verb, status, describe(innermost(error)))
             with self._lock:
-                since = self._state.stale_since or time.monotonic()
+                since = self._state.stale_since or self._alive_at
                 self._state = self._state._replace(problem=problem, stale_since=since)
             self.answered.set()
         # What ends a settled watch ends every agent's, and they must not all list at once.
         spread = random.uniform(0, _LONGEST_PAUSE_SECONDS) if self._was_settled else 0
         self._was_settled = False
         self._back_off(min(asked, _LONGEST_RETRY_AFTER_SECONDS) + spread)
+
+    def _problem(self, verb: str, status: int, reason: str) -> Problem:
+        text = f"cannot {verb} {self._resource} at {self._client.server}: {reason}"
+        code, fix = _REFUSALS.get(status, _UNREACHABLE)
+        fix = fix.format(verb=verb, resource=self._resource)
+        return Problem(code=code, message=text, subject=self._resource, fix=fix)
 
     def _back_off(self, at_least: float = 0) -> None:
         # Every node's agent fails at the same moment, so each picks its own time to come back.
@@ -132,6 +145,7 @@ class Watch(Generic[Object]):
         objects: dict[str, Object] = {}
         for page in pages(self._client, self._paths, self._kind, self._selectors):
             objects |= {_key(item): item for item in page.items}
+            self._alive_at = time.monotonic()
         self._path = page.path
         # The copy is replaced, or objects deleted in the gap would stay for ever. An error
         # stands until the watch works too, so that a missing right to watch does not flap.
@@ -150,16 +164,19 @@ class Watch(Generic[Object]):
         }
         started = time.monotonic()
         with cutoff(_EVENT_SECONDS):
-            stream = self._client.get(self._path, query, seconds + 30)
+            stream = self._client.get(self._path, query, _QUIET_SECONDS)
         with stream:
             self._stream = stream
             if self._stopping.is_set():
                 return version
             with self._lock:
-                self._state = State(self._state.objects)
+                self._state, self._alive_at = State(self._state.objects), time.monotonic()
             try:
                 for line in _lines(stream):
                     version = self._apply(msgspec.json.decode(line, type=_Event)) or version
+                    self._alive_at = time.monotonic()
+            except ReadTimeoutError:
+                pass
             finally:
                 if lasted := time.monotonic() - started > _LONGEST_PAUSE_SECONDS:
                     self._pause, self._was_settled = _FIRST_PAUSE_SECONDS, True

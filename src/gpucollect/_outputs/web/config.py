@@ -42,13 +42,17 @@ class Tls(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not ((self.cert or self.cert_file) and (self.key or self.key_file)):
             raise ValueError("TLS needs cert_file and key_file")
-        # Python cannot ask for a certificate without verifying it, and that would protect nothing.
-        if self.client_auth_type not in ("", "NoClientCert", *_VERIFYING):
+        # Python cannot demand a certificate without verifying it, and that would protect nothing.
+        if self.client_auth_type not in ("", "NoClientCert", "RequestClientCert", *_VERIFYING):
             raise ValueError(f"client_auth_type must be NoClientCert, {' or '.join(_VERIFYING)}")
-        verifies = self.client_auth_type in _VERIFYING
-        if verifies != bool(self.client_ca or self.client_ca_file):
+        has_ca = self.client_ca or self.client_ca_file
+        # With the system's authorities, anybody could buy a certificate that lets them in.
+        lacks_ca = self.client_auth_type == _VERIFYING[0] and not (
+            has_ca or self.client_allowed_sans
+        )
+        if lacks_ca or (has_ca and self.client_auth_type in ("", "NoClientCert")):
             raise ValueError(f"client_ca_file goes with client_auth_type: {_VERIFYING[0]}")
-        if self.client_allowed_sans and self.client_auth_type != _VERIFYING[0]:
+        if self.client_allowed_sans and self.client_auth_type not in _VERIFYING:
             raise ValueError(f"client_allowed_sans needs client_auth_type: {_VERIFYING[0]}")
         if self.min_version > self.max_version:
             raise ValueError("min_version is above max_version")
@@ -87,8 +91,9 @@ def load_web_config(path: Path) -> WebConfig:
     for key, kind in (("tls_server_config", Tls), ("http_server_config", Http)):
         if key in document:
             document[key] = _known(document[key], kind)
-    if isinstance(users := document.get("basic_auth_users"), dict):
-        document["basic_auth_users"] = {str(user): hashed for user, hashed in users.items()}
+    if isinstance(headers := document.get("http_server_config", {}).get("headers"), dict):
+        # Go reads any scalar into a string, such as the 0 of X-XSS-Protection.
+        headers |= {name: str(value) for name, value in headers.items() if type(value) is int}
     return msgspec.convert(
         {key: value for key, value in document.items() if value != {}}, WebConfig
     )

@@ -1,6 +1,7 @@
 """Keep slow and idle clients from using the server up."""
 
 import io
+import resource
 import socket
 import threading
 import time
@@ -9,9 +10,20 @@ from http.client import HTTPException
 from typing import Any
 
 from gpucollect._io import limits
+from gpucollect._io.log import log
 
 IDLE_SECONDS = 120.0
 HEAD_SECONDS = 10.0
+_WARNING_SECONDS = 3600.0
+
+
+def _most_files() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def _most_connections() -> int:
+    """Half of the descriptors are left for the sources."""
+    return min(limits.CONNECTIONS, _most_files() // 2)
 
 
 class Connections:
@@ -21,18 +33,29 @@ class Connections:
         self._lock = threading.Lock()
         self._open: dict[object, socket.socket] = {}
         self._waiting: dict[object, None] = {}
+        self._next_warning = 0.0
 
     def admit(self, key: object, connection: socket.socket) -> bool:
         with self._lock:
-            if len(self._open) >= limits.CONNECTIONS:
-                if not self._waiting:
-                    return False
-                slowest = next(iter(self._waiting))
-                del self._waiting[slowest]
-                with suppress(OSError):
-                    socket.socket.shutdown(self._open.pop(slowest), socket.SHUT_RDWR)
+            if len(self._open) >= _most_connections() and not self._drop_slowest():
+                return False
             self._open[key], self._waiting[key] = connection, None
             return True
+
+    def make_room(self) -> None:
+        with self._lock:
+            self._drop_slowest()
+
+    def _drop_slowest(self) -> bool:
+        if time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + _WARNING_SECONDS
+            text = "there is no room for over %d connections, so idle clients are dropped"
+            log.warning(text + "; `ulimit -n` allows %d files", len(self._open), _most_files())
+        if (slowest := next(iter(self._waiting), None)) is not None:
+            del self._waiting[slowest]
+            with suppress(OSError):
+                socket.socket.shutdown(self._open.pop(slowest), socket.SHUT_RDWR)
+        return slowest is not None
 
     def replace(self, key: object, connection: socket.socket) -> None:
         with self._lock:

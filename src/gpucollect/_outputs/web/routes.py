@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 import zlib
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
@@ -18,6 +19,9 @@ _OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
 _QUALITY = re.compile(r";\s*q=([01](?:\.\d{0,3})?)")
 _GZIP_WINDOW = 31
 _FASTEST = 1
+
+_Format = Callable[[Snapshot, float], bytes]
+"""It renders a snapshot by a deadline."""
 
 
 class Accepted(NamedTuple):
@@ -38,16 +42,21 @@ class Route(NamedTuple):
     needs_password: bool = True
 
 
-def routes(node: str, take: Callable[[], Snapshot], exposition: Exposition) -> dict[str, Route]:
-    metrics: dict[str, Callable[[Snapshot], bytes]] = {
+def routes(
+    node: str, take: Callable[[], Snapshot], exposition: Exposition, timeout: float
+) -> dict[str, Route]:
+    def as_json(render: Callable[[Snapshot], bytes]) -> Route:
+        return Route(_JSON, _Rendered(take, {_JSON: lambda snapshot, _: render(snapshot)}, timeout))
+
+    metrics: dict[str, _Format] = {
         _METRICS: exposition.text,
         _OPENMETRICS: partial(exposition.text, openmetrics=True),
     }
     return {
         "/": Route("text/html; charset=utf-8", lambda _: Response(*page.document(node))),
-        "/ui/overview.json": Route(_JSON, _Rendered(take, {_JSON: page.overview})),
-        "/metrics": Route(_METRICS, _Rendered(take, metrics)),
-        "/api/v1/snapshot": Route(_JSON, _Rendered(take, {_JSON: Snapshot.to_json})),
+        "/ui/overview.json": as_json(page.overview),
+        "/metrics": Route(_METRICS, _Rendered(take, metrics, timeout)),
+        "/api/v1/snapshot": as_json(Snapshot.to_json),
         # Neither probe reads a device: a restart cures no card, and would hide the evidence.
         "/-/healthy": Route(TEXT, lambda _: Response(b"healthy\n"), needs_password=False),
         "/-/ready": Route(TEXT, lambda _: Response(b"ready\n"), needs_password=False),
@@ -58,9 +67,9 @@ class _Rendered:
     """Scrapers that share a snapshot share its text too, and the work of compressing it."""
 
     def __init__(
-        self, take: Callable[[], Snapshot], formats: Mapping[str, Callable[[Snapshot], bytes]]
+        self, take: Callable[[], Snapshot], formats: Mapping[str, _Format], timeout: float
     ) -> None:
-        self._take, self._formats = take, formats
+        self._take, self._formats, self._timeout = take, formats, timeout
         self._lock = threading.Lock()
         self._snapshot: Snapshot | None = None
         self._bodies: dict[tuple[str, bool], bytes] = {}
@@ -69,12 +78,13 @@ class _Rendered:
         wants_openmetrics, wants_gzip = _negotiated(accepted)
         is_offered = wants_openmetrics and _OPENMETRICS in self._formats
         kind = _OPENMETRICS if is_offered else next(iter(self._formats))
+        deadline = time.monotonic() + self._timeout
         snapshot = self._take()
         with self._lock:
             if snapshot is not self._snapshot:
                 self._snapshot, self._bodies = snapshot, {}
             if (kind, wants_gzip) not in self._bodies:
-                body = self._bodies.get((kind, False)) or self._formats[kind](snapshot)
+                body = self._bodies.get((kind, False)) or self._formats[kind](snapshot, deadline)
                 packed = zlib.compress(body, _FASTEST, _GZIP_WINDOW) if wants_gzip else body
                 self._bodies[kind, wants_gzip] = packed
             body = self._bodies[kind, wants_gzip]

@@ -1,9 +1,11 @@
 """The HTTP server: a thread for each connection, with limits on what a client can cost."""
 
+import errno
 import io
 import socket
 import ssl
 import sys
+import time
 from collections.abc import Mapping
 from email.errors import MissingHeaderBodySeparatorDefect
 from http import HTTPStatus
@@ -12,6 +14,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import TYPE_CHECKING, Any
 
+from gpucollect._io.forks import kept_from_forks
 from gpucollect._io.log import log
 from gpucollect._outputs.web.connections import HEAD_SECONDS, Connections, RequestReader
 from gpucollect._outputs.web.routes import TEXT, Accepted, Response, Route
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from gpucollect._outputs.web.policy import PolicyFile
 
 _SEND_SECONDS = 30.0
+_OUT_OF_FILES_SECONDS = 0.02
 
 
 class Server(ThreadingTCPServer):
@@ -53,6 +57,20 @@ class Server(ThreadingTCPServer):
         if self.address_family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
         super().server_bind()
+        kept_from_forks.add(self.fileno())
+
+    def server_close(self) -> None:
+        kept_from_forks.discard(self.fileno())
+        super().server_close()
+
+    def get_request(self) -> Any:
+        try:
+            return super().get_request()
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):  # Trying again at once would spin.
+                self.connections.make_room()
+                time.sleep(_OUT_OF_FILES_SECONDS)
+            raise
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         return self.connections.admit(request, request)

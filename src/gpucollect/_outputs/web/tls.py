@@ -51,8 +51,11 @@ def server_context(tls: Tls, folder: Path) -> ssl.SSLContext:
     if tls.client_auth_type in _CLIENT_AUTH:
         context.verify_mode = _CLIENT_AUTH[tls.client_auth_type]
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        authority = pem(tls.client_ca, tls.client_ca_file)
-        context.load_verify_locations(cadata=authority.encode("ascii", "ignore").decode())
+        if tls.client_ca or tls.client_ca_file:
+            authority = pem(tls.client_ca, tls.client_ca_file)
+            context.load_verify_locations(cadata=authority.encode("ascii", "ignore").decode())
+        else:
+            context.load_default_certs(ssl.Purpose.CLIENT_AUTH)
     # As in Go, the suites of TLS 1.3 cannot be chosen.
     if suites := [_openssl_name(name) for name in tls.cipher_suites if name not in _TLS_13_SUITES]:
         context.set_ciphers(":".join(suites))

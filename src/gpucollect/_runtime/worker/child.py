@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import socket
+import sys
 import time
 from collections import UserDict
 from contextlib import suppress
@@ -13,21 +14,25 @@ from typing import Any, BinaryIO, NoReturn
 from msgspec.structs import replace
 
 from gpucollect._io.gc_tuning import search_rarely
+from gpucollect._io.stderr import never_waiting_stream
 from gpucollect._ledger.validate import checked
 from gpucollect._model.records import Reading, failed
 from gpucollect._plugins.checks import check_opened
 from gpucollect._plugins.loading import load_one
 from gpucollect._plugins.settings import build_settings
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
+from gpucollect._runtime.worker.marks import MarkingGuard
 from gpucollect._runtime.worker.wire import Answer, Note, Request, Start, packed, receive
 
 
-def main(channel_number: int, lifeline: int, mailbox: int) -> NoReturn:
+def main(channel_number: int, lifeline: int, mailbox: int, board: int) -> NoReturn:
     _die_with_parent(lifeline)
     search_rarely()
-    os.set_inheritable(channel_number, False)  # Or a plugin's own child would hide our death.
-    os.set_inheritable(mailbox, False)
-    worker = _Worker(socket.socket(fileno=channel_number), os.fdopen(mailbox, "wb"))
+    sys.stdout = sys.stderr = never_waiting_stream()
+    for descriptor in (channel_number, mailbox, board):
+        os.set_inheritable(descriptor, False)
+    channel = socket.socket(fileno=channel_number)
+    worker = _Worker(channel, os.fdopen(mailbox, "wb"), MarkingGuard(board))
     with suppress(EOFError, OSError):
         worker.serve()
     worker.close()
@@ -35,12 +40,12 @@ def main(channel_number: int, lifeline: int, mailbox: int) -> NoReturn:
 
 
 def _die_with_parent(lifeline: int) -> None:
-    """The kernel kills us when the pipe closes, even while native code holds the interpreter.
+    """The kernel kills our group when the pipe closes, even under native code that never returns.
 
     PR_SET_PDEATHSIG would not do: it fires when the thread that started us ends.
     """
     with suppress(AttributeError, OSError):  # Elsewhere, we end when the channel does.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
         if os.read(lifeline, 1) == b"":  # It closed before we listened.
@@ -48,16 +53,20 @@ def _die_with_parent(lifeline: int) -> None:
 
 
 class _Worker:
-    def __init__(self, channel: socket.socket, mailbox: BinaryIO) -> None:
-        self._channel, self._mailbox = channel, mailbox
+    def __init__(self, channel: socket.socket, mailbox: BinaryIO, guard: MarkingGuard) -> None:
+        self._channel, self._mailbox, self._guard = channel, mailbox, guard
         self._source: Source | None = None
         self._spec: SourceSpec | None = None
 
     def serve(self) -> None:
         start, answer = receive(self._channel, Start), Answer(Reading())
         while True:
-            if (deadline := receive(self._channel, Request).deadline) is not None:
+            request = receive(self._channel, Request)
+            if (deadline := request.deadline) is not None:
+                start.notes.update(request.notes)
+                self._guard.orders, self._guard.ailing = request.orders, set()
                 answer = self._answer(start, deadline)
+                answer.ailing = tuple(self._guard.ailing)
             self._channel.sendall(_packed(answer, check=deadline is None))
 
     def close(self) -> None:
@@ -80,7 +89,8 @@ class _Worker:
         if self._spec is None:
             self._spec = load_one(start.plugin, start.target, start.source, of_plugin)
             self._notes = _Notes(self._mailbox, start.notes)
-        settings = build_settings(self._spec, of_source, replace(context, worker_notes=self._notes))
+        context = replace(context, worker_notes=self._notes, guard=self._guard)
+        settings = build_settings(self._spec, of_source, context)
         self._source = check_opened(self._spec.open(settings))
         return self._source
 
@@ -90,7 +100,7 @@ def _packed(answer: Answer, *, check: bool) -> bytes:
         with suppress(Exception):
             return packed(answer)
     try:
-        return packed(Answer(*checked(answer.reading)))
+        return packed(Answer(*checked(answer.reading), ailing=answer.ailing))
     except Exception as error:
         return packed(Answer(failed(error)))
 

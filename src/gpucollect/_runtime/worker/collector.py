@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -53,4 +52,6 @@ class CommandCollector(Collector):
         plugin = self._owners[spec.name]
         of_plugin = self._all_settings.get(plugin.name, {}) if plugin.settings else {}
         settings = pickle.dumps((of_plugin, given, context))
-        return partial(Supervisor, Start(plugin.name, plugin.target, spec.name, settings, {}))
+        # There is one for good, so that its counts outlive a time in which the source is inactive.
+        supervisor = Supervisor(Start(plugin.name, plugin.target, spec.name, settings, {}))
+        return lambda: supervisor

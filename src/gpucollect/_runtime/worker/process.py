@@ -7,15 +7,19 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
+from gpucollect._io.forks import kept_from_forks
+from gpucollect._runtime.worker.marks import Mark, marks_on, new_board
 from gpucollect._runtime.worker.wire import Answer, Request, Start, packed, receive, take_notes
 
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[5:]; "
-    "from gpucollect._runtime.worker.child import main; main(*map(int, sys.argv[2:5]))"
+    "import sys; sys.path[:] = sys.argv[6:]; "
+    "from gpucollect._runtime.worker.child import main; main(*map(int, sys.argv[2:6]))"
 )
 _EXIT_SECONDS = 0.6
 _KILL_SECONDS = 0.3
@@ -25,8 +29,9 @@ _PIPE_BYTES = 64 << 10
 
 
 class WorkerProcess:
-    def __init__(self, start: Start) -> None:
-        self._notes = start.notes
+    def __init__(self, start: Start, on_note: Callable[[str, Any], None]) -> None:
+        self._on_note = on_note
+        self._board = new_board()
         self._start: Start | None = start
         self._channel, theirs = socket.socketpair()
         # Nothing is ever written to it: it closes when this process ends, however that happens.
@@ -37,7 +42,8 @@ class WorkerProcess:
         self._mail = bytearray()
         self._answers = select.poll()
         self._answers.register(self._channel, select.POLLIN)
-        descriptors = theirs.fileno(), watched, for_notes
+        descriptors = theirs.fileno(), watched, for_notes, self._board
+        kept_from_forks.add(self._lifeline)
         try:
             arguments = (f"gpucollect-worker-{start.source}", *map(str, descriptors))
             self._process = subprocess.Popen(
@@ -59,13 +65,16 @@ class WorkerProcess:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, deadline: float, give_up_at: float) -> Answer:
+    def marks(self) -> list[Mark]:
+        return marks_on(self._board)
+
+    def ask(self, request: Request, give_up_at: float) -> Answer:
         """`EOFError` or `OSError` if it dies, and `TimeoutError` if it stays silent."""
         if self._start is not None:
             self._channel.sendall(packed(self._start))
             self._start = None
         try:
-            return self._exchange(Request(deadline), give_up_at)
+            return self._exchange(request, give_up_at)
         except msgspec.ValidationError:  # Decoding is also the check of the reading's values.
             return self._exchange(Request(None), give_up_at)
 
@@ -93,6 +102,8 @@ class WorkerProcess:
         self._channel.sendall(packed(request))
         while not self._answers.poll(1 if self._mail else _NOTES_MILLISECONDS):  # Half a note.
             self._take_notes()  # Or the pipe could fill, and block the worker.
+            if not self.is_alive:  # A child that it forked keeps the channel open.
+                raise EOFError
             if time.monotonic() > give_up_at:
                 raise TimeoutError
         self._take_notes()
@@ -105,12 +116,10 @@ class WorkerProcess:
                 self._mail += chunk
         with suppress(msgspec.DecodeError):
             for note in take_notes(self._mail):
-                if note.value is None:
-                    self._notes.pop(note.key, None)
-                else:
-                    self._notes[note.key] = note.value
+                self._on_note(note.key, note.value)
 
     def _let_go(self) -> None:
         self._channel.close()
-        os.close(self._lifeline)
-        os.close(self._mailbox)
+        kept_from_forks.discard(self._lifeline)
+        for descriptor in (self._lifeline, self._mailbox, self._board):
+            os.close(descriptor)

@@ -1,106 +1,120 @@
-"""Keep one source's worker running, and replace it with back-off when it does not."""
+"""Stand in for a source that is in workers: a shared one, and one for each card on trial."""
 
 import time
+from collections.abc import Collection
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
+from gpucollect._io.threads import DaemonThreads
 from gpucollect._ledger.validate import Checked
 from gpucollect._model.records import Reading
 from gpucollect._runtime.runner import UnavailableInWorker
-from gpucollect._runtime.worker.process import WorkerProcess
+from gpucollect._runtime.worker.blame import Blame
+from gpucollect._runtime.worker.keeper import Keeper
 from gpucollect._runtime.worker.wire import Answer, Start
 
-# Finding the card that crashes a driver takes a few restarts, and its neighbours should not wait.
-_QUICK_RESTARTS = 5
-_LONGEST_PAUSE_SECONDS = 60.0
-# Starting a driver can take this long. Each worker that is given up on doubles it.
-_PATIENCE_SECONDS = 15.0
-# Only a new process loads an upgraded driver's library.
-_FAILING_SECONDS = 30.0
-_LONGEST_PATIENCE_SECONDS = 600.0
-_MOST_UNKILLABLE = 2
-_MENTION_SECONDS = 600.0
+# A trial's answer must arrive in time even if its card hangs.
+_TRIAL_SHARE_OF_TIMEOUT = 0.9
+# The first try may have had little time left after the driver started.
+_TRIES = 2
+
+
+class _Trial:
+    """One card in a worker of its own."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        self.keeper, self.failures = keeper, 0
+        self.thread = DaemonThreads("gpucollect-trial")
+        self.call: Future[Answer] | None = None
 
 
 class Supervisor:
-    """Stands in for a source that is in a worker. Like any source, it gets one call at a time."""
+    """Like any source, it gets one call at a time. It can be read again after `close`."""
 
     def __init__(self, start: Start) -> None:
-        self._start = start
-        self._worker: WorkerProcess | None = None
-        self._unkillable: list[WorkerProcess] = []
-        self.restarts = 0
-        self._deaths = 0
-        """Since the last answer."""
-        self._last_death = (-_MENTION_SECONDS, "")
-        self._patience = _PATIENCE_SECONDS
-        self._failing_since: float | None = None
-        self._failing_limit = _FAILING_SECONDS
+        self._start, self._blame = start, Blame()
+        self._shared = Keeper(start, self._blame, None, self._note)
+        self._trials: dict[int, _Trial] = {}
+        self._ailing: Collection[int] = ()
+
+    @property
+    def restarts(self) -> int:
+        return self._shared.restarts + sum(one.keeper.restarts for one in self._trials.values())
 
     def read(self, timeout: float) -> Checked:
-        deadline = time.monotonic() + timeout
-        answer = self._answer(deadline)
+        now = time.monotonic()
+        deadline, of_trials = now + timeout, now + timeout * _TRIAL_SHARE_OF_TIMEOUT
+        asked = self._ask_trials(of_trials, ())
+        answer = self._shared.answer(deadline)
         if answer.is_unavailable:
-            self.close()
             raise UnavailableInWorker(answer.reading.error or "")
-        reading, (when, cause) = answer.reading, self._last_death
-        if reading.error is None and cause and time.monotonic() - when < _MENTION_SECONDS:
-            reading = replace(reading, warnings=(*reading.warnings, f"{cause}, and was replaced"))
+        self._ailing = answer.ailing
+        asked |= self._ask_trials(of_trials, asked)  # This read may have made new suspects.
+        wait(asked.values(), max(deadline - time.monotonic(), 0))
+        reading = answer.reading
+        for card, call in asked.items():
+            if call.done() and not call.exception():
+                reading = self._judged(reading, card, call.result().reading)
+        if reading.error is None:
+            reading = replace(reading, warnings=(*reading.warnings, *self._shared.mentions()))
         return Checked(reading, answer.rejected)
 
     def close(self) -> None:
-        self._stop(gently=True)
+        for trial in self._trials.values():
+            self._dismiss(trial)
+        self._shared.stop(gently=True)
 
-    def _answer(self, deadline: float) -> Answer:
-        self._unkillable = [worker for worker in self._unkillable if worker.is_alive]
-        while self._worker or self._may_start(deadline):
-            self._worker = self._worker or WorkerProcess(self._start)
-            try:
-                answer = self._worker.ask(deadline, deadline + self._patience)
-            except TimeoutError:
-                self._stop(gently=False)
-                self._died("its worker stopped answering")
-                self._patience = min(2 * self._patience, _LONGEST_PATIENCE_SECONDS)
-            except (EOFError, OSError, msgspec.DecodeError):
-                self._died(f"its worker {self._stop(gently=True)}")
+    def _ask_trials(self, deadline: float, asked: Collection[int]) -> dict[int, Future[Answer]]:
+        due, calls = self._blame.on_trial(self._ailing), {}
+        for card in due - self._trials.keys():
+            self._trials[card] = _Trial(Keeper(self._start, self._blame, card, self._note_for_all))
+        for card, trial in self._trials.items():
+            if card in asked or (trial.call and not trial.call.done()):
+                continue
+            if card not in due:
+                self._dismiss(trial)
             else:
-                self._deaths = 0
-                self._replace_if_needed(answer.reading)
-                return answer
-        if len(self._unkillable) >= _MOST_UNKILLABLE:
-            return Answer(Reading(error="its earlier workers are stuck and cannot be killed"))
-        return Answer(Reading(error=self._last_death[1] or "there was no time to start its worker"))
+                ask = partial(trial.keeper.answer, deadline)
+                calls[card] = trial.call = trial.thread.submit(ask)
+        return calls
 
-    def _may_start(self, deadline: float) -> bool:
-        excess = min(self._deaths - _QUICK_RESTARTS, 10)
-        pause = 0 if excess < 0 else min(2.0**excess, _LONGEST_PAUSE_SECONDS)
-        is_due = self._last_death[0] + pause <= time.monotonic() < deadline
-        return is_due and len(self._unkillable) < _MOST_UNKILLABLE
+    def _judged(self, reading: Reading, card: int, own: Reading) -> Reading:
+        """The shared worker's reading, with the card as its own worker has it."""
+        trial = self._trials[card]
+        device = next((one for one in own.devices if one.index == card and one.up), None)
+        others = [one for one in reading.devices if one.index != card]
+        # After a reload, two processes can number the cards differently.
+        if device and not any(one.id == device.id and one.up for one in reading.devices):
+            trial.failures = 0
+            return replace(
+                reading,
+                devices=(*(one for one in others if one.id != device.id), device),
+                warnings=(*reading.warnings, *own.warnings),
+                problems=(*reading.problems, *own.problems),
+            )
+        trial.failures += 1
+        if trial.failures >= _TRIES and self._blame.orders(card):
+            self._blame.after_failed_trial(card)
+        if not self._blame.orders(card):
+            self._dismiss(trial)
+        return reading
 
-    def _died(self, cause: str) -> None:
-        self._deaths += 1
-        self.restarts += 1
-        self._last_death = time.monotonic(), cause
+    def _dismiss(self, trial: _Trial) -> None:
+        if trial.call:
+            trial.thread.submit(partial(trial.keeper.stop, gently=False))
+            trial.thread.close(1 if trial.call.done() else 0)
+        trial.call, trial.failures = None, 0
 
-    def _replace_if_needed(self, reading: Reading) -> None:
-        now = time.monotonic()
-        if reading.error is None:
-            self._failing_since, self._failing_limit = None, _FAILING_SECONDS
-        self._failing_since = self._failing_since or (now if reading.error else None)
-        is_hopeless = self._failing_since and now - self._failing_since > self._failing_limit
-        # A worker that still answers is worth more than the risk of another that cannot be killed.
-        if (reading.needs_restart or is_hopeless) and not self._unkillable:
-            self._stop(gently=False)
-            self.restarts += 1
-            self._failing_since = None
-            self._failing_limit = min(2 * self._failing_limit, _LONGEST_PATIENCE_SECONDS)
+    def _note(self, key: str, value: Any) -> None:
+        if value is None:
+            self._start.notes.pop(key, None)
+        else:
+            self._start.notes[key] = value
 
-    def _stop(self, *, gently: bool) -> str:
-        worker, self._worker = self._worker, None
-        if worker is None:
-            return ""
-        ending = worker.stop(gently=gently)
-        if worker.is_alive:
-            self._unkillable.append(worker)
-        return ending
+    def _note_for_all(self, key: str, value: Any) -> None:
+        """The shared worker needs the card's counts while it is paused, and when it returns."""
+        self._note(key, value)
+        self._shared.news[key] = value

@@ -24,9 +24,20 @@ class Start(Struct):
     notes: dict[str, Any]
 
 
+class Orders(Struct, frozen=True):
+    """Which cards and readings a worker must leave alone."""
+
+    only: int | None = None
+    banned: frozenset[int] = frozenset()
+    off: frozenset[tuple[int | None, str]] = frozenset()
+
+
 class Request(Struct):
     deadline: float | None
     """On the monotonic clock. `None` asks for the last answer again, without impossible values."""
+    orders: Orders = Orders()
+    notes: dict[str, Any] = {}
+    """What other workers have noted since the last request."""
 
 
 class Note(Struct):
@@ -39,6 +50,8 @@ class Answer(Struct):
     reading: Reading
     rejected: tuple[str, ...] = ()
     is_unavailable: bool = False
+    ailing: tuple[int, ...] = ()
+    """The cards that the source wants tried in a new process."""
 
 
 def packed(message: Struct) -> bytes:
