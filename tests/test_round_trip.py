@@ -65,6 +65,7 @@ DEVICE = st.builds(
     power_scope=st.sampled_from([None, "board"]),
     up=st.booleans(),
     healthy=maybe(st.booleans()),
+    closed=maybe(st.just("cordoned")),
     **dict.fromkeys(("memory_total_bytes", "memory_allocatable_bytes"), maybe(st.just(1000))),
     **dict.fromkeys(("memory_used_bytes", "power_watts", "energy_joules"), maybe(SIZE)),
     **dict.fromkeys(("utilization_ratio", "temperature_celsius"), maybe(RATIO)),
