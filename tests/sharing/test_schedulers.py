@@ -204,3 +204,10 @@ def test_a_wrong_description_is_refused_in_one_line(config, text, cause):
     config.write_text(text)
     (line,) = run("collect", "--config", config, status=2).stderr.splitlines()
     assert cause in line
+
+
+def test_an_annotation_called_gpu_memory_is_not_kais_without_a_second_sign(node, tmp_path):
+    pod = noted("a", {"gpu-memory": "16GB"}, limits=cluster.GPU)
+    node.kubelet.pods = [holding("a", uuid(0))]
+    assert holders(node.snapshot(PLAIN, pod)) == [("a/main", 0, 40)]
+    assert requested(tmp_path, PLAIN, pod) == {"nvidia.com/gpu": (1, 1)}

@@ -8,6 +8,7 @@ from support.cluster import DONE, RUNNING, gpu_node, gpu_pod, offering, plain_po
 from support.kubelet import holding
 from support.node import codes, gpu, holders, tenants
 from support.nvml import uuid
+from support.procfs import in_pod
 
 PLAIN = offering("n1", {"nvidia.com/gpu": 2})
 
@@ -145,3 +146,79 @@ def test_a_made_up_ascend_name_is_the_chip_that_is_read(node):
     }
     (device,) = node.snapshot(cluster.node("n1", register)).devices
     assert (device.id, device.memory_allocatable_bytes, device.tenants) == ("chip", 21 * GIB, 0)
+
+
+@pytest.mark.parametrize("allocator", ["kubelet", "annotation"])
+def test_to_name_one_of_a_pods_two_cards_leaves_the_other_in_doubt(node, allocator):
+    pod = gpu_pod("a", uuid(0), 1024) if allocator == "annotation" else plain_pod("a")
+    pod["spec"]["containers"][0]["resources"]["limits"] = {"nvidia.com/gpu": "2"}
+    node.kubelet.pods = [holding("a", uuid(0))] * (allocator == "kubelet")
+    snapshot = node.snapshot(PLAIN if allocator == "kubelet" else hami_node(), pod)
+    assert ([index for _, index, _ in holders(snapshot)], tenants(snapshot)[1]) == ([0], None)
+
+
+def test_a_process_of_an_unknown_resources_pod_puts_just_its_card_in_doubt(node):
+    node.procfs.add(10, in_pod("a"))
+    node.cards = [gpu(0), gpu(1, (10, 4, 0.5), busy=0.5)]
+    snapshot = node.snapshot(PLAIN, plain_pod("a", {"acme.example/slot": "1"}))
+    assert (tenants(snapshot), codes(snapshot)) == ([0, None], ["unknown-resource"])
+
+
+def test_a_card_that_its_device_plugin_has_withdrawn_is_closed(node):
+    node.kubelet.offers, node.kubelet.pods = {"nvidia.com/gpu": [uuid(0)]}, [holding("web")]
+    assert [d.closed for d in node.snapshot().devices] == [None, "not on offer"]
+
+
+def test_a_claim_that_only_a_finished_init_container_used_stays_its_pods(node):
+    pod = dra.claiming("p", "c")
+    pod["spec"] |= {"initContainers": pod["spec"]["containers"], "containers": [{"name": "app"}]}
+    node.cards = [gpu(0)]
+    offers = dra.resource_slice("n1", dra.offer("gpu-0", "40Gi", uuid=uuid(0)))
+    snapshot = node.snapshot(cluster.node(), offers, dra.claim("c", "n1", gpu="gpu-0"), pod)
+    assert (holders(snapshot), codes(snapshot)) == ([("p", 0, 40)], [])
+
+
+def claimed(name):
+    twin = dra.offer("gpu-vfio-0", type="vfio")
+    offers = dra.resource_slice("n1", dra.offer("gpu-0", uuid=uuid(0)), twin)
+    return offers, dra.claim("c", "n1", gpu=name), dra.claiming("p", "c")
+
+
+def under_volcano():
+    granted = {"volcano.sh/vgpu-ids-new": f"{uuid(0)},NVIDIA,1024,0:"}
+    return cluster.pod("a", granted, [cluster.container(limits={"volcano.sh/vgpu-number": "1"})])
+
+
+KOORDINATOR = {"nvidia.com/gpu": 2, "koordinator.sh/gpu": 200, "koordinator.sh/gpu-core": 200}
+NEURON = {"aws.amazon.com/neuron": 2, "aws.amazon.com/neuroncore": 4}
+MIXED = {"nvidia.com/gpu": 2, "nvidia.com/mig-1g.5gb": 7, "amd.com/gpu": 1}
+
+
+@pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        ([offering("n1", KOORDINATOR), plain_pod("a")], {"nvidia.com/gpu": 1}),
+        (
+            [offering("n1", KOORDINATOR), plain_pod("a", {"koordinator.sh/gpu": "50"})],
+            {"koordinator.sh/gpu": 150},
+        ),
+        (
+            [offering("n1", NEURON), plain_pod("a", {"aws.amazon.com/neuroncore": "3"})],
+            {"aws.amazon.com/neuroncore": 1},
+        ),
+        (
+            [offering("n1", {"nvidia.com/gpu": 2, "volcano.sh/vgpu-number": 20}), under_volcano()],
+            {"volcano.sh/vgpu-number": 19},
+        ),
+        ([PLAIN, *claimed("gpu-0")], {"gpu.nvidia.com": 0}),
+        ([hami_node(), *claimed("gpu-0")], {"gpu.nvidia.com": 0}),
+        ([cluster.node(), *claimed("gpu-vfio-0")], {"gpu.nvidia.com/vfio": 0}),
+        ([PLAIN, claimed("gpu-0")[0], plain_pod("a")], {"nvidia.com/gpu": 1}),
+        ([offering("n1", MIXED), plain_pod("a")], MIXED | {"nvidia.com/gpu": 1}),
+    ],
+)
+def test_a_card_that_is_held_under_one_resource_is_not_free_under_another(
+    tmp_path, objects, expected
+):
+    found = rows("allocations", "-f", save(tmp_path, *objects))
+    assert {row["resource"]: row["free"] for row in found if row["free"] is not None} == expected

@@ -130,3 +130,29 @@ def test_a_failed_check_has_a_series_and_is_explained_for_the_card_and_its_tenan
     for subject in ((), ("team/a",), ("0",)):
         assert "more memory than it holds" in run("explain", *subject, *flags).stdout
     assert "No problem was found" in run("explain", "1", *flags).stdout
+
+
+def test_no_samples_prove_nothing_on_a_card_that_gives_no_load(driver, procfs, tmp_path):
+    driver.set(card(0, compute=f"10:{GIB}"), {"error.nvmlDeviceGetUtilizationRates": 3})
+    objects = save(tmp_path, gpu_node(GPU), A, B)
+    flags = "--node-name=n1", "--source=nvidia", "--path.procfs", procfs.root, "-f", objects
+    assert collect(*flags).by("pod", "container_utilization_ratio") == {"b": 0}
+
+
+@pytest.mark.parametrize(("busy", "expected"), [(0.9, None), (0, 0)])
+def test_the_clients_of_an_mps_server_at_work_are_not_called_idle(node, busy, expected):
+    node.procfs.add(40, in_pod("mps"), name="nvidia-cuda-mps")
+    node.cards = [gpu(0, (40, 1, busy), busy=busy)]
+    snapshot = node.snapshot(HAMI, A, B, plain_pod("mps", {}))
+    assert ([use(snapshot)[name][1] for name in "ab"], codes(snapshot)) == ([expected] * 2, [])
+
+
+@pytest.mark.parametrize(("busy", "expected"), [(0.9, ["use-without-allocation"]), (0.01, [])])
+def test_a_busy_card_that_nobody_holds_fails_a_check_without_processes(node, busy, expected):
+    node.cards = [gpu(0, busy=busy, processes=None)]
+    assert codes(node.snapshot(HAMI, plain_pod("web", {}))) == expected
+
+
+def test_two_device_plugins_that_each_hand_out_the_whole_card_fail_a_check(node):
+    node.kubelet.pods = [holding("a", GPU), holding("b", GPU, resource="acme.example/gpu")]
+    assert "over-allocated" in codes(node.snapshot())

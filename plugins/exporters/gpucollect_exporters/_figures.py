@@ -59,8 +59,10 @@ class Figures:
                 except _NoValue as reason:
                     problems += [f"{key}: {text}" for text in reason.args]
                 else:
-                    return
-        self.problems += problems[:1]
+                    # One field can stick at 0 while another shows the card at work.
+                    if value or key != "utilization":
+                        return
+        self.problems += [] if quantity.field in self.values else problems[:1]
 
     def _apply(self, rule: Rule, name: str, quantity: Quantity) -> Fraction:
         factor = _exact(rule.scale) * quantity.units[rule.unit]

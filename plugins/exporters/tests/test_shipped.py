@@ -289,3 +289,11 @@ def test_a_card_under_mig_needs_no_utilization_but_its_instances_do(npu):
 def test_a_figure_with_a_known_cause_gets_no_second_warning(npu):
     (warning,) = warnings(npu, "dcgm", dcgm_4_9(GPU_UTIL_RATIO=57))
     assert "DCGM_FI_DEV_GPU_UTIL_RATIO has a value that is impossible in ratio" in warning
+
+
+@pytest.mark.parametrize(
+    ("stuck", "active", "expected"), [(0, 0.93, 0.93), (0, 0, 0), (5, 1, 0.05)]
+)
+def test_a_utilization_of_zero_gives_way_to_a_later_field(read, stuck, active, expected):
+    text = dcgm(GPU_UTIL=stuck) + page({"UUID": "GPU-a"}, DCGM_FI_PROF_GR_ENGINE_ACTIVE=active)
+    assert read("dcgm", text)[0].utilization_ratio == expected

@@ -197,7 +197,7 @@ class CardReader:
                 replace(one.partition, utilization_ratio=profiles.busy.get(one.number))
                 for one in instances or ()
             ),
-            processes=self._processes.read(handle, instances, calls),
+            processes=self._processes.read(handle, instances, calls, device.utilization_ratio),
             samples=(*samples, *self._xids.samples(device.id)),
         )
 

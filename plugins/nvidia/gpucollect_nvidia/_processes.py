@@ -30,9 +30,12 @@ class ProcessReader:
         self._last_exit = 0.0
 
     def read(
-        self, handle: Any, instances: Sequence[Instance] | None, calls: Calls
+        self, handle: Any, instances: Sequence[Instance] | None, calls: Calls, busy: float | None
     ) -> tuple[Process, ...] | None:
-        """`None` if any list is unreadable: part of a list would pass for all of it."""
+        """`None` if any list is unreadable: part of a list would pass for all of it.
+
+        `busy` is the card's own utilization.
+        """
         if _scrambles_process_lists():
             calls.failed[_WHAT] = "this early 535 driver scrambles them; upgrade it"
             return None
@@ -42,6 +45,8 @@ class ProcessReader:
         memory = _memory_by_process(lists.values(), has_mig=instances is not None)
         if instances is None:
             percents = self._utilization(handle, {pid for pid, _ in memory}, lists, calls)
+            # No sample is no proof of idleness, unless the card's own figure can confirm it.
+            percents = percents if busy is not None or any(percents.values()) else {}
         elif "memory" in calls.forbidden:
             return None  # Who may not see the whole card's memory may not see all that runs there.
         else:

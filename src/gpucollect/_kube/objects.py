@@ -103,6 +103,7 @@ class Condition(_Part):
 
 class PodSpec(_Part):
     node_name: str = ""
+    scheduler_name: str = ""
     init_containers: list[Container] = []
     containers: list[Container] = []
     resource_claims: list[ClaimReference] = []

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from gpucollect._ledger.holdings import Slot
-from gpucollect._model.problems import Problem
+from gpucollect._model.problems import WRONG_SIZE, Problem
 from gpucollect._model.records import Allocation, Device, Usage
 from gpucollect._text import one_line
 
@@ -18,6 +18,8 @@ _MOST_SCALED_DOWN = 3
 _MOST_SCALED_UP = 8
 # A unit that can be set is a whole number of MiB, so a wrong one at least halves the size.
 _WRONG_UNIT = 1.9
+_BUSY = 0.1
+_ONE_ALLOCATOR = "look for two schedulers or device plugins that both hand it out"
 
 
 def with_believable_sizes(
@@ -44,7 +46,7 @@ def with_believable_sizes(
     ]
     registration = device.registration and replace(device.registration, memory_bytes=None)
     device = replace(device, memory_allocatable_bytes=None, registration=registration)
-    return device, unsized, [_failed(device, "registered-size", text, fix, is_logged=True)]
+    return device, unsized, [_failed(device, WRONG_SIZE, text, fix, is_logged=True)]
 
 
 def contradictions(
@@ -53,8 +55,8 @@ def contradictions(
     """What is wrong with a card whose totals and use have been worked out."""
     size = device.memory_allocatable_bytes or device.memory_total_bytes
     if _exceeds(device.memory_allocated_bytes, size):
-        fix = "look for two schedulers or device plugins that both hand it out, or a wrong unit"
         text = "has more memory handed out than it has"
+        fix = f"{_ONE_ALLOCATOR}, or a wrong unit"
         yield _failed(device, "over-allocated", text, fix, is_logged=True)
     yield from _of_tenants(device, holdings, usage)
     yield from _of_sums(device, usage, unexplained)
@@ -65,10 +67,29 @@ def contradictions(
             yield _failed(device, "leaked-memory", text, fix, is_logged=True)
 
 
+def given_twice(device: Device, held: Sequence[Allocation]) -> Iterator[Problem]:
+    """Pods can share one claim on a whole card, but two allocators know nothing of each other."""
+    whole = [one for one in held if one.exclusive and not (one.init or one.partition)]
+    resources = sorted({one.resource for one in whole if one.resource})
+    if len(resources) > 1 and len({one.tenant.identity for one in whole}) > 1:
+        text = f"is handed out whole both as {resources[0]} and as {resources[1]}"
+        yield _failed(device, "over-allocated", text, _ONE_ALLOCATOR, is_logged=True)
+
+
+def busy_without_holder(device: Device, usage: Sequence[Usage]) -> Iterator[Problem]:
+    """Where no processes are listed, the card's own load is all that shows a stranger."""
+    is_busy = (device.utilization_ratio or 0) > _BUSY
+    if is_busy and device.tenants == 0 and device.processes is None and not usage:
+        text = "is busy, though nobody holds it"
+        fix = "if this lasts, a host process uses it, or a scheduler that gpucollect cannot read"
+        yield _failed(device, "use-without-allocation", text, fix)
+
+
 def _of_tenants(
     device: Device, holdings: Mapping[Slot, Allocation], usage: Sequence[Usage]
 ) -> Iterator[Problem]:
-    for row in usage:
+    proxies = {process.tenant for process in device.processes or () if process.proxy}
+    for row in (row for row in usage if row.tenant not in proxies):
         held = holdings.get((row.tenant, row.partition))
         if held is None and device.tenants is not None and row.tenant.kind in ("pod", "job"):
             text = f"is used by {row.tenant.name}, which does not hold it"

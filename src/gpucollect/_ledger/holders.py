@@ -54,7 +54,7 @@ class Holders:
         """The source's allocations that no other source knows better, each on its device."""
         kept: list[Allocation] = []
         unplaced: dict[tuple[_PodKey, str | None], list[Allocation]] = defaultdict(list)
-        for held in filter(self._stands, self._accounts[source]):
+        for held in filter(None, map(self._left_of, self._accounts[source])):
             if held.tentative and not (held.device_id or held.candidates or self._place_of(held)):
                 unplaced[self._pod_of(held), held.resource].append(held)
             else:
@@ -93,14 +93,20 @@ class Holders:
         """What other sources say that the same pod holds."""
         return [one for one in self._of_pod[self._pod_of(held)] if one.source != held.source]
 
-    def _stands(self, held: Allocation) -> bool:
+    def _left_of(self, held: Allocation) -> Allocation | None:
+        """What remains of it beside the sources that know better."""
         if not held.tentative:
-            return True
+            return held
         if self._holds_nothing(held):
-            return False
+            return None
+        better = [one for one in self._rivals(held) if self._outranks(one, held)]
         # The kubelet lists no init container, so its silence about one says nothing.
-        is_unlisted = held.init and not (held.device_id or held.alias)
-        return is_unlisted or not any(self._outranks(one, held) for one in self._rivals(held))
+        if not better or (held.init and not _is_named(held)):
+            return held
+        # To name one of a pod's two devices says nothing of the other.
+        missing = held.shares - sum(one.shares for one in better)
+        is_count = not _is_named(held) and all(one.tentative and _is_named(one) for one in better)
+        return replace(held, shares=missing) if is_count and missing > 0 else None
 
     def _holds_nothing(self, held: Allocation) -> bool:
         if pod := self._names.pod_of(held.tenant, held.node):
@@ -175,10 +181,21 @@ class Holders:
             held = replace(held, device_id=device.id, vendor=device.vendor, partition=partition)
         elif held.alias:  # All of an unknown partition is not all of its card.
             held = replace(held, exclusive=False)
+        if held.alias and not held.device_id:
+            held = self._where_its_agent_saw_it(held)
         if held.device_id and (rivals := self._rivals(held)):
             held = self._in_known_partition(_with_stated_size(held, rivals), rivals)
         held = self._supplies.with_share(held)
         return replace(held, tenant=self._names.named(held.tenant, held.node))
+
+    def _where_its_agent_saw_it(self, held: Allocation) -> Allocation:
+        """A device file's number or a PCI address may mean something only on its own node."""
+        for seen in self._rivals(held):
+            is_same = seen.tenant == held.tenant and held.memory_bytes in (None, seen.memory_bytes)
+            if is_same and self._roles[seen.source or ""] == "relay" and id(seen) not in self._lent:
+                self._lent.add(id(seen))
+                return replace(seen, source=held.source, tentative=held.tentative)
+        return held
 
     def _in_known_partition(self, held: Allocation, rivals: Iterable[Allocation]) -> Allocation:
         """The API server names only the card of a slice. Its node's agent has seen which it is."""

@@ -34,6 +34,11 @@ class JoinedDevice:
         return self.device.node, self.device.vendor
 
     @property
+    def is_relayed(self) -> bool:
+        """Another gpucollect read it, and has seen processes that do not reach us."""
+        return self.reader is not None and self.reader.spec.role == "relay"
+
+    @property
     def is_scheduled(self) -> bool:
         return bool(self.allocations) or self.device.memory_allocatable_bytes is not None
 

@@ -45,7 +45,7 @@ def match_use_to_holders(
 def _left_unknown(entry: JoinedDevice) -> set[Tenant]:
     """An agent that read the card and knew the holder had its reason: it may not be running."""
     reader = entry.device.source
-    lacks = any if entry.reader and entry.reader.spec.role == "relay" else all
+    lacks = any if entry.is_relayed else all
     blank = {
         row.tenant
         for row in entry.measured

@@ -164,7 +164,8 @@ def _of_tenants(snapshot: Snapshot, active: dict[str, SourceStatus]) -> Iterator
     if unnamed := list(filter(_is_unnamed, snapshot.allocations)):
         names = some(sorted({held.tenant.name for held in unnamed}))
         text = f"which device these hold is not known: {names}"
-        yield _advice(UNNAMED_DEVICES, text, _how_to_name_devices(active, unnamed), names)
+        fix = _how_to_name_devices(active, unnamed, snapshot.mode == "cluster")
+        yield _advice(UNNAMED_DEVICES, text, fix, names)
     if uids := {row.tenant.pod for row in snapshot.usage if row.tenant.kind == "unnamed-pod"}:
         fix = f"they are not among this node's pods; unless they are just ending, {NAME_THE_NODE}"
         if "kubernetes" not in active or not active["kubernetes"].up:
@@ -181,18 +182,24 @@ def _of_tenants(snapshot: Snapshot, active: dict[str, SourceStatus]) -> Iterator
         yield _advice("no-scheduler", text, fix)
 
 
-def _how_to_name_devices(active: dict[str, SourceStatus], unnamed: list[Allocation]) -> str:
+def _how_to_name_devices(
+    active: dict[str, SourceStatus], unnamed: list[Allocation], is_cluster: bool
+) -> str:
+    if all(held.init for held in unnamed):
+        return "the kubelet lists no init container's devices; ask for as many in an app container"
     if any(held.source == "kubernetes" and held.alias for held in unnamed):
         return "the card that its annotation or DRA claim names must be readable, as must its slice"
+    if vague := next((held.resource for held in unnamed if held.resource and not held.vendor), ""):
+        return f"the vendor of {vague} is not known: {DESCRIBE_THE_RESOURCE}"
     if any(held.source == "kubernetes" and not held.vendor for held in unnamed):
         return (
             "a DRA claim is read through resourceclaims and resourceslices: allow list and watch "
             "on both, or save both in the files"
         )
+    if is_cluster:
+        return "only a node's agent can name it: run one with the kubelet's socket, and read it"
     if "kubelet" not in active:
         return f"there is no kubelet socket to ask: {GIVE_THE_SOCKET}"
     if "kubernetes" not in active:
         return f"only the API server's objects can name it: {_GIVE_A_CLUSTER}"
-    if all(held.init for held in unnamed):
-        return "the kubelet lists no init container's devices; ask for as many in an app container"
     return "mend the other problems first; a pod that has not started may have no device yet"

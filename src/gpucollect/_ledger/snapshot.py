@@ -7,7 +7,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpucollect._ledger.attribute import Attribution
-from gpucollect._ledger.checks import contradictions, with_believable_sizes
+from gpucollect._ledger.checks import (
+    busy_without_holder,
+    contradictions,
+    given_twice,
+    with_believable_sizes,
+)
 from gpucollect._ledger.holdings import merge_holdings, with_totals, without_totals
 from gpucollect._ledger.join import JoinedDevice, join
 from gpucollect._ledger.match import match_use_to_holders
@@ -48,7 +53,7 @@ def snapshot_from_reports(
     joined = join(reports, node)
     evidence = HolderEvidence(reports, joined, supplies, node)
     pods = {(p.node or node, p.namespace, p.name): p for r in reports for p in r.reading.pods}
-    cards = [_settled(entry, evidence, pods.keys()) for entry in joined]
+    cards = [_settled(entry, evidence, supplies, pods.keys()) for entry in joined]
 
     unplaced = [
         replace(held, node=held.node or node)
@@ -83,13 +88,15 @@ def snapshot_from_reports(
 
 
 def _settled(
-    entry: JoinedDevice, evidence: HolderEvidence, pods: Collection[tuple[str, str, str]]
+    entry: JoinedDevice,
+    evidence: HolderEvidence,
+    supplies: Supplies,
+    pods: Collection[tuple[str, str, str]],
 ) -> _Card:
     device, held, measured, ambiguous = match_use_to_holders(entry, pods)
     device, held, failed = with_believable_sizes(device, held)
     witnessed = Witnessed(device, measured)
-    # An agent has checked its figures against processes, which do not reach us.
-    if not (entry.reader and entry.reader.spec.role == "relay"):
+    if not entry.is_relayed:  # An agent has checked its own figures.
         witnessed = without_unwitnessed_zeros(device, measured, held)
     device = witnessed.device
     holdings = merge_holdings(device, held)
@@ -103,6 +110,10 @@ def _settled(
         device = without_totals(device, doubt)
     device = _with_unattributed(device, attribution.usage)
     failed += contradictions(device, holdings, attribution.usage, witnessed.unexplained)
+    failed += given_twice(device, held)
+    failed += () if entry.is_relayed else busy_without_holder(device, attribution.usage)
+    if not entry.is_scheduled and not device.closed and supplies.pass_over(device):
+        device = replace(device, closed="not on offer")
     if device.closed:
         device = replace(device, memory_allocatable_bytes=None)
     return _Card(device, allocations, attribution, failed)

@@ -28,6 +28,16 @@ class Supplies:
         cards = sum(one.count / (one.replicas or 1) for one in counted)
         return cards >= max(self._cards_beside(device), 1)
 
+    def pass_over(self, device: Device) -> bool:
+        """Whether its vendor's other cards are offered by name and it is not, as an unwell one."""
+        supplies = self._on[device.node or self._names.node]
+        named = {one.resource for one in supplies if one.device}
+        if any(one.vendor == device.vendor and one.resource not in named for one in supplies):
+            return False
+        places = [self._names.place(device.node, one.device) for one in supplies if one.device]
+        cards = {p.device.id for p in places if p and p.device.vendor == device.vendor}
+        return bool(cards) and all(places) and cards.isdisjoint((device.id, *device.aliases))
+
     def is_whole(self, held: Allocation, place: Place) -> bool:
         """Whether a holder of its resource gets all of this place."""
         supply = self._supply_of(held)

@@ -52,6 +52,8 @@ class HolderEvidence:
                     self._unplaced[held.node or (None if reading.nodes else node)].append(held)
             for held in reading.unrecognized:
                 self._unrecognized[held.node].append(held)
+        relays = (report.reading for report in reports if report.spec.role == "relay")
+        self._placed_by_agents = {held.node for one in relays for held in one.allocations or ()}
         self._unmatched = {e.group: e.device.id for e in joined if e.allocations and not e.was_read}
         self.suspects: dict[Allocation, None] = {}
         """The holders of unknown resources that have cast doubt on a card, in order."""
@@ -76,15 +78,23 @@ class HolderEvidence:
             if held.vendor in (None, device.vendor) and not held.candidates:
                 what = held.resource or "a device"
                 return f"{held.tenant.name} holds {what}, and no source is sure of which card"
-        if entry.is_scheduled:
-            return None
-        if name := self._unmatched.get(entry.group):
+        # To rely on an agent for who holds a node's cards is to share its doubts.
+        if entry.is_relayed and device.tenants is None and device.node in self._placed_by_agents:
+            return "its node's agent does not know all of its holders"
+        if not entry.is_scheduled and (name := self._unmatched.get(entry.group)):
             return f"it may be the card that its scheduler calls {name}"
-        suspects = self._unrecognized.get(device.node)
-        if not suspects or self._supplies.offer(device):
+        suspects = self._unrecognized.get(device.node, [])
+        if suspects and (entry.is_scheduled or self._supplies.offer(device)):
+            users = _pods(device.processes or ()) - _pods(holdings)
+            suspects = [one for one in suspects if _pods([one]) <= users]
+        if not suspects:
             return None
         self.suspects |= dict.fromkeys(suspects)
         return f"{suspects[0].tenant.name} holds {suspects[0].resource}, which may stand for it"
+
+
+def _pods(rows: Iterable[Allocation | Process]) -> set[tuple[str, str]]:
+    return {(row.tenant.namespace, row.tenant.pod) for row in rows if row.tenant}
 
 
 def is_taken(holdings: Iterable[Allocation]) -> bool:
@@ -134,10 +144,18 @@ def without_unwitnessed_zeros(
     has_unseen_work = has_gap and (has_unseen_memory or not processes)
     # Some platforms, such as WSL, list nothing however busy the card is.
     lists_nothing = has_gap and has_unseen_memory and not processes
-    if is_complete and (lists_nothing or _has_unseen_partition(device)):
+    if is_complete and (lists_nothing or _has_unseen_partition(device) or _has_clients(processes)):
         device = replace(device, processes_complete=False)
     kept = _without_zeros(usage) if is_unexplained else usage
     return Witnessed(device, kept, is_unexplained, has_unseen_work)
+
+
+def _has_clients(processes: Iterable[Process]) -> bool:
+    """A driver may list only the proxy, and none of those for whom it works."""
+    return any(
+        one.proxy and (one.utilization_ratio != 0 or (one.memory_bytes or 0) > _UNLISTED_BYTES)
+        for one in processes
+    )
 
 
 def _may_be_anyones(process: Process) -> bool:

@@ -14,11 +14,12 @@ GIVE_THE_SOCKET = (
 )
 HOST_PIDS_HIDDEN = "host-pids-hidden"
 UNNAMED_DEVICES = "unnamed-devices"
+WRONG_SIZE = "registered-size"
 DESCRIBE_THE_RESOURCE = (
     "describe it under [resources] in the config file, or install its vendor's plugin"
 )
 CHECKS = (
-    *("registered-size", "over-allocated", "use-over-allocation", "use-without-allocation"),
+    *(WRONG_SIZE, "over-allocated", "use-over-allocation", "use-without-allocation"),
     *("unexplained-load", "tenants-over-card", "leaked-memory"),
 )
 """The codes of the cross-checks that the ledger makes on every card."""

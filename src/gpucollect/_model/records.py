@@ -127,6 +127,8 @@ class Process(Struct, frozen=True, kw_only=True):
     """Its control group, if the collector found it. With no tenant, it runs on the host."""
     exited: bool = False
     """The driver lists it, but the host no longer has it."""
+    proxy: bool = False
+    """It runs other tenants' work under its own name, as NVIDIA's MPS server does."""
 
 
 class Partition(Struct, frozen=True, kw_only=True):

@@ -72,12 +72,11 @@ class Collector:
         named = (node or "").strip() or os.environ.get("NODE_NAME", "").strip() or None
         context = context_for(specs, None if cluster else named, cluster=cluster)
         entries = VendorTable(context.vendors).entries
-        device_files = tuple(path for entry in entries for path in entry.device_files)
         self._runners = [
             Runner(
                 spec,
                 self._opener(spec, settings.get(spec.name, {}), context),
-                Procfs(procfs, device_files),
+                Procfs(procfs, entries),
                 context.declared_metrics if is_relay(spec) else (),
             )
             for spec in specs

@@ -1,7 +1,7 @@
 """One vendor's entry in the table. A vendor whose rules are more than data overrides a method."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from gpucollect._model.records import Allocation, Tenant
@@ -73,6 +73,10 @@ class Entry(Vendor, frozen=True, kw_only=True):
     """A word for `--resource` that its resources' names may lack."""
     dra_drivers: str = ""
     """A regular expression for its DRA drivers, where their names do not say GPU or NPU."""
+    resources_overlap: bool = False
+    """Its device plugin offers each card under several resources at once."""
+    proxies: Sequence[str] = ()
+    """How the commands start that run other processes' work on its cards."""
     index_alias: str = ""
     """The alias, with `{}` for the index, by which its schedulers name a device."""
     register_prefix: str = ""

@@ -13,8 +13,9 @@ NO_ACCELERATOR = re.compile(
     rf".*({_NETWORK}).*|.*_monitoring|.*deviceclass\.resource\.kubernetes\.io/.*"
     r"|nvidia\.com/(priority|.*(bf_|host_net|ibp).*|(ib|cx|eth)([-_\d].*)?)"
     r"|(devices\.kubevirt\.io|smarter-devices|vpc\.amazonaws\.com|sgx\.intel\.com|kubernetes\.io"
+    r"|mellanox\.com|spidernet\.io|(qat|dsa|iaa|dlb)\.intel\.com"
     r"|[\w.]*networking\.gke\.io[\w.]*|management\.workload\.openshift\.io)/.*"
-    r"|.*/(fuse|kvm|tun)|aliyun\.com/gpu-count",
+    r"|.*/(fuse|kvm|tun|(batch|mid)-(cpu|memory))|aliyun\.com/gpu-count",
     re.IGNORECASE,
 )
 LIKELY_ACCELERATOR = re.compile(
@@ -31,6 +32,6 @@ LIKELY_AMOUNT = re.compile(
     r".+/(.*gpu[-.]?(mem|core).*|.*(mem|memory|percentage|cores?))", re.IGNORECASE
 )
 
-OTHER_DRA_DRIVERS = re.compile(r"compute-domain.*|dra\.(net|cpu|memory)\b.*|.*(sriov|rdma).*")
+OTHER_DRA_DRIVERS = re.compile(rf"compute-domain.*|dra\.(net|cpu|memory)\b.*|.*({_NETWORK}).*")
 """Those that hand out no accelerators."""
-DRIVER_SAYS_CARD = re.compile(r"(.*[-.])?v?[gn]pu[-.].*")
+DRIVER_SAYS_CARD = re.compile(r"(.*[-.])?v?[gntx]pu[-.].*")

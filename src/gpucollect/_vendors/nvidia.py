@@ -90,6 +90,7 @@ NVIDIA = _Nvidia(
         "cloud.google.com/gke-gpu-sharing-strategy": (),
     },
     device_files=("/dev/nvidia",),
+    proxies=("nvidia-cuda-mps",),
     resources=(
         Resource("nvidia.com/gpu", whole=True),
         Resource(re.compile(r"nvidia\.com/(gpu\.shared|mig-.+)")),

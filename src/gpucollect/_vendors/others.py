@@ -76,7 +76,7 @@ VENDORS = (
                    Resource("amd.com/gpumem-percentage", "percent", per_device=True)),
         hami_types=(HamiType("amd", ("amd.com/gpu",), ("amd.com/gpumem", None),
                              ("hami.io/node-amd-register",), cores="registered", cordons=True),)),
-    Entry(name="aws", dra_drivers=r"neuron\.aws\.com",
+    Entry(name="aws", dra_drivers=r"neuron\.aws\.com", resources_overlap=True,
         hami_types=(HamiType("aws-neuron", ("aws.amazon.com/neuron", "aws.amazon.com/neuroncore"),
                              cores="opaque", mib_if_id_has=None,
                              derived=Derived("AWSNeuron", "aws.amazon.com/neuron")),)),

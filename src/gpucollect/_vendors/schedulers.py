@@ -26,6 +26,7 @@ class PodNotes(NamedTuple):
     annotations: Labels
     asked: Mapping[str, Labels] = {}
     """Each app container's resources, in the order of the manifest."""
+    scheduler_name: str = ""
 
 
 class Scheduler:
@@ -100,6 +101,9 @@ class _Fractions(Scheduler):
         container = str(notes.get("gpu-fraction-container-name") or next(iter(pod.asked), ""))
         if fraction := float(_positive(notes, "gpu-fraction", 1)):
             return container, {"memory_ratio": fraction, "compute_ratio": fraction}
+        # Anyone might call an annotation `gpu-memory`, so it takes a second sign.
+        if not (self.groups(pod) or re.search("kai|runai", pod.scheduler_name)):
+            return container, {}
         mib = _positive(notes, "gpu-memory", LARGEST_INTEGER // MIB)
         return container, {"memory_bytes": int(mib * MIB)} if mib else {}
 

@@ -149,8 +149,7 @@ class VendorTable:
     ) -> Held | None:
         """What holding all of this DRA device means. `None`: it is no accelerator of the host."""
         known = attributes or {}
-        # A passed-through card has no driver on the host.
-        if not is_accelerator_driver(driver) or "vfio" in name or known.get("type") == "vfio":
+        if not is_accelerator_driver(driver) or is_passed_through(name, known):
             return None
         readings = (entry.read_dra_device(driver, name, known, memory) for entry in self.entries)
         if found := next(filter(None, readings), None):
@@ -238,6 +237,11 @@ class VendorTable:
 
 def is_accelerator_driver(driver: str) -> bool:
     return not guesses.OTHER_DRA_DRIVERS.fullmatch(driver)
+
+
+def is_passed_through(name: str, attributes: Labels) -> bool:
+    """Whether this DRA device is for a virtual machine, and so has no driver on the host."""
+    return "vfio" in name or attributes.get("type") == "vfio"
 
 
 def is_made_up(device_id: str, node: str) -> bool:

@@ -16,8 +16,8 @@ from gpucollect._kube.scheduler.requests import (
     meaning_of,
     unknown_resources,
 )
+from gpucollect._kube.scheduler.rivals import Rivals
 from gpucollect._kube.selector import Labels
-from gpucollect._model.records import Allocation
 from gpucollect._model.sums import Amount
 from gpucollect._model.tables import Balance, Demand, Offer
 from gpucollect._vendors.entry import HamiType
@@ -57,8 +57,7 @@ class Market:
         self._offers: dict[str, dict[str, Amount | None]] = defaultdict(dict)
         self._demands: dict[str, list[Demand]] = defaultdict(list)
         self._closed: dict[tuple[str, str], list[tuple[str, Amount]]] = defaultdict(list)
-        self._strays: dict[str, dict[str, Allocation]] = defaultdict(dict)
-        """On each node, the holdings that no scheduler's record places, by their resource."""
+        self._rivals = Rivals(self._vendors)
         self._groups = Groups(contents.pods.values())
         self._requests: dict[str, list[Requests]] = defaultdict(list)
         self._cards = {name: self._add_node(node) for name, node in contents.nodes.items()}
@@ -77,6 +76,8 @@ class Market:
         for demand in dra_demands(contents, self._dra, slices.amounts, self.warnings):
             self._demands[demand.resource].append(demand)
             self._dra_units.setdefault(demand.resource, "devices")
+            if demand.node and demand.requested:
+                self._rivals.add_claimed(demand.node, demand.resource)
 
     def balances(
         self, namespaces: Collection[str], selects_node: Callable[[Labels], bool] | None
@@ -118,7 +119,8 @@ class Market:
         knows_all = contents.has_all_namespaces and not contents.lost
         for name, amounts in taken.items():
             whole, node, free = offered.get(name), contents.nodes.get(name), None
-            closed, rival = self._closed.get((resource, name), []), self._rival(resource, name)
+            closed = self._closed.get((resource, name), [])
+            rival = self._rivals.of(resource, name, [kind for kind, _ in self._cards.get(name, ())])
             if knows_all and whole is not None and None not in amounts and not rival:
                 free = max(whole - sum(filter(None, amounts)) - sum(rest for _, rest in closed), 0)
             own = _notes_on(node) if node else "not found" if contents.nodes else ""
@@ -127,18 +129,6 @@ class Market:
             is_gone = node is None and whole is None
             found[name] = Offer(whole, free, notes, knows_pods, is_gone)
         return found
-
-    def _rival(self, resource: str, node: str) -> str | None:
-        """Another resource by which pods may hold the same cards, unknown to this one's count."""
-        kinds = (kind for kind, _ in self._cards.get(node, ()) if resource in kind.amounts)
-        shared_by = next((kind.vendor for kind in kinds), None)
-        vendor = shared_by or self._vendors.vendor_held(resource)
-        for name, held in self._strays.get(node, {}).items():
-            # A device plugin keeps its resources apart, such as whole cards and slices.
-            is_apart = not shared_by and name.partition("/")[0] == resource.partition("/")[0]
-            if vendor and held.vendor in (None, vendor) and not is_apart:
-                return name
-        return None
 
     def _close(self, node: str, kind: HamiType, card: RegisteredCard) -> None:
         """Nothing more is to be had of this card, and what it has given leaves the others free."""
@@ -180,16 +170,12 @@ class Market:
         requests = Requests(pod, self._vendors, self._groups, node, registered)
         if requests.is_granted:
             self._requests[home].append(requests)
-        elif home:
-            asked_for = (
-                n for c in containers.all_containers(pod) for n in containers.resources_of(c)
-            )
-            through = self._vendors.held_through(list(asked_for)).items()
-            self._strays[home] |= {name: one.allocation for name, one in through if one.is_device}
         names = set(filter(self._choice.may_show, requests.names | {"pods"}))
         extended = pod.status.extended_resource_claim_status
         if extended and all(self._dra.claims_of(pod)):  # Its claim is counted in their place.
             names -= {mapping.resource_name for mapping in extended.request_mappings}
+        asked_for = {n for c in containers.all_containers(pod) for n in containers.resources_of(c)}
+        self._rivals.add_pod(home, asked_for & names, names, is_granted=requests.is_granted)
         for name in sorted(names):
             asked: tuple[Amount | None, Amount | None]
             try:

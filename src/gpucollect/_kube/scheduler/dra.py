@@ -147,6 +147,11 @@ class Dra:
                         one = replace(one, memory_bytes=None, compute_ratio=None)
                     yield Held(containers.holding(one, pod, container), found.is_device)
 
+    def is_card(self, key: Key, vendors: VendorTable) -> bool:
+        """A card that is passed through to a virtual machine is one too."""
+        found = self._read(key, vendors)
+        return found is None or found.is_device
+
     def _read(self, key: Key, vendors: VendorTable) -> Held | None:
         driver, pool, name = key
         if (offer := self.offers.get(key)) is None:
@@ -225,10 +230,10 @@ def _unused(claim: ResourceClaim) -> Problem:
 
 
 def _uses(pod: Pod) -> Iterator[tuple[Container | None, str, str]]:
-    """Each live container's claims and requests. A claim that no container uses is the pod's."""
+    """Each live container's claims and requests. One that none of them uses is the pod's."""
     references = (*pod.spec.resource_claims, *pod.status.resource_claim_statuses)
     names = {reference.name: reference.resource_claim_name for reference in references}
-    used = {use.name for c in containers.all_containers(pod) for use in c.resources.claims}
+    used = {use.name for c in containers.live_containers(pod) for use in c.resources.claims}
     yield from ((None, claim, "") for name, claim in names.items() if name not in used)
     extended = pod.status.extended_resource_claim_status
     for container in containers.live_containers(pod):

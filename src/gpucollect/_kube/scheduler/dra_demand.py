@@ -19,9 +19,10 @@ from gpucollect._kube.scheduler.dra import (
     sizes_of,
     text_attributes,
 )
+from gpucollect._kube.scheduler.rivals import PASSED_THROUGH
 from gpucollect._model.sums import Amount, sum_if_known
 from gpucollect._model.tables import Demand
-from gpucollect._vendors.table import is_accelerator_driver
+from gpucollect._vendors.table import is_accelerator_driver, is_passed_through
 
 UNKNOWN_CLAIMS = (
     "some pods' DRA claims are not known; with -f, also save resourceclaims,resourceslices"
@@ -102,7 +103,10 @@ def dra_demands(
 
 def _name(key: Key, dra: Dra) -> str:
     offer = dra.offers.get(key)
-    profile = text_attributes(offer.device).get("profile") if offer else None
+    attributes = text_attributes(offer.device) if offer else {}
+    if is_passed_through(key[2], attributes):
+        return key[0] + PASSED_THROUGH
+    profile = attributes.get("profile")
     return f"{key[0]}/mig-{profile}" if profile else key[0]
 
 

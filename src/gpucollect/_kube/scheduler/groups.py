@@ -16,8 +16,8 @@ def schedulers_of(pod: Pod) -> list[Scheduler]:
 
 def _notes(pod: Pod, *, with_resources: bool = False) -> PodNotes:
     asked = {c.name: containers.amounts_of(c) for c in pod.spec.containers if with_resources}
-    metadata = pod.metadata
-    return PodNotes(pod.namespace, metadata.name, metadata.labels, metadata.annotations, asked)
+    own, scheduler = pod.metadata, pod.spec.scheduler_name
+    return PodNotes(pod.namespace, own.name, own.labels, own.annotations, asked, scheduler)
 
 
 class Groups:

@@ -88,13 +88,26 @@ class Holdings:
         claimed = {one.resource_name for one in extended.request_mappings} if extended else ()
         for name, (held, is_device) in self._asked.items():
             held = replace(held, tenant=self._tenant)
-            if name in claimed or (is_device and held.vendor in explained):
+            if name in claimed:
+                continue
+            if is_device and held.vendor in explained:
+                yield from self._unrecorded(held, name)
                 continue
             # HAMi's resources can have any name, so its record may well be of this one.
             if not is_device or (self.grants and self._facts.vendors.is_unknown(name)):
                 yield Held(held, False)
             else:
                 yield from (Held(one, True) for one in self._counted(held, name))
+
+    def _unrecorded(self, held: Allocation, name: str) -> Iterator[Held]:
+        """An annotation that names fewer cards than the pod asked for is not the whole account."""
+        meaning = self._facts.vendors.resource(name)
+        asked = sum(one.shares for one in self._counted(held, name) if not one.init)
+        named = sum(one.shares for one in self.allocations if one.vendor == held.vendor)
+        if meaning and meaning.whole and named < asked:
+            pod = self._pod.full_name
+            self.warning = f"pod {pod} asks for {asked} of {name}, but its annotations name {named}"
+            yield Held(replace(held, tentative=False, shares=asked - named), True)
 
     def _counted(self, held: Allocation, name: str) -> Iterator[Allocation]:
         """The scheduler counts an init container's devices for as long as its pod lives."""

@@ -16,6 +16,7 @@ from gpucollect._kube.scheduler.entitlement import Entitlement
 from gpucollect._kube.scheduler.groups import Groups
 from gpucollect._kube.scheduler.requests import Requests, names_in, unknown_resources
 from gpucollect._model.groups import Tenancy
+from gpucollect._model.problems import WRONG_SIZE
 from gpucollect._model.records import METHOD_FIELD, Method, Quantity, Usage
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._model.sums import pod_peak, sum_if_known, tidy
@@ -49,6 +50,9 @@ class PodAccounts:
         self._groups = Groups(self._contents.pods.values())
         self._read_nodes = {device.node for device in snapshot.devices if device.up is not None}
         self._crowd = Counter((row.node, row.device_id, row.partition) for row in snapshot.usage)
+        unplaced = (a for a in snapshot.allocations if not (a.device_id or a.init))
+        self._partly_placed = {(a.tenant.namespace, a.tenant.pod) for a in unplaced}
+        self._missized = {(p.node, p.subject) for p in snapshot.problems if p.code == WRONG_SIZE}
         self._tenancies: dict[tuple[str, str], list[Tenancy]] = defaultdict(list)
         for (_, tenant), tenancies in snapshot.by_tenant().items():
             if tenant.kind == "pod":
@@ -97,8 +101,11 @@ class PodAccounts:
             if pod.spec.node_name or held:
                 is_alone = all(self._crowd[r.node, r.device_id, r.partition] == 1 for r in used)
                 entitled = Entitlement(asked, own, node, self._vendors, is_alone=is_alone)
-            # With nothing to say which cards it holds, those without a row may be unread.
-            used = used if held or len(used) >= (count[0] or 0) else []
+                if any((t.device.node, t.device.id) in self._missized for t in own):
+                    entitled.memory_bytes = None  # Its request is in the same wrong unit.
+            # Unless all of the cards that it holds are known, those without a row may be busy.
+            is_placed = held and (pod.namespace, pod.metadata.name) not in self._partly_placed
+            used = used if is_placed or len(used) >= (count[0] or 0) else []
             recorded = next((one.sidecars for one in held if one.init), None)
             sidecars = containers.init_stages(pod).get(name, recorded)
             is_running = containers.is_running(pod, spec)
@@ -161,7 +168,11 @@ class PodAccounts:
                 keys.update(key_of(one) for one in results if is_accelerator_driver(one.driver))
                 if claim.status.allocation is None:
                     waiting[claim.full_name] = sum_if_known(awaited_by(claim).values())
-        return sum_if_known([len(keys), *waiting.values()])
+        # A driver that we do not know may as well hand out network cards.
+        cards = [key for key in keys if self._dra.is_card(key, self._vendors)]
+        if keys and not (cards or any(map(self._vendors.counts_devices, names_in(pod)))):
+            return None
+        return sum_if_known([len(cards), *waiting.values()])
 
 
 def _is_firm(tenancy: Tenancy) -> bool:

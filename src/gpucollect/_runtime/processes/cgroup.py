@@ -18,6 +18,7 @@ class Membership(NamedTuple):
     path: str
     tenant: Tenant | None
     """`None` for a process of the host."""
+    is_proxy: bool = False
 
 
 def parse_cgroup(text: str) -> Membership | None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gpucollect._model.problems import HOST_PIDS_HIDDEN, Problem
 from gpucollect._model.records import Device, Process, Reading
 from gpucollect._runtime.processes.cgroup import Membership, parse_cgroup
+from gpucollect._vendors.entry import Entry
 
 _HIDDEN = Problem(
     code=HOST_PIDS_HIDDEN,
@@ -28,8 +29,9 @@ _LARGEST_FILE = 64 << 10
 
 
 class Procfs:
-    def __init__(self, root: str | os.PathLike[str], device_files: tuple[str, ...] = ()) -> None:
-        self._device_files = device_files
+    def __init__(self, root: str | os.PathLike[str], vendors: Sequence[Entry] = ()) -> None:
+        self._device_files = tuple(path for vendor in vendors for path in vendor.device_files)
+        self._proxies = tuple(name for vendor in vendors for name in vendor.proxies)
         self._root = str(Path(root))
         self._known: dict[int, tuple[str, Membership]] = {}
 
@@ -106,6 +108,9 @@ class Procfs:
                 return None
             text = _read("cgroup", folder)
             if member := parse_cgroup(text):
+                member = member._replace(
+                    is_proxy=self._text(f"{pid}/comm").startswith(self._proxies)
+                )
                 self._known[pid] = text, member
             return member
         except OSError:
@@ -159,4 +164,5 @@ def _with_members(
 def _located(process: Process, member: Membership | None, has_exited: bool) -> Process:
     if member is None:
         return replace(process, exited=True) if has_exited else process
-    return replace(process, cgroup=member.path, tenant=process.tenant or member.tenant)
+    tenant = process.tenant or member.tenant
+    return replace(process, cgroup=member.path, tenant=tenant, proxy=member.is_proxy)
