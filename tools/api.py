@@ -12,6 +12,7 @@ MODULES = (
     "gpucollect.upstream",
     "gpucollect.testing",
     "gpucollect_ascend",
+    "gpucollect_slurm",
     "gpucollect_exporters",
     "gpucollect_nvidia",
     "gpucollect_compat",

@@ -13,6 +13,7 @@ from gpucollect._model.records import (
     Allocation,
     Basis,
     Device,
+    Job,
     Metric,
     Partition,
     Pod,
@@ -32,6 +33,7 @@ from gpucollect._vendors.records import Resource, Vendor
 from gpucollect._version import __version__
 
 if TYPE_CHECKING:
+    from gpucollect._io.commands import run_command
     from gpucollect._io.threads import DaemonThreads
     from gpucollect._ledger.split import Share, estimate_by_memory, split_by_memory
     from gpucollect._outputs.registry import PrometheusCollector
@@ -46,6 +48,7 @@ __all__ = [
     "Context",
     "DaemonThreads",
     "Device",
+    "Job",
     "Metric",
     "Occupancy",
     "Partition",
@@ -75,6 +78,7 @@ __all__ = [
     "estimate_by_memory",
     "held_at_once",
     "hookimpl",
+    "run_command",
     "split_by_memory",
 ]
 
@@ -86,6 +90,7 @@ _LATE = {
     "Share": "_ledger.split",
     "build_snapshot": "_runtime.readings",
     "estimate_by_memory": "_ledger.split",
+    "run_command": "_io.commands",
     "split_by_memory": "_ledger.split",
 }
 

@@ -32,11 +32,13 @@ class Procfs:
         if host or mounted:
             self.add(2, "0::/", name="kthreadd")
 
-    def add(self, pid, cgroup, *, name="a) b (c", started=100, files=()):
+    def add(self, pid, cgroup, *, name="a) b (c", started=100, files=(), user=0, command=()):
         folder = self.root / str(pid)
         (folder / "fd").mkdir(parents=True)
         (folder / "cgroup").write_text(cgroup + "\n")
         (folder / "comm").write_text(name + "\n")
         (folder / "stat").write_text(f"{pid} ({name}) S {'1 ' * 18}{started * 100} 7 7\n")
+        (folder / "status").write_text(f"Name:\t{name}\nUid:\t{user}\t0\t0\t0\nGid:\t7\t7\t7\t7\n")
+        (folder / "cmdline").write_text("".join(f"{word}\0" for word in command))
         for number, target in enumerate(files):
             (folder / f"fd/{number}").symlink_to(target)

@@ -86,7 +86,9 @@ def cards_of(snapshot: Snapshot) -> Iterator[CardFigures]:
     for occupancy in sorted(snapshot.by_device(), key=lambda one: _order(one.device)):
         device, containers = occupancy.device, dict[Tenant, Container]()
         # Holders come first.
-        for part in sorted(occupancy.tenancies, key=lambda part: part.allocation is None):
+        # These schemas have no label for a user of the host.
+        tenancies = (part for part in occupancy.tenancies if part.tenant.kind != "user")
+        for part in sorted(tenancies, key=lambda part: part.allocation is None):
             if (tenant := part.tenant) not in containers:
                 containers[tenant] = Container(device, tenant, [], cards_seen[device.node, tenant])
                 cards_seen[device.node, tenant] += 1

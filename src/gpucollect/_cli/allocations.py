@@ -11,10 +11,11 @@ from gpucollect._kube.scheduler.demand import Market, ResourceChoice
 from gpucollect._kube.scheduler.requests import concerns
 from gpucollect._kube.selector import parse_selector
 from gpucollect._views import allocations as view
+from gpucollect._views.levels import column_of, parse_levels
 from gpucollect._views.table import as_table, in_order, parse_order
 
 
-@click.command(cls=CollectingCommand, listed=tables.LISTED)
+@click.command(cls=CollectingCommand, listed=[f for f in tables.LISTED if "agents" not in f])
 @tables.table_options
 @click.option(
     "-r",
@@ -29,41 +30,49 @@ from gpucollect._views.table import as_table, in_order, parse_order
     "--group-by",
     multiple=True,
     metavar="LEVELS",
-    help="Of resource, node, namespace, pod. Default: resource,node, and in a table also pod.",
+    help="Of node, namespace, workload, label:KEY and pod. Default: node, and in a table pod.",
 )
 @click.option("-l", "--selector", metavar="SELECTOR", help="Only nodes with these labels.")
 def allocations(
     setup: Setup,
     output: str,
     namespaces: tuple[str, ...],
+    label_columns: tuple[str, ...],
     sort: str,
     resources: tuple[str, ...],
     group_by: tuple[str, ...],
     selector: str | None,
 ) -> None:
     """Show what is requested, allocatable and free, by resource, node and pod."""
+    # It reads only Kubernetes objects, so no other source's flag can act.
+    others = (f"--{name}.*" for name in setup.specs if name not in ("kubernetes", "demo"))
+    tables.refuse_idle_flags(setup, *others, "--host-users", "--path.*")
     with usage_errors("--group-by"):
         default = ["node,pod" if output == "table" else "node"]
-        levels = view.parse_levels(tables.split(group_by or default))
+        # Amounts of different resources cannot be added, so the resource always comes first.
+        levels = parse_levels(["resource", *tables.split(group_by or default)], view.LEVELS)
+    labels = tables.label_levels(setup, label_columns)
+    columns, keys = [*view.COLUMNS, *map(column_of, labels)], view.keys_for((*levels, *labels))
     with usage_errors("--sort"):
-        orders = parse_order(sort, view.COLUMNS[1:], (*view.KEYS, "name"))
+        orders = parse_order(sort, columns[1:], (*keys, "name"))
     with usage_errors("--selector"):
         selects = parse_selector(selector) if selector else None
     sources, chosen = TableSources(setup), tables.split(namespaces)
+    node = setup.typed.get("--node-name")
     choice = ResourceChoice(sources.vendors, tables.split(resources))
 
     def is_wanted(pod: Pod) -> bool:
         return choice.may_show("pods") or concerns(pod, choice.may_show)
 
     market = Market(sources.objects(chosen, is_wanted, try_all=True), choice)
-    tree = view.tree(market.balances(chosen, selects), levels, orders)
+    tree = view.tree(market.balances(chosen, selects, node), levels, labels, orders)
     tables.warn(*market.warnings)
     if not (tree or resources or market.warnings):
         tables.warn("no accelerator resources found")
     if output != "table":
         rows = in_order(view.leaves(tree, len(levels)), orders, lambda row: row)
-        tables.print_rows(output, rows, view.KEYS)
+        tables.print_rows(output, rows, keys)
     elif tree:
         is_unicode = tables.can_print("├")
         marks = ("├─ ", "└─ ", "│  ", "   ") if is_unicode else ("|- ", "`- ", "|  ", "   ")
-        tables.print_lines(as_table(view.drawn(tree, marks), view.COLUMNS))
+        tables.print_lines(as_table(view.drawn(tree, marks), columns))

@@ -27,6 +27,9 @@ class Options(Struct, frozen=True, kw_only=True):
     cluster: Annotated[bool, _help("", "Read every node through Kubernetes and Prometheus.")] = (
         False
     )
+    host_users: Annotated[
+        bool, _help("", "Make tenants of the users whose processes are in no container or job.")
+    ] = False
     source: Annotated[Names, _help("NAME", "Use only this source.")] = ()
     disable: Annotated[Names, _help("NAME", "Leave out a source or plugin.")] = ()
     schema: Annotated[Names, _help("NAME", "Metric names to use. Default: native.")] = ()
@@ -57,6 +60,7 @@ class WebOptions(Struct, frozen=True, kw_only=True):
 
 class PathOptions(Struct, frozen=True, kw_only=True):
     procfs: Annotated[str, _help("DIR", "The host's /proc. Default: /proc.")] = ""
+    rootfs: Annotated[str, _help("DIR", "The host's /, for names of users and containers.")] = ""
 
 
 class Group(NamedTuple):

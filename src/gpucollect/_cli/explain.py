@@ -21,7 +21,7 @@ _SECOND_LOOK_SECONDS = 0.7
 
 # It takes the flags of `serve`, so that an exporter's can be pasted as they are.
 @click.command(cls=CollectingCommand, serving=True)
-@click.argument("target", required=False, metavar="[NAMESPACE/POD | DEVICE]")
+@click.argument("target", required=False, metavar="[NAMESPACE/POD | JOB | DEVICE]")
 def explain(setup: Setup, target: str | None) -> None:
     """Show how figures were reached, or why they are missing and what to do.
 

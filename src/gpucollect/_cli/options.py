@@ -13,7 +13,7 @@ from gpucollect._plugins.discovery import discover, unloaded_names
 from gpucollect._plugins.loading import Plugin
 from gpucollect._plugins.settings import Setting, settings_of
 
-_SHORT_FLAGS = {
+SHORT_FLAGS = {
     "--agents.url": "--exporter",
     "--agents.prometheus-url": "--prometheus",
     "--demo.enabled": "--demo",
@@ -31,7 +31,7 @@ _OF_SERVE = {
     *("--web.listen-address", "--web.config-file"),
     *("--cache-seconds", "--interval", "--restart-dir"),
 }
-_COMMON = {*(setting.flag for setting in _CORE), *_SHORT_FLAGS, "--kubelet.socket"}
+_COMMON = {*(setting.flag for setting in _CORE), *SHORT_FLAGS, "--kubelet.socket"}
 
 
 class CollectingCommand(click.Command):
@@ -100,7 +100,7 @@ def _option(name: str, setting: Setting) -> click.Option:
         guess = "|".join(setting.choices) or _METAVARS.get(setting.name.split("_")[-1], "VALUE")
         kind = {"multiple": setting.is_list, "metavar": setting.metavar or guess}
     text = f"{setting.help} Repeatable." if setting.is_list else setting.help
-    flags = filter(None, (_SHORT_FLAGS.get(setting.flag), flag))
+    flags = filter(None, (SHORT_FLAGS.get(setting.flag), flag))
     return click.Option([name, *flags], help=text.strip(), **kind)
 
 
@@ -127,7 +127,7 @@ def _ignored_options(plugins: Sequence[Plugin], args: Sequence[str]) -> Iterator
     names = unloaded_names(plugins, mentioned, warn=True)
     prefixes = tuple(f"--{negation}{name}." for name in names for negation in ("", "no-"))
     flags = {argument.partition("=")[0] for argument in args if argument.startswith(prefixes)}
-    flags |= {short for flag, short in _SHORT_FLAGS.items() if flag.startswith(prefixes)}
+    flags |= {short for flag, short in SHORT_FLAGS.items() if flag.startswith(prefixes)}
     for flag in flags:
         yield click.Option(
             ["ignored", flag], is_flag=False, flag_value="", hidden=True, expose_value=False

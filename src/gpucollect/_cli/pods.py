@@ -1,5 +1,8 @@
 """`gpucollect pods`: each pod's use, against what it asked for."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import click
 from msgspec.structs import asdict
 
@@ -10,13 +13,15 @@ from gpucollect._cli.table_sources import TableSources
 from gpucollect._kube.api.kubeconfig import NoKubeconfig
 from gpucollect._kube.objects import Pod
 from gpucollect._kube.scheduler.demand import ResourceChoice
-from gpucollect._kube.scheduler.pod_use import PodAccounts
+from gpucollect._kube.scheduler.pod_use import PodAccounts, total_of
 from gpucollect._kube.scheduler.requests import concerns
 from gpucollect._kube.selector import parse_selector
 from gpucollect._ledger.report import Report
+from gpucollect._model.tables import PodUse
 from gpucollect._plugins.discovery import warn_of_failures
 from gpucollect._views import pods as view
-from gpucollect._views.table import as_table, in_order, parse_order
+from gpucollect._views.levels import column_of, keys_of, label_cells, parse_levels
+from gpucollect._views.table import Row, as_table, in_order, parse_order
 
 
 @click.command(cls=CollectingCommand, listed=tables.LISTED)
@@ -26,41 +31,75 @@ from gpucollect._views.table import as_table, in_order, parse_order
 @click.option(
     "-l", "--selector", default="", metavar="SELECTOR", help="Only pods with these labels."
 )
+@click.option(
+    "-g",
+    "--group-by",
+    multiple=True,
+    metavar="LEVELS",
+    help="Add the pods up by any of namespace, workload, node and label:KEY.",
+)
 def pods(
     setup: Setup,
     output: str,
     namespaces: tuple[str, ...],
+    label_columns: tuple[str, ...],
     sort: str,
     containers: bool,
     idle: bool,
     selector: str,
+    group_by: tuple[str, ...],
 ) -> None:
     """Show each pod's use of accelerators, against what it holds.
 
     Use comes from --prometheus or --exporter. Without them it is n/a.
     """
+    tables.refuse_idle_flags(setup, "--host-users")
+    with usage_errors("--group-by"):
+        levels = parse_levels(tables.split(group_by), view.LEVELS)
+        if levels and containers:
+            raise ValueError("it adds up pods, so leave out --containers")
+    labels = tables.label_levels(setup, label_columns)
+    names = list(dict.fromkeys(k for level in (*levels, *labels) for k in keys_of(level)))
+    if levels:
+        columns = [*map(column_of, names), view.COUNT, view.HELD, *view.FIGURES]
+        keys = [*names, "pods", *(key for key in view.KEYS if key not in view.NAMES)]
+    else:
+        shown = (key for key in view.NAMES[:4] if containers or key != "container")
+        columns = [*map(column_of, shown), *view.FIGURES, *map(column_of, labels)]
+        keys = [*view.KEYS, *labels]
     with usage_errors("--sort"):
-        orders = parse_order(sort, view.COLUMNS, view.KEYS, (*view.NUMBERS, "idle"))
+        orders = parse_order(sort, columns, keys, (*view.NUMBERS, "idle"))
     with usage_errors("--selector"):
         selects = parse_selector(selector)
-    chosen = tables.split(namespaces)
+    chosen, node = tables.split(namespaces), setup.typed.get("--node-name")
     found = _gathered(setup, chosen, needs_labels=bool(selector))
-    shown = (p for p in found.pods if selects(p.metadata.labels))
-    uses = found.rows((p for p in shown if not chosen or p.namespace in chosen), containers)
-    rows = [asdict(use) for use in uses if use.idle or not idle]
+    kept = (p for p in found.pods if selects(p.metadata.labels))
+    all_uses = found.rows((p for p in kept if not chosen or p.namespace in chosen), containers)
+    uses = [use for use in all_uses if (use.idle or not idle) and node in (None, use.node)]
+    rows = _totals(uses, names) if levels else [_row(use, names) for use in uses]
     rows = in_order(rows, orders or (view.LARGEST_FIRST if idle else []), lambda row: row)
     tables.warn(*found.warnings)
     if output != "table":
-        tables.print_rows(output, rows, view.KEYS)
+        tables.print_rows(output, rows, keys)
     elif not rows:
-        tables.warn(
-            "no holder is known to be idle" if idle else "no pod holds or uses an accelerator"
-        )
+        none = "no holder is known to be idle" if idle else "no pod holds or uses an accelerator"
+        tables.warn(f"{none} on node {node}" if node else none)
     else:
-        columns = [column for column in view.COLUMNS if containers or column.key != "container"]
         tables.print_lines(as_table(rows, columns))
         if any("fallback" in row["method"] for row in rows):
             tables.print_lines([view.FOOTNOTE])
+
+
+def _row(use: PodUse, names: Sequence[str]) -> Row:
+    return asdict(use) | label_cells(use.labels, names)
+
+
+def _totals(uses: Sequence[PodUse], names: Sequence[str]) -> list[Row]:
+    groups: dict[tuple[str, ...], list[PodUse]] = defaultdict(list)
+    for use in uses:
+        row = _row(use, names)
+        groups[tuple(row[name] or "" for name in names)].append(use)
+    return [{**_row(total_of(own), names), "pods": len(own)} for _, own in sorted(groups.items())]
 
 
 def _gathered(setup: Setup, namespaces: list[str], *, needs_labels: bool) -> PodAccounts:

@@ -150,9 +150,10 @@ class Setup:
     ) -> CommandCollector:
         timeout = self.options.timeout
         arguments["timeout"] = usual_timeout if timeout is None else timeout.total_seconds()
-        procfs = self.path.procfs or DEFAULT_PROCFS
+        arguments |= {"procfs": self.path.procfs or DEFAULT_PROCFS}
+        arguments |= {"rootfs": self.path.rootfs or "/", "host_users": self.options.host_users}
         with usage_errors():
-            return CommandCollector(specs, self.plugins, given, procfs=procfs, **arguments)
+            return CommandCollector(specs, self.plugins, given, **arguments)
 
     def _chosen_sources(self) -> list[SourceSpec]:
         only: set[str] | None = None

@@ -3,11 +3,16 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 import click
 
+from gpucollect._cli.options import SHORT_FLAGS
+from gpucollect._cli.setup import Setup
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._text import one_line
+from gpucollect._views.levels import LABEL
 from gpucollect._views.table import Row, as_csv, as_json
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -29,16 +34,46 @@ output_option = click.option(
 )
 
 
+sort_option = click.option(
+    "--sort",
+    default="",
+    metavar="COLUMN[:asc|:desc]",
+    help="A heading or JSON key, or several with commas. Figures run down unless :asc.",
+)
+
+
 def table_options(command: Command) -> Command:
     only = "Only this namespace's pods. Repeatable. Default: all."
-    by = "A heading or JSON key, or several with commas. Figures run down unless :asc."
+    label = "Add a column for this pod label. Repeatable."
     for option in (
         click.option("-n", "--namespace", "namespaces", multiple=True, metavar="NAME", help=only),
         click.option("-A", "--all-namespaces", is_flag=True, hidden=True, expose_value=False),
-        click.option("--sort", default="", metavar="COLUMN[:asc|:desc]", help=by),
+        click.option("-L", "--label-columns", multiple=True, metavar="KEY", help=label),
+        sort_option,
     ):
         command = option(command)
     return output_option(command)
+
+
+def refuse_idle_flags(setup: Setup, *more: str) -> None:
+    """A flag that cannot act must not seem to. `more` are those of this command, with `*`."""
+    for flag in setup.typed:
+        if any(fnmatchcase(flag, pattern) for pattern in ("--schema", "--drop-metrics", *more)):
+            name = SHORT_FLAGS.get(flag, flag)
+            raise click.UsageError(f"{name} would change nothing in this command; leave it out")
+
+
+def failures_of(snapshot: Snapshot) -> list[str]:
+    """The sources that are down. If that leaves no card, the command has failed."""
+    failures = [f"{s.name}: {s.error}" for s in snapshot.sources if s.state == "down"]
+    if failures and not snapshot.devices:
+        raise click.ClickException("; ".join(failures))
+    return failures
+
+
+def label_levels(setup: Setup, keys: Iterable[str]) -> list[str]:
+    """The labels of -L, and those that an exporter would serve with the same flags."""
+    return [LABEL + key for key in split((*keys, *setup.typed.get("--kubernetes.pod-labels", ())))]
 
 
 def split(words: Iterable[str]) -> list[str]:

@@ -11,16 +11,19 @@ from contextlib import suppress
 import click
 
 from gpucollect._cli import tables
+from gpucollect._cli.card_source import CardSource
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup, usage_errors
-from gpucollect._cli.table_sources import TableSources
 from gpucollect._io.log import log
+from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins.settings import parse_seconds
-from gpucollect._runtime.collector import Collector
+from gpucollect._runtime.collector import DEFAULT_PROCFS
+from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._views import top as view
 
 _OPEN_SCREEN, _CLOSE_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 _HOME, _CLEAR_REST = "\x1b[H", "\x1b[J"
+_WIDEST = 140
 
 
 @click.command(cls=CollectingCommand)
@@ -38,28 +41,27 @@ def top(setup: Setup, output: str, once: bool, interval: str) -> None:
         paint=lambda text, colour: click.style(text, fg=colour) if has_colour and text else text,
     )
     log.disabled = True  # The view says all that the log would.
-    with _collector(setup) as collector:
+    tables.refuse_idle_flags(setup)
+    source = CardSource(setup, host_users=True)
+    procfs = Procfs(setup.path.procfs or DEFAULT_PROCFS, rootfs=setup.path.rootfs or "/")
+
+    def lines(snapshot: Snapshot) -> list[str]:
+        found = (p.pid for device in snapshot.devices for p in device.processes or () if p.cgroup)
+        columns = shutil.get_terminal_size().columns if is_terminal else 0
+        fitted = style._replace(width=min(max(columns, view.WIDTH), _WIDEST))
+        return list(view.Screen(fitted, source.names, procfs.descriptions(found)).lines(snapshot))
+
+    with source:
         if is_terminal and output == "table" and not once:
-            _watch(lambda: list(view.lines(collector.snapshot(), style)), pause)
+            _watch(lambda: lines(source.snapshot()), pause)
             return
-        snapshot = collector.snapshot()
-    failures = [f"{s.name}: {s.error}" for s in snapshot.sources if s.state == "down"]
-    if failures and not snapshot.devices:
-        raise click.ClickException("; ".join(failures))
+        snapshot = source.snapshot()
+    failures = tables.failures_of(snapshot)
     if output == "table":
-        tables.print_lines(view.lines(snapshot, style))
+        tables.print_lines(lines(snapshot))
     else:
         tables.warn(*failures)
-        tables.print_rows(output, view.rows(snapshot), view.KEYS)
-
-
-def _collector(setup: Setup) -> Collector:
-    sources = TableSources(setup)
-    if sources.is_remote and not setup.options.cluster:
-        if sources.names_a_cluster:
-            tables.warn("only the exporters are read; add --cluster to join Kubernetes objects")
-        return sources.collector(only_exporters=True)
-    return setup.collector(unnamed="demo" if setup.is_demo else None)
+        tables.print_rows(output, (source.named(r, "node") for r in view.rows(snapshot)), view.KEYS)
 
 
 def _watch(draw: Callable[[], list[str]], pause: float) -> None:

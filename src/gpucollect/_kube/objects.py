@@ -11,12 +11,21 @@ class _Part(Struct, rename="camel", kw_only=True, gc=False):
     pass
 
 
+class Owner(_Part):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    controller: bool = False
+
+
 class Metadata(_Part):
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str | int = ""
+    creation_timestamp: Any = None
+    owner_references: list[Owner] = []
     labels: dict[str, Any] = {}
     annotations: dict[str, Any] = {}
 

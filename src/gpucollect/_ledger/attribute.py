@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from gpucollect._ledger.holdings import Slot
 from gpucollect._ledger.measure import Figure, Measurements
 from gpucollect._ledger.validate import conform
 from gpucollect._ledger.witness import Witnessed
@@ -15,6 +14,7 @@ from gpucollect._model.records import (
     Basis,
     Method,
     Quantity,
+    Slot,
     Tenant,
     Usage,
 )

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from gpucollect._ledger.holdings import Slot
 from gpucollect._model.problems import WRONG_SIZE, Problem
-from gpucollect._model.records import Allocation, Device, Usage
+from gpucollect._model.records import Allocation, Device, Slot, Usage
 from gpucollect._text import one_line
 
 # Figures are read a moment apart, and a driver counts contexts that a scheduler does not.
@@ -91,7 +90,8 @@ def _of_tenants(
     proxies = {process.tenant for process in device.processes or () if process.proxy}
     for row in (row for row in usage if row.tenant not in proxies):
         held = holdings.get((row.tenant, row.partition))
-        if held is None and device.tenants is not None and row.tenant.kind in ("pod", "job"):
+        is_held = held or (replace(row.tenant, hpc_job=""), row.partition) in holdings
+        if not is_held and device.tenants is not None and row.tenant.kind in ("pod", "job"):
             text = f"is used by {row.tenant.name}, which does not hold it"
             fix = "make it request the card; or its scheduler is one that gpucollect cannot read"
             yield _failed(device, "use-without-allocation", text, fix)

@@ -5,12 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from gpucollect._model.records import Allocation, Device, Tenant
+from gpucollect._ledger.share import with_shares
+from gpucollect._model.records import Allocation, Device, Slot
 from gpucollect._model.sums import held_at_once, sum_if_known, tidy
 from gpucollect._text import one_line
-
-Slot = tuple[Tenant, str | None]
-"""A tenant and the partition it is in: the identity of a tenant's series on one device."""
 
 
 def merge_holdings(device: Device, allocations: Iterable[Allocation]) -> dict[Slot, Allocation]:
@@ -24,7 +22,8 @@ def merge_holdings(device: Device, allocations: Iterable[Allocation]) -> dict[Sl
     # Two pods can share one DRA claim, and two compute instances one partition's memory.
     claims = [place for _, place in claimants]
     entries |= {s: [*map(_shared, parts)] for s, parts in entries.items() if claims.count(s[1]) > 1}
-    return {slot: _completed(device, _sum(parts)) for slot, parts in entries.items()}
+    held = {slot: _completed(device, _sum(parts)) for slot, parts in entries.items()}
+    return with_shares(device, held, claimants)
 
 
 def _shared(part: Allocation) -> Allocation:
@@ -42,6 +41,7 @@ def _sum(parts: list[Allocation]) -> Allocation:
         compute_ratio=sum_if_known(part.compute_ratio for part in parts),
         memory_ratio=sum_if_known(part.memory_ratio for part in parts),
         exclusive=any(part.exclusive for part in parts),
+        share_ratio=None,
         cores=sum_if_known(part.cores for part in parts),
         shares=sum(part.shares for part in parts),
     )

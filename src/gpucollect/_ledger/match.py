@@ -39,7 +39,29 @@ def match_use_to_holders(
     if any(holder.uncertain for holder in held):  # It may be busy on another card.
         device = replace(device, processes_complete=False)
     usage = list(_believed(entry.measured, device, held)) if entry.measured else []
+    users = {one.tenant for one in device.processes or () if one.tenant}
+    users.update(row.tenant for row in usage)
+    if any(user.pod and user.hpc_job for user in users):
+        held, hosts = _passed_on_to_jobs(held, users)
+        ambiguous |= hosts
+        device = replace(device, processes_complete=device.processes_complete and not hosts)
     return Matched(device, held, usage, ambiguous | _left_unknown(entry))
+
+
+def _passed_on_to_jobs(
+    held: Sequence[Allocation], users: Collection[Tenant]
+) -> tuple[list[Allocation], set[Tenant]]:
+    """A container that runs one job on a card holds it for that job.
+
+    Also returns those that run several: they keep the card, and are not idle for lack of processes.
+    """
+    passed, hosts = [], set()
+    for holder in held:
+        own = [user for user in users if replace(user, hpc_job="") == holder.tenant]
+        passed.append(replace(holder, tenant=own[0]) if len(own) == 1 else holder)
+        if len(own) > 1:
+            hosts.add(holder.tenant)
+    return passed, hosts
 
 
 def _left_unknown(entry: JoinedDevice) -> set[Tenant]:
@@ -99,7 +121,8 @@ def _as_holder(tenant: Tenant, held: Sequence[Allocation]) -> Tenant:
     """Where either side names only the pod, its one holder of the device is meant."""
     holders = _holders_in_pod(tenant, held)
     holder = holders.pop() if len(holders) == 1 else tenant
-    return tenant if tenant.container and holder.container else holder
+    is_named = tenant.container and holder.container
+    return tenant if is_named else replace(holder, hpc_job=tenant.hpc_job or holder.hpc_job)
 
 
 def _is_one_of_several(tenant: Tenant, held: Sequence[Allocation]) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from gpucollect._ledger.holdings import Slot
 from gpucollect._ledger.witness import Witnessed
 from gpucollect._model.records import (
     METHOD_FIELD,
@@ -15,6 +14,7 @@ from gpucollect._model.records import (
     Method,
     Process,
     Quantity,
+    Slot,
     Tenant,
     Usage,
 )
@@ -66,8 +66,11 @@ class Measurements:
 
     def details(self, slot: Slot) -> dict[str, Any]:
         """What a source says of the slot besides its use."""
-        rows = self._slices.get(slot)
-        return {name: getattr(rows[0], name) for name in _DETAILS} if rows else {}
+        rows = self._slices.get(slot, [])
+        found = {name: getattr(rows[0], name) for name in _DETAILS} if rows else {}
+        for row in (rows or self._processes.get(slot, []))[:1]:
+            found["container_name"] = row.container_name
+        return found
 
     def sole_user(self, partition: str | None) -> Slot | None:
         """The one tenant that is known to run all there is in the partition, or on the device."""

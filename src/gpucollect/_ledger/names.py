@@ -22,7 +22,9 @@ class Names:
     def __init__(self, reports: Sequence[Report], node: str) -> None:
         self.node = node
         self.devices = [device for report in reports for device in report.reading.devices]
-        pods = [pod for report in reports for pod in report.reading.pods]
+        # An agent's word for a pod is a scrape old, so it does not show that the pod exists.
+        pods = [pod for r in reports if r.spec.role != "relay" for pod in r.reading.pods]
+        self._jobs = {(j.node or node, j.id): j for r in reports for j in r.reading.jobs}
         self._by_uid = {uid: pod for pod in pods for uid in pod.uids}
         # From inside a cgroup namespace, a container of our own pod shows with no pod above it.
         self._by_container = {
@@ -30,9 +32,9 @@ class Names:
             for pod in self._by_uid.values()
             for runtime_id in filter(None, pod.containers.values())
         }
-        # An agent knows a pod only by its name and labels, so the API server's record comes last.
+        # A plugin may know a pod only by its name, so the API server's record comes last.
         pods.sort(key=lambda pod: bool(pod.uids))
-        self._by_name = {(pod.node or node, pod.namespace, pod.name): pod for pod in pods}
+        self.pods = {(pod.node or node, pod.namespace, pod.name): pod for pod in pods}
 
     def place(self, node: str | None, name: str) -> Place | None:
         places, home = self._places, node or self.node
@@ -56,10 +58,13 @@ class Names:
         return places
 
     def pod_of(self, tenant: Tenant, node: str | None) -> Pod | None:
-        return self._by_name.get((node or self.node, tenant.namespace, tenant.pod))
+        return self.pods.get((node or self.node, tenant.namespace, tenant.pod))
 
     def named(self, tenant: Tenant, node: str | None) -> Tenant:
-        """The tenant with its pod's name and UID, where a source knows the pod."""
+        """The tenant with its name and UID, where a source knows the pod or the job."""
+        if tenant.kind == "job":
+            job = self._jobs.get((node or self.node, tenant.hpc_job))
+            return replace(tenant, uid=job.uid) if job and not tenant.uid else tenant
         if tenant.kind == "pod":
             pod = self.pod_of(tenant, node)
             return replace(tenant, uid=pod.uid) if pod and not tenant.uid else tenant

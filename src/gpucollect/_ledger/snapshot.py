@@ -17,6 +17,8 @@ from gpucollect._ledger.holdings import merge_holdings, with_totals, without_tot
 from gpucollect._ledger.join import JoinedDevice, join
 from gpucollect._ledger.match import match_use_to_holders
 from gpucollect._ledger.names import Names
+from gpucollect._ledger.numbers import with_numbers_resolved
+from gpucollect._ledger.owners import jobs_among, pods_among
 from gpucollect._ledger.place import place
 from gpucollect._ledger.problems import all_problems, warnings_of
 from gpucollect._ledger.reconcile import reconcile
@@ -47,13 +49,13 @@ def snapshot_from_reports(
     reports: Sequence[Report], *, node: str, time: float, cluster: bool = False
 ) -> Snapshot:
     reports = place(reports, node, cluster=cluster)
+    reports = [with_numbers_resolved(report, reports, node) for report in reports]
     names = Names(reports, node)
     supplies = Supplies(reports, names)
     reports = reconcile(reports, names, supplies)
     joined = join(reports, node)
     evidence = HolderEvidence(reports, joined, supplies, node)
-    pods = {(p.node or node, p.namespace, p.name): p for r in reports for p in r.reading.pods}
-    cards = [_settled(entry, evidence, supplies, pods.keys()) for entry in joined]
+    cards = [_settled(entry, evidence, supplies, names.pods.keys()) for entry in joined]
 
     unplaced = [
         replace(held, node=held.node or node)
@@ -64,7 +66,6 @@ def snapshot_from_reports(
     unplaced += evidence.suspects
     usage = tuple(row for card in cards for row in card.attribution.usage)
     rows: list[Allocation | Usage] = [*unplaced, *usage]
-    tenants = {(row.node, row.tenant.namespace, row.tenant.pod) for row in rows}
     faults: dict[str | None, list[str]] = defaultdict(list)
     for card in cards:
         faults[card.device.source] += card.attribution.problems
@@ -79,7 +80,8 @@ def snapshot_from_reports(
         devices=tuple(card.device for card in cards),
         allocations=(*(held for card in cards for held in card.allocations), *unplaced),
         usage=usage,
-        pods=tuple(replace(pods[key], node=key[0]) for key in sorted(pods) if key in tenants),
+        pods=pods_among(rows, reports, node),
+        jobs=jobs_among(rows, reports, (card.device for card in cards), node),
         sources=tuple(_status(*pair, unplaced) for pair in zip(reports, warnings, strict=True)),
         metrics=tuple(metric for report in reports for metric in report.spec.metrics),
     )

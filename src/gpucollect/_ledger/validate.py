@@ -13,6 +13,7 @@ from gpucollect._model.problems import Problem
 from gpucollect._model.records import (
     Allocation,
     Device,
+    Job,
     Partition,
     Pod,
     Process,
@@ -39,6 +40,7 @@ _MEMBERS: dict[str, type[Struct]] = {
     "partitions": Partition,
     "processes": Process,
     "pods": Pod,
+    "jobs": Job,
     "problems": Problem,
     "samples": Sample,
 }

@@ -4,8 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gpucollect._model.records import Allocation, Device, Partition, Pod, Process, Tenant, Usage
+from gpucollect._model.records import (
+    Allocation,
+    Device,
+    Job,
+    Partition,
+    Pod,
+    Process,
+    Tenant,
+    Usage,
+)
 from gpucollect._model.sums import sum_if_known
 
 
@@ -18,6 +28,14 @@ class Tenancy(Struct, frozen=True, kw_only=True):
     """`None` if it uses the device without holding it, or if the holders are not known."""
     usage: Usage
     pod: Pod | None
+    job: Job | None = None
+
+    @property
+    def name(self) -> str:
+        """What people call the tenant: a job as its scheduler lists it, a container by its name."""
+        job = self.job and self.job.known_as
+        container = self.usage.container_name or self.tenant.container
+        return replace(self.tenant, hpc_job=job or self.tenant.hpc_job, container=container).name
 
     @property
     def partition(self) -> Partition | None:
@@ -57,6 +75,7 @@ def group_by_device(
     allocations: Iterable[Allocation],
     usage: Iterable[Usage],
     pods: Iterable[Pod],
+    jobs: Iterable[Job],
 ) -> list[Occupancy]:
     held = {(a.node, a.device_id, a.tenant, a.partition): a for a in allocations if a.device_id}
     rows: dict[tuple[str | None, str], list[tuple[Usage, Allocation | None]]] = defaultdict(list)
@@ -67,10 +86,14 @@ def group_by_device(
         blank = Usage(node=node, device_id=name, tenant=tenant, partition=partition)
         rows[node, name].append((blank, allocation))
     known = {(pod.node, pod.namespace, pod.name): pod for pod in pods}
+    by_id = {(job.node, job.id): job for job in jobs}
 
     def tenancy(device: Device, row: Usage, held: Allocation | None) -> Tenancy:
         pod = known.get((device.node, row.tenant.namespace, row.tenant.pod))
-        return Tenancy(tenant=row.tenant, device=device, allocation=held, usage=row, pod=pod)
+        job = by_id.get((device.node, row.tenant.hpc_job))
+        return Tenancy(
+            tenant=row.tenant, device=device, allocation=held, usage=row, pod=pod, job=job
+        )
 
     return [
         Occupancy(device=d, tenancies=[tenancy(d, *pair) for pair in rows[d.node, d.id]])

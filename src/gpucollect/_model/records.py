@@ -58,37 +58,42 @@ class _Compared(Struct, frozen=True):
 
 
 class Tenant(_Compared, frozen=True, kw_only=True):
-    """A container or a batch job. Parts that do not apply are empty."""
+    """A container, a batch job, both, or a user of the host. Other parts are empty."""
 
     namespace: str = ""
     pod: str = ""
     """The pod's name, or its UID if `namespace` is empty."""
     container: str = ""
     hpc_job: str = ""
+    user: str = ""
+    """Only for processes that are in no container and no job."""
     uid: str = ""
-    """Its pod's UID, or a job's ID with its start. Equality and order leave this out."""
+    """Its pod's UID, a job's ID and start, or a user's number. Equality and order leave it out."""
 
     @property
-    def kind(self) -> Literal["pod", "unnamed-pod", "job", "container", "unknown"]:
+    def kind(self) -> Literal["pod", "unnamed-pod", "job", "container", "user", "unknown"]:
         """An `unnamed-pod` is known only by its UID, and a `container` is outside any pod."""
         if self.pod:
             return "pod" if self.namespace else "unnamed-pod"
-        return "job" if self.hpc_job else "container" if self.container else "unknown"
+        if self.hpc_job:
+            return "job"
+        return "container" if self.container else "user" if self.user else "unknown"
 
     @property
     def identity(self) -> str:
         """Which pod, job or lone container it is. With a `uid`, a late or reused name is safe."""
         by_name = f"{self.namespace}/{self.pod}".removeprefix("/")
-        return self.uid or by_name or self.hpc_job or self.container
+        return self.uid or by_name or self.hpc_job or self.container or self.user
 
     @property
     def name(self) -> str:
         """What messages and tables call it."""
         if self.pod:
             pod = f"{self.namespace}/{self.pod}" if self.namespace else f"pod {self.pod}"
-            return f"{pod}/{self.container}".removesuffix("/")
-        words = {"job": f"job {self.hpc_job}", "container": f"container {self.container}"}
-        return words.get(self.kind, "an unreadable pod")
+            name = f"{pod}/{self.container}".removesuffix("/")
+            return f"job {self.hpc_job} in {name}" if self.hpc_job else name
+        own = self.hpc_job or self.container or self.user
+        return f"{self.kind} {own}" if own else "an unreadable pod"
 
     def __lt__(self, other: "Tenant") -> bool:
         key = _compared(type(self))
@@ -96,6 +101,10 @@ class Tenant(_Compared, frozen=True, kw_only=True):
 
     def __le__(self, other: "Tenant") -> bool:
         return self < other or self == other
+
+
+Slot = tuple[Tenant, str | None]
+"""A tenant and the partition it is in: the identity of a tenant's series on one device."""
 
 
 class Metric(Struct, frozen=True, kw_only=True):
@@ -129,6 +138,10 @@ class Process(Struct, frozen=True, kw_only=True):
     """The driver lists it, but the host no longer has it."""
     proxy: bool = False
     """It runs other tenants' work under its own name, as NVIDIA's MPS server does."""
+    user: str | None = None
+    """Who runs it. The collector looks this up for a job's processes."""
+    container_name: str | None = None
+    """What Docker or Podman calls its container."""
 
 
 class Partition(Struct, frozen=True, kw_only=True):
@@ -260,6 +273,12 @@ class Allocation(Struct, frozen=True, kw_only=True):
     """Its share of the device's memory, from a scheduler that does not count bytes."""
     candidates: tuple[Name, ...] = ()
     """Without a `device_id`, the only devices that it may hold. If empty, any of its vendor's."""
+    number: Count | None = None
+    """Without a `device_id`, its place from 0 among the node's cards, or a cut-up card's slices."""
+    numbered_by: Literal["pci", "minor"] = "pci"
+    """Whether `number` counts in the order of PCI addresses or of device files."""
+    share_ratio: Ratio | None = None
+    """The part of the device that it keeps from others. The ledger fills this in."""
     source: str | None = None
     """The source that reported it. The ledger fills this in."""
 
@@ -312,6 +331,8 @@ class Usage(_Compared, frozen=True, kw_only=True):
     """It could be forged, so it counts only for a holder whose processes are hidden."""
     source: str | None = None
     """The source that reported figures for this very tenant. The ledger fills this in."""
+    container_name: str | None = None
+    """What Docker or Podman calls the tenant."""
     memory_basis: Basis | None = None
     """The ledger fills in the two bases, and equality leaves them out."""
     utilization_basis: Basis | None = None
@@ -335,11 +356,28 @@ class Pod(Struct, frozen=True, kw_only=True):
     """A scheduler runs it to keep a card for other pods, so it is no tenant."""
     labels: Mapping[str, str] = {}
     """Those chosen for export."""
+    workload: str | None = None
+    """What made it, such as a Deployment. A pod that nothing made is its own workload."""
+    workload_kind: str | None = None
 
     @property
     def uid(self) -> str:
         """The one in its control group, by which its processes are known before it has a name."""
         return self.uids[-1] if self.uids else ""
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """What a batch scheduler knows of the tenant whose `hpc_job` is `id`."""
+
+    id: Name
+    node: Name | None = None
+    uid: str = ""
+    """Its ID with its start, since IDs come round again."""
+    known_as: str | None = None
+    """What the scheduler's own listing calls it, where that is not `id`, such as `4_7`."""
+    user: str | None = None
+    account: str | None = None
+    queue: str | None = None
 
 
 class Reading(Struct, frozen=True, kw_only=True):
@@ -354,6 +392,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     usage: tuple[Usage, ...] = ()
     """Figures count as measured, unless they name another method."""
     pods: tuple[Pod, ...] = ()
+    jobs: tuple[Job, ...] = ()
     pods_complete: bool = False
     """`pods` has every pod that is on `nodes` at this moment, so any other has been deleted."""
     nodes: tuple[Name, ...] | None = None

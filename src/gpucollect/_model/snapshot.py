@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gpucollect._model.groups import Occupancy, Tenancy, group_by_device
 from gpucollect._model.problems import Problem
-from gpucollect._model.records import Allocation, Device, Metric, Pod, Tenant, Usage
+from gpucollect._model.records import Allocation, Device, Job, Metric, Pod, Tenant, Usage
 
 _SNAPSHOT_VERSION = 1
 
@@ -48,6 +48,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     usage: tuple[Usage, ...] = ()
     pods: tuple[Pod, ...] = ()
     """The known pods among the tenants."""
+    jobs: tuple[Job, ...] = ()
+    """The batch jobs among the tenants."""
     sources: tuple[SourceStatus, ...] = ()
     metrics: tuple[Metric, ...] = ()
     """The declarations behind the devices' `samples`."""
@@ -56,7 +58,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     def by_device(self) -> list[Occupancy]:
         """Each device with its tenants."""
-        return group_by_device(self.devices, self.allocations, self.usage, self.pods)
+        return group_by_device(self.devices, self.allocations, self.usage, self.pods, self.jobs)
 
     def by_tenant(self) -> dict[tuple[str | None, Tenant], list[Tenancy]]:
         """What each tenant holds or uses. The key is its node and itself."""

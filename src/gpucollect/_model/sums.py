@@ -1,11 +1,18 @@
 """How figures add up, where some may be unknown and a pod's containers do not all run at once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import TypeVar, cast
+from typing import TypeVar, cast, get_args
 
-from gpucollect._model.records import LARGEST_INTEGER, Allocation
+from gpucollect._model.records import (
+    LARGEST_INTEGER,
+    METHOD_FIELD,
+    Allocation,
+    Method,
+    Quantity,
+    Usage,
+)
 
 Number = TypeVar("Number", int, float)
 Amount = int | Fraction
@@ -21,6 +28,23 @@ def sum_if_known(values: Iterable[Number | None]) -> Number | None:
             return None
         total += value
     return total if total <= LARGEST_INTEGER else None
+
+
+def total_use(rows: Sequence[Usage], quantity: Quantity) -> tuple[float | None, Method]:
+    """The sum, with the least firm of its parts' methods."""
+    total = sum_if_known(getattr(row, quantity) for row in rows)
+    if total is None or not rows:
+        return None, "unknown"
+    return tidy(total), least_firm(getattr(row, METHOD_FIELD[quantity]) for row in rows)
+
+
+def least_firm(methods: Iterable[Method]) -> Method:
+    return max(methods, key=get_args(Method).index)
+
+
+def is_idle(utilization: float | None, method: Method) -> bool:
+    """A `fallback` zero stands for a card that could not be read."""
+    return utilization == 0 and method != "fallback"
 
 
 def tidy(ratio: float) -> float:

@@ -1,7 +1,7 @@
-"""What the scheduler's arithmetic hands to the tables."""
+"""The records that the tables are made of."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -19,6 +19,9 @@ class Demand(NamedTuple):
     pod: str
     requested: Amount | None
     limit: Amount | None
+    workload: str | None = None
+    workload_kind: str | None = None
+    labels: Mapping[str, Any] = {}
 
 
 class Offer(NamedTuple):
@@ -59,6 +62,37 @@ class PodUse(Struct, kw_only=True):
     memory_allocated_bytes: float | None
     memory_allocated_percent: float | None
     gpu_entitled: float | None
+    method: str
+    utilization_method: Method
+    memory_method: Method
+    idle: bool
+    workload: str | None = None
+    workload_kind: str | None = None
+    gpu_held: float | None = None
+    labels: Mapping[str, str] = {}
+    """The pod's, by their keys or by their names in Prometheus."""
+
+
+class Description(NamedTuple):
+    """Who runs a process, and what."""
+
+    user: str
+    command: str
+
+
+class JobUse(Struct, kw_only=True):
+    """One row of `jobs`, over all of the job's nodes. docs/on-slurm.md explains the fields."""
+
+    job: str
+    hpc_job: str
+    user: str | None
+    account: str | None
+    queue: str | None
+    nodes: str
+    gpu_held: float | None
+    gpu_used: float | None
+    memory_used_bytes: float | None
+    memory_allocated_bytes: float | None
     method: str
     utilization_method: Method
     memory_method: Method

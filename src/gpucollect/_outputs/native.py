@@ -12,6 +12,7 @@ from gpucollect._model.problems import CHECKS
 from gpucollect._model.records import (
     Allocation,
     Device,
+    Job,
     Metric,
     Partition,
     Pod,
@@ -61,12 +62,14 @@ def _tenant_labels(row: Allocation | Usage) -> Labels:
         labels["partition"] = row.partition
     if tenant.hpc_job:
         labels["hpc_job"] = tenant.hpc_job
+    if tenant.user:
+        labels["user"] = tenant.user
     return labels
 
 
 def tenant_of(labels: Mapping[str, str]) -> Tenant:
     """The reverse of `_tenant_labels`. Only a pod has a namespace."""
-    names = ("pod", "container", "hpc_job", *(["namespace"] if labels.get("pod") else []))
+    names = ("pod", "container", "hpc_job", "user", *(["namespace"] if labels.get("pod") else []))
     return Tenant(**{name: labels.get(name, "") for name in names})
 
 
@@ -77,10 +80,13 @@ def _partitions(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
 
 
 def _pods(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    for pod in snapshot.pods:
-        if pod.labels:
-            chosen = {pod_label_name(key): value for key, value in pod.labels.items()}
-            yield dict(chosen, node=pod.node or "", namespace=pod.namespace, pod=pod.name), pod
+    pods = {(pod.node, pod.namespace, pod.name): pod for pod in snapshot.pods}
+    for row in snapshot.usage:  # The kubelet names pods, but tells nothing else of them.
+        if row.tenant.kind == "pod" and (key := (row.node, row.tenant.namespace, row.tenant.pod)):
+            pods[key] = pods.get(key) or Pod(node=key[0], namespace=key[1], name=key[2])
+    for pod in pods.values():
+        chosen = {pod_label_name(key): value for key, value in pod.labels.items()}
+        yield dict(chosen, node=pod.node or "", namespace=pod.namespace, pod=pod.name), pod
 
 
 def _failed_checks(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
@@ -107,6 +113,7 @@ _ALLOCATIONS = Subjects(Allocation, lambda s: _tenants(s.allocations))
 _INIT_CONTAINERS = Subjects(Allocation, lambda s: _tenants(a for a in s.allocations if a.init))
 _USAGE = Subjects(Usage, lambda s: _tenants(s.usage))
 _PODS = Subjects(Pod, _pods)
+_JOBS = Subjects(Job, lambda s: (({"node": j.node or "", "hpc_job": j.id}, j) for j in s.jobs))
 _EXPORTER = Subjects(Snapshot, lambda s: [({"node": s.node, "version": __version__}, s)])
 _FIELDS = {
     "gpucollect_container_compute_allocated_ratio": "compute_ratio",
@@ -170,13 +177,15 @@ TABLE = (
         "container",
         _USAGE,
         "A tenant of a device, and how its figures were reached. Always 1.",
-        *("memory_method", "utilization_method"),
+        *("memory_method", "utilization_method", "container_name"),
     ),
     *_group(
         "container",
         _ALLOCATIONS,
         shares="The scheduler's slots that the tenant holds on the device. "
         "Absent if it holds none.",
+        share_ratio="Part of the device that the tenant keeps from others: the larger of its "
+        "compute and its memory.",
         compute_allocated_ratio="Fraction of the whole device's compute that the tenant "
         "is entitled to.",
         memory_allocated_bytes="Memory the tenant holds on the device.",
@@ -195,7 +204,18 @@ TABLE = (
         "A holder that is an init container, and the sidecars that run beside it. Always 1.",
         "sidecars",
     )._replace(field="init"),
-    _info("pod", _PODS, "The chosen labels of a pod that holds or uses a device. Always 1."),
+    _info(
+        "pod",
+        _PODS,
+        "The workload and the chosen labels of a pod that holds or uses a device. Always 1.",
+        *("workload", "workload_kind"),
+    ),
+    _info(
+        "job",
+        _JOBS,
+        "Whose batch job holds or uses a device. Always 1.",
+        *("user", "account", "queue", "known_as"),
+    ),
     *_group(
         "source",
         Subjects(SourceStatus, _sources),

@@ -45,9 +45,10 @@ class Collector:
 
     `node` defaults to the variable `NODE_NAME`. `settings` maps a source's name to its settings,
     as a mapping or as the source's own Struct; a mistake in them is a `ValueError`. A snapshot
-    is reused for `cache_seconds`. `procfs` is where the host's `/proc` is. With `cluster` it has
-    no node of its own, and reads only the sources that can read every node. No source is opened
-    before the first `snapshot()`.
+    is reused for `cache_seconds`. `procfs` is where the host's `/proc` is, and `rootfs` its `/`.
+    With `host_users`, the users of processes outside any container or job are tenants. With
+    `cluster` it has no node of its own, and reads only the sources that can read every node. No
+    source is opened before the first `snapshot()`.
     """
 
     def __init__(
@@ -60,6 +61,8 @@ class Collector:
         cache_seconds: float = 0.0,
         procfs: str | os.PathLike[str] = DEFAULT_PROCFS,
         cluster: bool = False,
+        host_users: bool = False,
+        rootfs: str | os.PathLike[str] = "/",
     ) -> None:
         specs, settings = list(sources), settings or {}
         check_sources(specs)
@@ -76,7 +79,7 @@ class Collector:
             Runner(
                 spec,
                 self._opener(spec, settings.get(spec.name, {}), context),
-                Procfs(procfs, entries),
+                Procfs(procfs, entries, rootfs=rootfs, host_users=host_users),
                 context.declared_metrics if is_relay(spec) else (),
             )
             for spec in specs
@@ -106,6 +109,8 @@ class Collector:
         cache_seconds: float = 0.0,
         procfs: str | os.PathLike[str] = DEFAULT_PROCFS,
         cluster: bool = False,
+        host_users: bool = False,
+        rootfs: str | os.PathLike[str] = "/",
     ) -> Self:
         """A collector over the installed plugins' sources: all of them, or `only` those named."""
         if isinstance(only, str) or isinstance(disable, str):
@@ -122,6 +127,8 @@ class Collector:
             cache_seconds=cache_seconds,
             procfs=procfs,
             cluster=cluster,
+            host_users=host_users,
+            rootfs=rootfs,
         )
 
     @property

@@ -48,6 +48,7 @@ def to_report(spec: SourceSpec, answer: object, relayed: Iterable[str] = ()) -> 
     reading, rejected = answer if isinstance(answer, Checked) else checked(answer)
     most = limits.SERIES_PER_SOURCE * limits.scale(cluster=spec.cluster)
     lists: list[Sized] = [reading.devices, reading.allocations or (), reading.usage, reading.pods]
+    lists.append(reading.jobs)
     size = sum(len(d.partitions) + len(d.processes or ()) + len(d.samples) for d in reading.devices)
     if size + sum(map(len, lists)) > most:
         raise ValueError(f"its reading has over {most:,} records")

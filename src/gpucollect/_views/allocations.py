@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from gpucollect._model.sums import Amount
 from gpucollect._model.tables import Balance, Demand, Offer
-from gpucollect._text import unknown_name
+from gpucollect._views.levels import keys_of, label_cells
 from gpucollect._views.table import Column, Order, Row, in_order
 from gpucollect._views.words import figure, rough_size
 
-LEVELS = ("resource", "node", "namespace", "pod")
+LEVELS = ("resource", "node", "namespace", "workload", "pod")
 FIGURES = ("requested", "limit", "allocatable", "free")
 KEYS = ("resource", "node", *FIGURES, "unit", "scheduled", "notes", "namespace", "pod")
 
@@ -39,30 +39,35 @@ class Branch(NamedTuple):
     has_capacity: bool
 
 
-def parse_levels(words: Iterable[str]) -> list[str]:
-    """Amounts of different resources cannot be added, so the resource always comes first."""
-    levels = [word.lower() for word in words]
-    for level in levels:
-        if level not in LEVELS:
-            raise ValueError(unknown_name("level", level, LEVELS))
-    return list(dict.fromkeys(("resource", *levels)))
+def keys_for(levels: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys((*KEYS, *(key for level in levels for key in keys_of(level)))))
 
 
 def tree(
-    balances: Iterable[Balance], levels: Sequence[str], orders: Sequence[Order]
+    balances: Iterable[Balance],
+    levels: Sequence[str],
+    labels: Sequence[str],
+    orders: Sequence[Order],
 ) -> list[Branch]:
-    """A branch for each resource, followed by one for its pods that wait for a node."""
+    """A branch for each resource, followed by one for its pods that wait for a node.
+
+    A row has a value for one of the `labels` if all of its pods have the same.
+    """
     branches = []
     for name, unit, offers, demands in balances:
-        row = dict.fromkeys(KEYS) | {"resource": name, "unit": unit, "notes": ""}
+        row = dict.fromkeys(keys_for((*levels, *labels))) | {
+            "resource": name,
+            "unit": unit,
+            "notes": "",
+        }
         bound, waiting = [d for d in demands if d.node], [d for d in demands if not d.node]
         if offers:
             own = row | {"name": name, "scheduled": True}
-            branches.append(_branch(own, bound, offers, levels[1:], orders, True))
+            branches.append(_branch(own, bound, offers, levels[1:], labels, orders, True))
         if waiting:
             own = row | {"name": f"{name} (unscheduled)", "scheduled": False}
             below = [level for level in levels[1:] if level != "node"]
-            branches.append(_branch(own, waiting, {}, below, orders, False))
+            branches.append(_branch(own, waiting, {}, below, labels, orders, False))
     return in_order(branches, orders, lambda branch: branch.row)
 
 
@@ -71,6 +76,7 @@ def _branch(
     demands: Sequence[Demand],
     offers: Mapping[str, Offer],
     levels: Sequence[str],
+    labels: Sequence[str],
     orders: Sequence[Order],
     has_capacity: bool,
 ) -> Branch:
@@ -84,22 +90,35 @@ def _branch(
         "allocatable": _total(one.allocatable for one in present) if present else None,
         "free": _total(one.free for one in present) if present else None,
     }
+    for label in labels:
+        found = {label_cells(demand.labels, [label])[label] for demand in demands}
+        row[label] = found.pop() if len(found) == 1 else None
     if not levels:
         return Branch(row, [], has_capacity)
     level, splits_capacity = levels[0], levels[0] == "node" and has_capacity
-    groups: dict[tuple[str, str], list[Demand]] = defaultdict(list)
-    groups |= {("", node): [] for node in offers if splits_capacity}
+    groups: dict[tuple[str, ...], list[Demand]] = defaultdict(list)
+    groups |= {(node,): [] for node in offers if splits_capacity}
+    keys = keys_of(level)
     for demand in demands:
-        groups[demand.namespace if level == "pod" else "", getattr(demand, level)].append(demand)
+        cells = demand._asdict() | label_cells(demand.labels, keys)
+        groups[tuple(cells[key] or "" for key in keys)].append(demand)
     children = []
-    for (owner, value), group in sorted(groups.items()):
-        own, below = {level: value, "name": value, "notes": ""}, offers
-        if level == "pod":
-            own |= {"namespace": owner, "name": value if row["namespace"] else f"{owner}/{value}"}
+    for values, group in sorted(groups.items()):
+        own: dict[str, Any] = {key: value or None for key, value in zip(keys, values, strict=True)}
+        own |= {"name": _name(own, row), "notes": ""}
+        below = {values[0]: offers[values[0]]} if level == "node" else offers
         if level == "node":
-            own["notes"], below = offers[value].notes, {value: offers[value]}
-        children.append(_branch(row | own, group, below, levels[1:], orders, splits_capacity))
+            own["notes"] = offers[values[0]].notes
+        child = _branch(row | own, group, below, levels[1:], labels, orders, splits_capacity)
+        children.append(child)
     return Branch(row, in_order(children, orders, lambda branch: branch.row), has_capacity)
+
+
+def _name(own: Row, parent: Row) -> str:
+    """What tells this row from its parent, such as `team/train (Deployment)`."""
+    kind = f" ({own['workload_kind']})" if own.get("workload_kind") else ""
+    fresh = (own[key] or "(none)" for key in own if key != "workload_kind" and not parent[key])
+    return ("/".join(fresh) or list(own.values())[-1]) + kind
 
 
 def _total(amounts: Iterable[Amount | None]) -> float | None:

@@ -1,11 +1,11 @@
 """The pages of `gpucollect explain`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
 from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.problems import HOST_PIDS_HIDDEN, UNNAMED_DEVICES, Problem
-from gpucollect._model.records import METHOD_FIELD, Allocation, Device, Quantity, Tenant, Usage
+from gpucollect._model.records import METHOD_FIELD, Allocation, Device, Quantity, Tenant
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._text import some
 from gpucollect._views.arithmetic import working
@@ -36,7 +36,7 @@ def node_page(snapshot: Snapshot) -> Iterator[Line]:
         ):
             yield 1, "holders", f"not known: {card.device.doubt}"
         for tenancy in card.tenancies:
-            yield 1, "tenant", _summary(tenancy.usage)
+            yield 1, "tenant", _summary(tenancy)
             for heading, quantity in _QUANTITIES.items():
                 if getattr(tenancy.usage, METHOD_FIELD[quantity]) in ("unknown", "fallback"):
                     yield 2, heading, _working(tenancy, quantity, snapshot)
@@ -44,27 +44,49 @@ def node_page(snapshot: Snapshot) -> Iterator[Line]:
 
 
 def target_page(snapshot: Snapshot, target: str) -> list[Line]:
-    """About the tenants or the device that `target` names. Neither is `NotFound`."""
+    """About the tenants or the device that `target` names, or both. Neither is `NotFound`."""
     cards = snapshot.by_device()
-    uids = {(pod.namespace, pod.name) for pod in snapshot.pods if target in pod.uids}
-
-    def is_meant(tenant: Tenant) -> bool:
-        is_its_id = len(target) >= 6 and not tenant.pod and tenant.container.startswith(target[:12])
-        return is_its_id or target in _names_of(tenant) or (tenant.namespace, tenant.pod) in uids
-
+    is_meant = _naming(snapshot, target)
     meant = [tenancy for card in cards for tenancy in card.tenancies if is_meant(tenancy.tenant)]
     nameless = [h for h in snapshot.allocations if h.device_id is None and is_meant(h.tenant)]
-    if meant or nameless:
-        lines = [line for tenancy in meant for line in (*_tenant(tenancy, snapshot), BLANK)]
-        lines += (line for held in nameless for line in (*_nameless(held), BLANK))
-        shown = {tenancy.device.id for tenancy in meant}
-        if any(t.device.up is False for t in meant):  # A lost card may not give its ID.
-            shown |= {device.id for device in snapshot.devices if device.healthy is False}
-    else:
-        card = _find_card(cards, target, snapshot)
-        lines, shown = [*_device(card, snapshot), BLANK], {card.device.id}
+    lines = [line for tenancy in meant for line in (*_tenant(tenancy, snapshot), BLANK)]
+    lines += (line for held in nameless for line in (*_nameless(held), BLANK))
+    shown = {tenancy.device.id for tenancy in meant}
+    if any(t.device.up is False for t in meant):  # A lost card may not give its ID.
+        shown |= {device.id for device in snapshot.devices if device.healthy is False}
+    numbered = [card for card in cards if target == str(card.device.index)]
+    if lines and numbered:
+        both = f"{target} is both a job and a card; ask for job/{target} or card/{target} alone"
+        lines = [(0, "Note:", both), BLANK, *lines]
+    if not lines or len(numbered) == 1:
+        card = _find_card(cards, target.removeprefix("card/"), snapshot)
+        lines += *_device(card, snapshot), BLANK
+        shown.add(card.device.id)
     others = {device.id for device in snapshot.devices} - shown
     return [*lines, *problems([one for one in snapshot.problems if one.subject not in others])]
+
+
+def _naming(snapshot: Snapshot, target: str) -> Callable[[Tenant], bool]:
+    """A test of whether `target` is one of a tenant's names."""
+    job, user = target.removeprefix("job/"), target.removeprefix("user/")
+    pods = {(pod.namespace, pod.name) for pod in snapshot.pods if target in pod.uids}
+    # An array goes by its own number too.
+    listed = ((one.id, one.known_as or one.id) for one in snapshot.jobs)
+    jobs = {job, *(own for own, name in listed if job in (name, name.partition("_")[0]))} - {""}
+    containers = {row.tenant for row in snapshot.usage if row.container_name == target}
+
+    def is_meant(tenant: Tenant) -> bool:
+        pod = f"{tenant.namespace}/{tenant.pod}"
+        return (
+            target in {pod, f"{pod}/{tenant.container}", tenant.pod or tenant.container} - {"/"}
+            or (len(target) >= 6 and not tenant.pod and tenant.container.startswith(target[:12]))
+            or (tenant.namespace, tenant.pod) in pods
+            or tenant.hpc_job in jobs
+            or tenant in containers
+            or (tenant.kind == "user" and tenant.user == user)
+        )
+
+    return is_meant
 
 
 def problems(found: Sequence[Problem]) -> Iterator[Line]:
@@ -84,12 +106,6 @@ def _working(tenancy: Tenancy, quantity: Quantity, snapshot: Snapshot) -> str:
 
 def _placed(device: Device) -> str:
     return f"{device_name(device)} on node {device.node}"
-
-
-def _names_of(tenant: Tenant) -> set[str]:
-    pod = f"{tenant.namespace}/{tenant.pod}"
-    names = {pod, f"{pod}/{tenant.container}", tenant.pod or tenant.container, tenant.hpc_job}
-    return names - {"", "/"}
 
 
 def _find_card(cards: Sequence[Occupancy], target: str, snapshot: Snapshot) -> Occupancy:
@@ -123,11 +139,12 @@ def _pci(address: str) -> str:
     return address.lower().lstrip("0:")
 
 
-def _summary(row: Usage) -> str:
+def _summary(tenancy: Tenancy) -> str:
+    row = tenancy.usage
     where = f" in partition {row.partition}" if row.partition else ""
     memory = f"{size(row.memory_bytes)} ({row.memory_method})".removesuffix(" (unknown)")
     busy = f"{ratio(row.utilization_ratio)} ({row.utilization_method})".removesuffix(" (unknown)")
-    return f"{row.tenant.name}{where}: memory {memory}, utilization {busy}"
+    return f"{tenancy.name}{where}: memory {memory}, utilization {busy}"
 
 
 def _balance(card: Occupancy) -> str:
@@ -170,7 +187,13 @@ def _device(card: Occupancy, snapshot: Snapshot) -> Iterator[Line]:
 def _tenant(tenancy: Tenancy, snapshot: Snapshot) -> Iterator[Line]:
     row, device = tenancy.usage, tenancy.device
     where = f"partition {row.partition} of " if row.partition else ""
-    yield 0, "", f"{row.tenant.name} on {where}{device_name(device)}"
+    yield 0, "", f"{tenancy.name} on {where}{device_name(device)}"
+    if job := tenancy.job:
+        known = (("user", job.user), ("account", job.account), ("queue", job.queue))
+        owners = ", ".join(f"{word} {name}" for word, name in known if name)
+        yield from [(1, "owner", owners)] if owners else []
+    if (pod := tenancy.pod) and pod.workload_kind not in (None, "Pod"):
+        yield 1, "workload", f"{pod.workload_kind} {pod.workload}"
     yield 1, "source", device.source or "none reads the device"
     yield 1, "allocation", _allocation(tenancy)
     if row.memory_limit_bytes or row.utilization_limit_ratio:

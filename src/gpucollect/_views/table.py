@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -52,7 +53,8 @@ def parse_order(
     folded = {name.lower(): order for name, order in known.items()}
     orders = []
     for term in filter(str.strip, text.split(",")):
-        name, *words = term.replace(":", " ").split() or [term]
+        # A label's key has a colon of its own.
+        name, *words = re.sub(r"(?<!label):", " ", term, flags=re.IGNORECASE).split() or [term]
         direction = " ".join(words).lower()
         if name.lower() not in folded:
             raise ValueError(unknown_name("column", name, known))

@@ -1,11 +1,13 @@
-"""`top`: a bar for each card, with its partitions and tenants beneath, in 80 columns."""
+"""`top`: a bar for each card, with its partitions, tenants and processes beneath."""
 
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from gpucollect._model.groups import Occupancy, Tenancy
+from gpucollect._model.records import Process
 from gpucollect._model.snapshot import Snapshot
+from gpucollect._model.tables import Description
 from gpucollect._text import printable
 from gpucollect._views.overview import Sum, Totals, capacity, cards_by_node, holds, totals, trouble
 from gpucollect._views.table import UNKNOWN, Row, width_of
@@ -14,10 +16,12 @@ from gpucollect._views.words import figure, marked
 KEYS = (
     *("node", "device_uuid", "vendor", "model", "index", "memory_total_bytes"),
     *("memory_allocated_bytes", "memory_used_bytes", "utilization_ratio", "trouble", "consumers"),
+    *("temperature_celsius", "power_watts"),
 )
 WIDTH = 80
 _BAR = 20
-_NAME = 26
+_FIGURES = 34
+_METHOD = 12
 _GIB = 1 << 30
 
 
@@ -26,74 +30,110 @@ class Style(NamedTuple):
     """Used, allocated but not used, free, and unknown."""
     paint: Callable[[str, str], str]
     """Takes a text and a colour's name."""
+    width: int = WIDTH
 
 
 def rows(snapshot: Snapshot) -> Iterator[Row]:
     for node, cards in cards_by_node(snapshot).items():
         for card in cards:
-            d, names = card.device, " ".join(tenancy.tenant.name for tenancy in card.tenancies)
+            d, tenants = card.device, " ".join(tenancy.name for tenancy in card.tenancies)
             memory = capacity(card), d.memory_allocated_bytes, card.memory_used_bytes
-            values = node, d.id, d.vendor, d.model, d.index, *memory, d.utilization_ratio
-            yield dict(zip(KEYS, (*values, trouble(d), names), strict=True))
+            what = node, d.id, d.vendor, d.model, d.index
+            state = d.utilization_ratio, trouble(d), tenants, d.temperature_celsius, d.power_watts
+            yield dict(zip(KEYS, (*what, *memory, *state), strict=True))
 
 
-def lines(snapshot: Snapshot, style: Style) -> Iterator[str]:
-    nodes = cards_by_node(snapshot)
-    if not nodes and any(source.warnings or source.state == "down" for source in snapshot.sources):
-        yield "No card could be read."
-    elif not nodes:
-        yield "No accelerators found. `gpucollect plugins` says why; --demo needs no hardware."
-    else:
-        legend = " ".join(map("{} {}".format, style.marks, ("used", "allocated", "free")))
-        headings = _columns("USED", "ALLOC", "TOTAL", "UTIL")
-        yield f"{'Memory in GiB':<{_NAME - 3}}{legend:>{_BAR + 6}} {headings}"
-    if len(nodes) > 1:
-        whole = totals([card for cards in nodes.values() for card in cards])
-        yield style.paint(_heading(f"{len(nodes)} nodes", whole), "cyan")
-    for name, cards in nodes.items():
-        yield style.paint(_heading(name, totals(cards)), "cyan")
-        yield from (line for card in cards for line in _card(card, style))
-    for source in snapshot.sources:
-        down = [f"down: {source.error}"] if source.state == "down" else []
-        for cause in (*down, *source.warnings):
-            yield from (style.paint(line, "red") for line in _wrapped(f"{source.name}: {cause}"))
+class Screen:
+    """`names` has what to call a node, where that is not the snapshot's name for it."""
 
+    def __init__(
+        self, style: Style, names: Mapping[str, str], processes: Mapping[int, Description]
+    ) -> None:
+        self._style, self._names, self._processes = style, names, processes
+        self._left = style.width - _FIGURES
 
-def _heading(name: str, totals: Totals) -> str:
-    def total(figures: Sum) -> str:
-        return _gib(figures.value) + ("+" if figures.missing and figures.value is not None else "")
+    def lines(self, snapshot: Snapshot) -> Iterator[str]:
+        nodes, paint = cards_by_node(snapshot), self._style.paint
+        if not nodes and any(one.warnings or one.state == "down" for one in snapshot.sources):
+            yield "No card could be read."
+        elif not nodes:
+            yield "No accelerators found. `gpucollect plugins` says why; --demo needs no hardware."
+        else:
+            legend = " ".join(map("{} {}".format, self._style.marks, ("used", "allocated", "free")))
+            title = f"Memory in GiB{legend:>{self._left - 13}}"
+            yield self._line(title, "USED", "ALLOC", "TOTAL", "UTIL", "TEMP", "POWER")
+        if len(nodes) > 1:
+            whole = totals([card for cards in nodes.values() for card in cards])
+            yield paint(self._heading(f"{len(nodes)} nodes", whole), "cyan")
+        for name, cards in nodes.items():
+            yield paint(self._heading(self._names.get(name, name), totals(cards)), "cyan")
+            yield from (line for card in cards for line in self._card(card))
+        for source in snapshot.sources:
+            down = [f"down: {source.error}"] if source.state == "down" else []
+            for cause in (*down, *source.warnings):
+                yield from self._in_red(f"{source.name}: {cause}")
 
-    sums = total(totals.used), total(totals.requested), total(totals.capacity)
-    count = ", 1 card" if totals.cards == 1 else f", {totals.cards} cards"
-    title = _fit(name, _NAME + _BAR + 3 - len(count)).rstrip() + count
-    return f"{_fit(title, _NAME + _BAR + 3)} {_columns(*sums, _percent(totals.utilization.value))}"
+    def _line(self, name: str, *cells: str) -> str:
+        return (_fit(name, self._left) + _columns(*cells)).rstrip()
 
+    def _in_red(self, text: str, indent: str = "") -> list[str]:
+        text = printable(text)
+        width = self._style.width // (1 if width_of(text) == len(text) else 2)
+        lines = textwrap.wrap(text, width, initial_indent=indent, subsequent_indent=indent + "  ")
+        return [self._style.paint(line, "red") for line in lines]
 
-def _card(card: Occupancy, style: Style) -> Iterator[str]:
-    device = card.device
-    name = f"{'' if device.index is None else device.index:>2} {device.model or device.id}"
-    memory = card.memory_used_bytes, device.memory_allocated_bytes, capacity(card)
-    figures = _columns(*map(_gib, memory), _percent(device.utilization_ratio))
-    bar = _bar(*memory, style, is_open=not device.closed)
-    yield f"{_fit(name, _NAME)} [{bar}] {figures}"
-    yield from (style.paint(line, "red") for line in _wrapped(trouble(device) or "", "   "))
-    for part in device.partitions:
-        name = f"   {part.profile or 'partition'} {part.id}"
-        sizes = _gib(part.memory_used_bytes), "", _gib(part.memory_total_bytes)
-        yield f"{_fit(name, _NAME + _BAR + 3)} {_columns(*sizes, _percent(part.utilization_ratio))}"
-        yield from (_tenant(one, "     ") for one in card.tenancies if one.partition is part)
-    yield from (_tenant(one, "   ") for one in card.tenancies if one.partition is None)
+    def _heading(self, name: str, totals: Totals) -> str:
+        def total(figures: Sum) -> str:
+            is_partial = figures.missing and figures.value is not None
+            return _gib(figures.value) + ("+" if is_partial else "")
 
+        sums = total(totals.used), total(totals.requested), total(totals.capacity)
+        count = ", 1 card" if totals.cards == 1 else f", {totals.cards} cards"
+        title = _fit(name, self._left - len(count)).rstrip() + count
+        return self._line(title, *sums, _percent(totals.utilization.value))
 
-def _tenant(tenancy: Tenancy, indent: str) -> str:
-    row, held = tenancy.usage, tenancy.allocation
-    methods = dict.fromkeys((row.memory_method, row.utilization_method))
-    method = "/".join(name[: 12 if len(methods) == 1 else 4] for name in methods)
-    used = marked(_gib(row.memory_bytes), row.memory_method)
-    busy = marked(_percent(row.utilization_ratio), row.utilization_method)
-    requested = "-" if holds(tenancy) is False else _gib(held.memory_bytes if held else None)
-    name = _fit(indent + row.tenant.name, _NAME + _BAR + 3 - 13)
-    return f"{name} {method:>12} {_columns(used, requested, '', busy)}"
+    def _card(self, card: Occupancy) -> Iterator[str]:
+        device, room = card.device, self._left - _BAR - 3
+        name, number = device.model or device.id, "" if device.index is None else device.index
+        if len(name) + 3 > room and name.lower().startswith(f"{device.vendor} "):
+            name = name.partition(" ")[2]
+        memory = card.memory_used_bytes, device.memory_allocated_bytes, capacity(card)
+        sensors = _whole(device.temperature_celsius, "C"), _whole(device.power_watts, "W")
+        figures = _columns(*map(_gib, memory), _percent(device.utilization_ratio), *sensors)
+        bar = _bar(*memory, self._style, is_open=not device.closed)
+        yield f"{_fit(f'{number:>2} {name}', room)} [{bar}]{figures}"
+        yield from self._in_red(trouble(device) or "", "   ")
+        for part in (*device.partitions, None):
+            if part:
+                sizes = _gib(part.memory_used_bytes), "", _gib(part.memory_total_bytes)
+                title = f"   {part.profile or 'partition'} {part.id}"
+                yield self._line(title, *sizes, _percent(part.utilization_ratio))
+            for tenancy in (one for one in card.tenancies if one.partition is part):
+                yield from self._tenant(tenancy, "     " if part else "   ")
+        yield from (self._process(one, "   ") for one in device.processes or () if not one.tenant)
+
+    def _tenant(self, tenancy: Tenancy, indent: str) -> Iterator[str]:
+        row, held = tenancy.usage, tenancy.allocation
+        methods = dict.fromkeys((row.memory_method, row.utilization_method))
+        method = "/".join(name[: _METHOD if len(methods) == 1 else 4] for name in methods)
+        used = marked(_gib(row.memory_bytes), row.memory_method)
+        busy = marked(_percent(row.utilization_ratio), row.utilization_method)
+        allocated = "-" if holds(tenancy) is False else _gib(held.memory_bytes if held else None)
+        owner = f" ({tenancy.job.user})" if tenancy.job and tenancy.job.user else ""
+        name = _fit(indent + tenancy.name + owner, self._left - _METHOD - 1)
+        yield self._line(f"{name} {method:>{_METHOD}}", used, allocated, "", busy)
+        own = (process for process in tenancy.processes if process.pid in self._processes)
+        yield from (self._process(process, indent + "  ") for process in own)
+
+    def _process(self, process: Process, indent: str) -> str:
+        user, command = self._processes.get(process.pid) or Description("", "")
+        program, space, arguments = command.partition(" ")
+        command = "has ended" if process.exited else program.rpartition("/")[2] + space + arguments
+        text = printable(indent + " ".join(filter(None, (f"pid {process.pid}", user, command))))
+        while width_of(text) > self._left:  # A command's start says the most.
+            text = text[: min(len(text), self._left + 1) - 3] + ".."
+        busy = _percent(process.utilization_ratio)
+        return self._line(text, _gib(process.memory_bytes), "", "", busy)
 
 
 def _bar(
@@ -113,13 +153,18 @@ def _bar(
 
 
 def _columns(*cells: str) -> str:
-    return "{:>8}{:>8}{:>8}{:>6}".format(*cells)
+    widths = 5, 5, 5, 4, 4, 5
+    return "".join(f" {cell:>{width}}" for cell, width in zip(cells, widths, strict=False))
+
+
+def _whole(value: float | None, unit: str) -> str:
+    return UNKNOWN if value is None else f"{value:.0f}{unit}"
 
 
 def _gib(count: float | None) -> str:
     if count is None:
         return UNKNOWN
-    if count >= 100_000 * _GIB:
+    if count >= 10_000 * _GIB:
         return f"{count / _GIB / 1000:.0f}k"
     return figure(count / _GIB, 1 if count < 1000 * _GIB else 0)
 
@@ -137,9 +182,3 @@ def _fit(text: str, width: int) -> str:
             head, tail = (head[:-1], tail) if len(head) > len(tail) else (head, tail[1:])
         text = f"{head}..{tail}"
     return text + " " * (width - width_of(text))
-
-
-def _wrapped(text: str, indent: str = "") -> list[str]:
-    text = printable(text)
-    width = WIDTH if width_of(text) == len(text) else WIDTH // 2
-    return textwrap.wrap(text, width, initial_indent=indent, subsequent_indent=indent + "  ")

@@ -18,8 +18,10 @@ from gpucollect._kube.scheduler.requests import (
 )
 from gpucollect._kube.scheduler.rivals import Rivals
 from gpucollect._kube.selector import Labels
+from gpucollect._kube.workloads import described
 from gpucollect._model.sums import Amount
 from gpucollect._model.tables import Balance, Demand, Offer
+from gpucollect._text import unknown_name
 from gpucollect._vendors.entry import HamiType
 from gpucollect._vendors.table import VendorTable
 
@@ -80,13 +82,18 @@ class Market:
                 self._rivals.add_claimed(demand.node, demand.resource)
 
     def balances(
-        self, namespaces: Collection[str], selects_node: Callable[[Labels], bool] | None
+        self,
+        namespaces: Collection[str],
+        selects_node: Callable[[Labels], bool] | None,
+        only_node: str | None = None,
     ) -> Iterator[Balance]:
         """Every namespace's pods count against what is free, whichever are shown."""
         nodes = self._contents.nodes
         if selects_node and not nodes:
             raise ValueError("-l chooses by the nodes' labels, and no nodes are known")
         selected = {n for n in nodes if selects_node and selects_node(nodes[n].metadata.labels)}
+        if only_node and nodes and only_node not in nodes:
+            raise ValueError(unknown_name("node", only_node, nodes))
         names = {*self._offers, *self._demands}
         likely = {*filter(self._vendors.resource, names), *self._dra_units}
         # One that nothing marks as an accelerator gets rows once some pod asks for it.
@@ -100,10 +107,11 @@ class Market:
         for name in sorted(shown):
             offers = self._offers_of(name)
             offers = {n: offer for n, offer in offers.items() if not selects_node or n in selected}
+            offers = {n: offer for n, offer in offers.items() if only_node in (None, n)}
             demands = [
                 demand
                 for demand in self._demands[name]
-                if demand.node is None or demand.node in offers
+                if demand.node in offers or not (demand.node or only_node)
                 if not namespaces or demand.namespace in namespaces
             ]
             unit = self._dra_units.get(name) or meaning_of(name, self._vendors).unit
@@ -185,7 +193,7 @@ class Market:
                 asked = None, None
             if asked != (0, 0):
                 owner = requests.node_for(name), pod.namespace, pod.metadata.name
-                self._demands[name].append(Demand(name, *owner, *asked))
+                self._demands[name].append(described(pod, Demand(name, *owner, *asked)))
 
 
 def _notes_on(node: Node) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,16 +15,27 @@ from gpucollect._kube.scheduler.dra_demand import UNKNOWN_CLAIMS, awaited_by
 from gpucollect._kube.scheduler.entitlement import Entitlement
 from gpucollect._kube.scheduler.groups import Groups
 from gpucollect._kube.scheduler.requests import Requests, names_in, unknown_resources
+from gpucollect._kube.workloads import workload_of
 from gpucollect._model.groups import Tenancy
 from gpucollect._model.problems import WRONG_SIZE
 from gpucollect._model.records import METHOD_FIELD, Method, Quantity, Usage
 from gpucollect._model.snapshot import Snapshot
-from gpucollect._model.sums import pod_peak, sum_if_known, tidy
+from gpucollect._model.sums import is_idle, least_firm, pod_peak, sum_if_known, tidy, total_use
 from gpucollect._model.tables import PodUse
 from gpucollect._vendors.table import VendorTable, is_accelerator_driver
 
 Count = tuple[float | None, float | None]
 """A request and a limit, in devices."""
+
+_ASKED = "gpu_request", "gpu_limit"
+_HELD_OR_USED = (
+    "gpu_used",
+    "gpu_entitled",
+    "gpu_held",
+    "memory_used_bytes",
+    "memory_allocated_bytes",
+)
+_METHODS = "utilization_method", "memory_method"
 
 
 class _Part(NamedTuple):
@@ -35,6 +46,7 @@ class _Part(NamedTuple):
     entitled: Entitlement | None
     used: Sequence[Usage]
     holds: bool
+    share: float | None
     is_running: bool
     sidecars: Sequence[str] | None
     """`None` unless it is an init container."""
@@ -79,9 +91,20 @@ class PodAccounts:
             seen_on = next((row.node for part in parts for row in part.used), None)
             node = (pod.spec.node_name or None) if self._has_spec(pod) else seen_on
             if by_container:
-                yield from (_row(pod, node, part.name, [part], part.devices) for part in parts)
-            elif parts:
-                yield _row(pod, node, None, parts, self._counted(pod, requests, None))
+                rows = [_row(pod, node, part.name, [part], part.devices) for part in parts]
+            else:
+                count = self._counted(pod, requests, None) if parts else None
+                rows = [_row(pod, node, None, parts, count)] if count else []
+            yield from (replace(row, **self._described(pod)) for row in rows)
+
+    def _described(self, pod: Pod) -> dict[str, Any]:
+        """Without its manifest, a pod has only what its node's agent serves of it."""
+        if self._has_spec(pod):
+            (name, kind), labels = workload_of(pod), pod.metadata.labels
+            return {"workload": name, "workload_kind": kind, "labels": labels}
+        served = next((one.pod for one in self._tenancies_of(pod) if one.pod), None)
+        fields = "workload", "workload_kind", "labels"
+        return {name: getattr(served, name) for name in fields} if served else {}
 
     def _parts(self, pod: Pod, requests: Requests, among: Iterable[Container]) -> Iterator[_Part]:
         tenancies, specs = self._tenancies_of(pod), {spec.name: spec for spec in among}
@@ -109,7 +132,9 @@ class PodAccounts:
             recorded = next((one.sidecars for one in held if one.init), None)
             sidecars = containers.init_stages(pod).get(name, recorded)
             is_running = containers.is_running(pod, spec)
-            yield _Part(name, count, entitled, used, holds, is_running, sidecars)
+            share = sum_if_known(one.share_ratio for one in held) if is_placed else None
+            share = share if holds else 0
+            yield _Part(name, count, entitled, used, holds, share, is_running, sidecars)
 
     def _has_spec(self, pod: Pod) -> bool:
         return pod.full_name in self._contents.pods
@@ -204,7 +229,31 @@ def _row(
         method="/".join(dict.fromkeys((busy_method, memory_method))),
         utilization_method=busy_method,
         memory_method=memory_method,
-        idle=busy == 0 and busy_method != "fallback" and any(part.holds for part in parts),
+        idle=is_idle(busy, busy_method) and any(part.holds for part in parts),
+        gpu_held=(share := sum_if_known(part.share for part in parts)) and tidy(share),
+    )
+
+
+def total_of(uses: Sequence[PodUse]) -> PodUse:
+    """The first row, with the figures of all. A pod that waits for a node has only requests."""
+    placed = [use for use in uses if use.node] or uses
+    sums: dict[str, Any] = {}
+    for name in (*_ASKED, *_HELD_OR_USED):
+        total = sum_if_known(getattr(use, name) for use in (uses if name in _ASKED else placed))
+        sums[name] = total and tidy(total)
+    busy, memory = (least_firm(getattr(use, n) for use in placed) for n in _METHODS)
+    used = _percent(sums["gpu_used"], busy, sums["gpu_entitled"])
+    sizes = sums["memory_used_bytes"], sums["memory_allocated_bytes"]
+    return replace(
+        uses[0],
+        **sums,
+        gpu_request_percent=used,
+        gpu_limit_percent=used if sums["gpu_request"] == sums["gpu_limit"] else None,
+        memory_allocated_percent=_percent(sizes[0], memory, sizes[1]),
+        method="/".join(dict.fromkeys((busy, memory))),
+        utilization_method=busy,
+        memory_method=memory,
+        idle=all(use.idle for use in placed),
     )
 
 
@@ -213,11 +262,7 @@ def _use(parts: Sequence[_Part], field: Quantity) -> tuple[float | None, Method]
     rows = [r for p in parts for r in p.used if p.is_running or getattr(r, field) is not None]
     is_covered = any(not part.name and part.used for part in parts)
     is_missing = any(part.is_running and part.name and not part.used for part in parts)
-    total = sum_if_known(getattr(row, field) for row in rows)
-    if total is None or not rows or (is_missing and not is_covered):
-        return None, "unknown"
-    methods = (getattr(row, METHOD_FIELD[field]) for row in rows)
-    return tidy(total), max(methods, key=get_args(Method).index)
+    return total_use([] if is_missing and not is_covered else rows, field)
 
 
 def _entitled(parts: Sequence[_Part], field: str) -> float | None:

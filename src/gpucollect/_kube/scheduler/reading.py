@@ -16,6 +16,7 @@ from gpucollect._kube.scheduler.groups import Groups, schedulers_of
 from gpucollect._kube.scheduler.hami import pods as hami
 from gpucollect._kube.scheduler.hami.register import RegisteredCard, registered_cards
 from gpucollect._kube.scheduler.holdings import Holdings, NodeFacts
+from gpucollect._kube.workloads import workload_of
 from gpucollect._model.problems import UNKNOWN_NODE_NAME
 from gpucollect._model.quantity import amount_of
 from gpucollect._model.records import (
@@ -232,7 +233,10 @@ def _supplies(node: Node, offered: Sequence[str], vendors: VendorTable) -> Itera
 
 def _entry(pod: Pod, chosen_labels: Sequence[str]) -> PodRecord:
     uids = pod.metadata.uid, str(pod.metadata.annotations.get(_CONFIG_HASH_KEY, ""))
+    workload = workload_of(pod)
     return PodRecord(
+        workload=workload.name,
+        workload_kind=workload.kind,
         namespace=pod.namespace,
         name=pod.metadata.name,
         # Anyone can write that annotation, but only a static pod's is a bare hash.

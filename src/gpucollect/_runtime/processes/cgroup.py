@@ -10,8 +10,14 @@ _POD = re.compile(
     r"(?:^|[/:-])pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})(?=$|[./:])"
 )
 _CONTAINER = re.compile(r"(conmon-)?(?<![0-9a-f])(?<!libpod_pod_)([0-9a-f]{64})(?![0-9a-f])")
-# From Slurm 26.05 a job's folder has an opaque ID and no number.
-_JOB = re.compile(r"slurm[^/]*/(?:uid_\d+/)?(?:job_(\d+)|(s[0-9A-Z]{13}))(?=$|/)")
+_JOB = re.compile(
+    # From Slurm 26.05 a job's folder has an opaque ID and no number.
+    r"slurm[^/]*/(?:uid_\d+/)?(?:job_(\d+)|(s[0-9A-Z]{13}))(?=$|/)"
+    r"|/(?:pbs[^/]*/jobid|pbspro|torque)/(\d[^/]*)"
+    r"|/lsf/[^/]+/job\.(\d+(?:\[\d+\])?)\."
+)
+# The monitor of an LXC container is in lxc.monitor.NAME, outside it.
+_LXC = re.compile(r"/lxc(?:\.payload[./]|/)([^/]+)")
 
 
 class Membership(NamedTuple):
@@ -19,6 +25,7 @@ class Membership(NamedTuple):
     tenant: Tenant | None
     """`None` for a process of the host."""
     is_proxy: bool = False
+    user_id: int | None = None
 
 
 def parse_cgroup(text: str) -> Membership | None:
@@ -26,7 +33,7 @@ def parse_cgroup(text: str) -> Membership | None:
     paths = [parts[2] for line in text.splitlines() if len(parts := line.split(":", 2)) == 3]
     if not paths:
         return None
-    for find in (_pod, _job, _container):
+    for find in (_pod, _job, _container, _lxc):
         for path in paths:
             if tenant := find(path):
                 return Membership(path, tenant)
@@ -39,17 +46,24 @@ def _pod(path: str) -> Tenant | None:
     if pod is None or _job(path[: pod.start()]):
         return None
     uid = pod[1].replace("_", "-")
-    return Tenant(pod=uid, uid=uid, container=_container_id(path[pod.end() :]))
+    rest = path[pod.end() :]
+    job = _job(rest) or Tenant()
+    return Tenant(pod=uid, uid=uid, container=_container_id(rest), hpc_job=job.hpc_job)
 
 
 def _job(path: str) -> Tenant | None:
     job = _JOB.search(path)
-    return job and Tenant(hpc_job=job[1] or job[2])
+    return job and Tenant(hpc_job=next(filter(None, job.groups())))
 
 
 def _container(path: str) -> Tenant | None:
     name = _container_id(path)
     return Tenant(container=name) if name else None
+
+
+def _lxc(path: str) -> Tenant | None:
+    found = _LXC.search(path)
+    return found and Tenant(container=found[1])
 
 
 def _container_id(path: str) -> str:

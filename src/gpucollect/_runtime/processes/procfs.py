@@ -1,16 +1,20 @@
 """Look a driver's process IDs up in the host's /proc."""
 
 import os
+import re
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from gpucollect._model.problems import HOST_PIDS_HIDDEN, Problem
-from gpucollect._model.records import Device, Process, Reading
+from gpucollect._model.records import Device, Process, Reading, Tenant
+from gpucollect._model.tables import Description
 from gpucollect._runtime.processes.cgroup import Membership, parse_cgroup
+from gpucollect._runtime.processes.names import HostNames
 from gpucollect._vendors.entry import Entry
 
 _HIDDEN = Problem(
@@ -26,10 +30,20 @@ _HOST_NAMESPACE = "pid:[4026531836]"
 _START_TIME_FIELD = 22
 _CLOCK_TOLERANCE_SECONDS = 0.02
 _LARGEST_FILE = 64 << 10
+_USER_ID = re.compile(r"^Uid:\s+(\d{1,10})", re.MULTILINE)
+_SESSION = re.compile(r"/user-(\d{1,10})\.slice/")
 
 
 class Procfs:
-    def __init__(self, root: str | os.PathLike[str], vendors: Sequence[Entry] = ()) -> None:
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        vendors: Sequence[Entry] = (),
+        *,
+        rootfs: str | os.PathLike[str] = "/",
+        host_users: bool = False,
+    ) -> None:
+        self._names, self._host_users = HostNames(Path(rootfs)), host_users
         self._device_files = tuple(path for vendor in vendors for path in vendor.device_files)
         self._proxies = tuple(name for vendor in vendors for name in vendor.proxies)
         self._root = str(Path(root))
@@ -59,13 +73,43 @@ class Procfs:
         # A /proc that is mounted with hidepid lacks other users' processes, and the kernel's too.
         missing = [pid for pid in pids if sees_all and not found[pid]]
         exited = set(filter(self._has_exited, missing)) if missing and self._is_the_hosts() else ()
-        devices = tuple(_with_members(d, found, exited, sees_all) for d in reading.devices)
+        facts = {pid: self._facts(member) for pid, member in found.items() if member}
+        self._names.rest()
+        devices = tuple(_with_members(d, facts, exited, sees_all) for d in reading.devices)
         if sees_all or not any(device.up for device in devices):
             return replace(reading, devices=devices)
         # While the cards are idle nothing is lost yet, but their first tenant would find out.
         is_in_use = any(device.processes or device.utilization_ratio for device in devices)
         hidden = _HIDDEN if is_in_use else replace(_HIDDEN, severity="advice")
         return replace(reading, devices=devices, problems=(*reading.problems, hidden))
+
+    def descriptions(self, pids: Iterable[int]) -> dict[int, Description]:
+        """Command lines can hold secrets, so they are for a terminal and enter no snapshot."""
+        found = {}
+        for pid in pids:
+            number, name = self._user_id(pid), self._text(f"{pid}/comm").strip()
+            command = self._text(f"{pid}/cmdline").rstrip("\0").replace("\0", " ") or name
+            found[pid] = Description("" if number is None else self._names.user(number), command)
+        self._names.rest()
+        return found
+
+    def _facts(self, member: Membership) -> dict[str, Any]:
+        """The fields of a `Process` that follow from where it runs."""
+        tenant, number = member.tenant, member.user_id
+        facts: dict[str, Any] = {"cgroup": member.path, "proxy": member.is_proxy}
+        if tenant is None and self._host_users and number is not None:
+            tenant = Tenant(user=self._names.user(number), uid=f"user {number}")
+        elif tenant and tenant.hpc_job and number is not None:
+            facts["user"] = self._names.user(number)
+        elif tenant and tenant.kind == "container":
+            owner = _SESSION.search(member.path)
+            name = self._names.container(tenant.container, int(owner[1]) if owner else None)
+            facts["container_name"] = name
+        return facts | {"tenant": tenant}
+
+    def _user_id(self, pid: int) -> int | None:
+        found = _USER_ID.search(self._text(f"{pid}/status"))
+        return found and int(found[1])
 
     def _is_the_hosts(self) -> bool:
         """Only the host has kernel threads."""
@@ -94,6 +138,10 @@ class Procfs:
         """If its control group is the same, so is its tenant, even if the PID has been reused."""
         if pid not in known or self._text(f"{pid}/cgroup") != known[pid][0]:
             return None
+        member = known[pid][1]
+        # Several users can share a service's control group.
+        if self._host_users and not member.tenant and member.user_id != self._user_id(pid):
+            return None
         self._known[pid] = known[pid]
         return known[pid][1]
 
@@ -108,9 +156,8 @@ class Procfs:
                 return None
             text = _read("cgroup", folder)
             if member := parse_cgroup(text):
-                member = member._replace(
-                    is_proxy=self._text(f"{pid}/comm").startswith(self._proxies)
-                )
+                is_proxy = self._text(f"{pid}/comm").startswith(self._proxies)
+                member = member._replace(is_proxy=is_proxy, user_id=self._user_id(pid))
                 self._known[pid] = text, member
             return member
         except OSError:
@@ -147,22 +194,23 @@ def _is_newer(folder: int, listed_at: float | None) -> bool:
 
 
 def _with_members(
-    device: Device, found: Mapping[int, Membership | None], exited: Collection[int], sees_all: bool
+    device: Device, facts: Mapping[int, dict[str, Any]], exited: Collection[int], sees_all: bool
 ) -> Device:
     if device.processes is None:
         return device
-    processes = tuple(_located(one, found[one.pid], one.pid in exited) for one in device.processes)
+    processes = tuple(
+        _located(one, facts.get(one.pid), one.pid in exited) for one in device.processes
+    )
     # One that was at work as it ended may be anybody's, and the next may be starting already.
     is_at_rest = device.utilization_ratio == 0
     settled = (
-        found[one.pid] or (one.exited and (is_at_rest or one.utilization_ratio == 0))
+        one.pid in facts or (one.exited and (is_at_rest or one.utilization_ratio == 0))
         for one in processes
     )
     return replace(device, processes=processes, processes_complete=sees_all and all(settled))
 
 
-def _located(process: Process, member: Membership | None, has_exited: bool) -> Process:
-    if member is None:
+def _located(process: Process, facts: dict[str, Any] | None, has_exited: bool) -> Process:
+    if facts is None:
         return replace(process, exited=True) if has_exited else process
-    tenant = process.tenant or member.tenant
-    return replace(process, cgroup=member.path, tenant=tenant, proxy=member.is_proxy)
+    return replace(process, **facts | {"tenant": process.tenant or facts["tenant"]})

@@ -16,6 +16,7 @@ from gpucollect._model.records import (
     UNKNOWN_NODE,
     Allocation,
     Device,
+    Job,
     Partition,
     Pod,
     Reading,
@@ -39,13 +40,14 @@ NAMES.add(_SOURCE_UP)
 _OF_A_DEVICE = ("node", "vendor", "device_uuid")
 # A scrape target can have one of these with the very value that the agent gave it.
 _MAY_COINCIDE = {*_OF_A_DEVICE, "namespace", "container", "source"}
-_MAY_COINCIDE.update(*(row.info for row in TABLE))
+_MAY_COINCIDE.update(*(row.info for row in TABLE if row.subjects.record is not Job))
 
 
 def to_reading(targets: Iterable[Sequence[Point]]) -> Reading:
     """Join the series of several scrape targets. The first to read a device speaks for it."""
     cards: dict[tuple[str, str], _DeviceSeries] = {}
     pods: dict[tuple[str, str, str], Pod] = {}
+    jobs: dict[tuple[str, str], Job] = {}
     failing: dict[str, set[str]] = defaultdict(set)
     for points in targets:
         own: dict[tuple[str, str], _DeviceSeries] = {}
@@ -60,8 +62,11 @@ def to_reading(targets: Iterable[Sequence[Point]]) -> Reading:
                 failing[labels.get("source", "unknown")].add(node)
             elif row and row.subjects.record is Pod and (tenant := tenant_of(labels)).kind == "pod":
                 chosen = {k.removeprefix("label_"): labels[k] for k in labels if k[:6] == "label_"}
-                pod = Pod(namespace=tenant.namespace, name=tenant.pod, node=node, labels=chosen)
+                own_name: Fields = {"namespace": tenant.namespace, "name": tenant.pod, "node": node}
+                pod = Pod(**own_name, labels=chosen, **_info_of(row, labels))
                 pods[node, pod.namespace, pod.name] = pod
+            elif row and row.subjects.record is Job and (name := labels.get("hpc_job")):
+                jobs[node, name] = Job(id=name, node=node, **_info_of(row, labels))
         cards |= {k: new for k, new in own.items() if k not in cards or new.is_up > cards[k].is_up}
     vendors = VendorTable()
     held = [card.records(Allocation, tentative=True) for card in cards.values()]
@@ -73,12 +78,18 @@ def to_reading(targets: Iterable[Sequence[Point]]) -> Reading:
         nodes=(),
         usage=tuple(row for card in cards.values() for row in card.records(Usage)),
         pods=tuple(pods.values()),
+        jobs=tuple(jobs.values()),
         problems=tuple(problem for card in cards.values() for problem in card.problems),
         warnings=tuple(
             f"source {source} is down on {some(sorted(nodes))}; the page at / there says why"
             for source, nodes in sorted(failing.items())
         ),
     )
+
+
+def _info_of(row: Row, labels: Labels) -> Fields:
+    own = labels.keys() & row.info
+    return {n: tuple(labels[n].split(",")) if n == "sidecars" else labels[n] for n in own}
 
 
 def _as_served(points: Sequence[Point], target: Labels) -> Iterable[tuple[str, Point]]:
@@ -123,8 +134,8 @@ class _DeviceSeries:
         fields = self._fields[row.subjects.record][self._key(row.subjects.record, labels)]
         if row.field:
             fields[row.field] = int(value) if value.is_integer() else value
-        for name in labels.keys() & row.info if row.info else ():
-            fields[name] = tuple(labels[name].split(",")) if name == "sidecars" else labels[name]
+        if row.info:
+            fields |= _info_of(row, labels)
 
     def _failed(self, check: str) -> Problem:
         return Problem(

@@ -67,7 +67,7 @@ def _card(card: Occupancy) -> dict[str, object]:
 def _consumer(tenancy: Tenancy) -> dict[str, object]:
     row, labels = tenancy.usage, tenancy.pod.labels if tenancy.pod else {}
     return {
-        "name": row.tenant.name,
+        "name": tenancy.name,
         "partition": row.partition,
         "holds": holds(tenancy),
         "requested": tenancy.allocation and tenancy.allocation.memory_bytes,

@@ -1,0 +1,53 @@
+"""`gpucollect jobs`: each batch job's use, against what it holds."""
+
+import click
+from msgspec.structs import asdict
+
+from gpucollect._cli import tables
+from gpucollect._cli.card_source import CardSource
+from gpucollect._cli.options import CollectingCommand
+from gpucollect._cli.setup import Setup, usage_errors
+from gpucollect._io.log import log
+from gpucollect._ledger.job_use import job_uses
+from gpucollect._views import jobs as view
+from gpucollect._views.table import as_table, in_order, parse_order
+
+_LISTED = "--agents.url", "--agents.prometheus-url", "--agents.selector", "--node-name"
+
+
+@click.command(cls=CollectingCommand, listed=_LISTED)
+@tables.output_option
+@tables.sort_option
+@click.option("--idle", is_flag=True, help="Only holders known to use no compute, largest first.")
+@click.option("-u", "--user", "users", multiple=True, metavar="NAME", help="Only this user's.")
+@click.option("--account", "accounts", multiple=True, metavar="NAME", help="Only this account's.")
+def jobs(
+    setup: Setup,
+    output: str,
+    sort: str,
+    idle: bool,
+    users: tuple[str, ...],
+    accounts: tuple[str, ...],
+) -> None:
+    """Show each batch job's use of accelerators, against what it holds.
+
+    It reads this node, or every node behind --prometheus or --exporter.
+    """
+    with usage_errors("--sort"):
+        orders = parse_order(sort, view.COLUMNS, view.KEYS, ["idle"])
+    tables.refuse_idle_flags(setup, "--host-users")
+    log.disabled = True  # The warnings below say all that the log would.
+    with CardSource(setup) as source:
+        snapshot = source.snapshot()
+    warnings = (f"{one.name}: {text}" for one in snapshot.sources for text in one.warnings)
+    tables.warn(*tables.failures_of(snapshot), *warnings)
+    wanted = {"user": tables.split(users), "account": tables.split(accounts)}
+    rows = [source.named(asdict(use), "nodes") for use in job_uses(snapshot) if use.idle or not idle]
+    rows = [row for row in rows if all(not own or row[key] in own for key, own in wanted.items())]
+    rows = in_order(rows, orders or (view.LARGEST_FIRST if idle else []), lambda row: row)
+    if output != "table":
+        tables.print_rows(output, rows, view.KEYS)
+    elif rows:
+        tables.print_lines(as_table(rows, view.COLUMNS))
+    else:
+        tables.warn("no job is known to be idle" if idle else "no job holds or uses an accelerator")
