@@ -119,8 +119,8 @@ def serve(tmp_path):
     """Starts `gpucollect serve` with the given arguments, on a free port and with no cache."""
     started = []
 
-    def start(*arguments):
-        started.append(Exporter(tmp_path / f"serve-{len(started)}.log", arguments))
+    def start(*arguments, program=(cli.PROGRAM,)):
+        started.append(Exporter(tmp_path / f"serve-{len(started)}.log", arguments, program))
         started[-1].wait_until_listening()
         return started[-1]
 

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import time
-from pathlib import Path
 
 import pytest
 
@@ -11,15 +9,13 @@ from gpucollect._model.records import Reading
 from gpucollect._runtime.worker import keeper, supervisor
 from gpucollect._runtime.worker.wire import Answer, Start
 from support.cli import collect, run
+from support.lively import FIRST_PAUSE, FOR_EVER, HUNG_CALL
 from support.npu import chip
 from support.nvml import card, uuid
-from support.programs import eventually
+from support.programs import eventually, has_ended
 
 CARDS = (card(0), card(1), card(2))
 ALL_UP = {uuid(n): 1 for n in range(3)}
-FIRST_PAUSE = "gpucollect._runtime.worker.blame._FIRST_PAUSE_SECONDS"
-HUNG_CALL = "gpucollect._runtime.worker.keeper._HUNG_CALL_SECONDS"
-FOR_EVER = 3_600_000
 PLUGIN = """
 import os, pathlib, sys, threading, time, gpucollect as g
 MODE = pathlib.Path(os.environ["MODE_FILE"])
@@ -50,13 +46,6 @@ def gpucollect_sources():
 
 def up(series):
     return series.by("device_uuid", "device_up", vendor="nvidia")
-
-
-def has_ended(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
-    except OSError:
-        return True
 
 
 @pytest.fixture
@@ -139,23 +128,18 @@ def test_an_init_that_never_returns_is_given_up_on(driver, exporter, timers):
     assert server.get("/-/ready") == "ready\n"
 
 
-def test_a_call_that_never_returns_gets_a_new_worker_that_leaves_that_card_alone(
+def test_a_hang_that_holds_up_every_card_gets_a_new_worker_that_leaves_the_first_alone(
     driver, exporter, timers
 ):
-    timers({HUNG_CALL: 5})
-    driver.set(*CARDS, {"delay.0.nvmlDeviceGetPowerUsage": FOR_EVER})
+    """So it looks when a call hangs with the library's own lock in its hands."""
+    timers({HUNG_CALL: 1})
     server = exporter()
+    server.scrape_until(lambda series: up(series) == ALL_UP)
+    driver.set(*CARDS, {"delay.nvmlDeviceGetPowerUsage": FOR_EVER})
+    server.scrape_until(lambda series: series.value("source_restarts_total") == 1)
+    driver.set(*CARDS, {"delay.0.nvmlDeviceGetPowerUsage": FOR_EVER})
     server.scrape_until(lambda series: up(series) == ALL_UP | {uuid(0): 0})
-
-    def restarted():
-        time.sleep(0.5)
-        series = server.scrape()
-        assert up(series) == ALL_UP | {uuid(0): 0}
-        return series.value("source_restarts_total") == 1
-
-    eventually(restarted)
     assert "only now and then" in server.snapshot().devices[1].error
-    assert driver.calls("nvmlDeviceGetPowerUsage", 0) == 1
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 0), (signal.SIGKILL, -9)])

@@ -121,6 +121,7 @@ class Exporter:
         eventually(lambda: bool(pattern.search(self.log)) or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         self.url = pattern.search(self.log)[1]
+        self.port = int(self.url.rpartition(":")[2])
 
     @property
     def log(self):

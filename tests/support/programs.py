@@ -72,6 +72,13 @@ def end(process):
         return process.wait()
 
 
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    except OSError:
+        return True
+
+
 def limited(command, limits):
     """The command under bash's `ulimit`."""
     return ["bash", "-c", f'ulimit {limits} && exec "$@"', "bash", *command]

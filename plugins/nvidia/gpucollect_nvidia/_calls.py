@@ -34,6 +34,8 @@ MAIN_FIGURES = {
     "temperature": "temperature_celsius",
     "power": "power_watts",
 }
+# Without its MIG mode, a card's partitions and their processes would pass for a whole card's.
+_ESSENTIAL = {*MAIN_FIGURES, "MIG mode"}
 SWITCHED_OFF = "it crashed or hung the driver's library, so it is off until gpucollect restarts"
 _FORBIDDEN_SECONDS = 60.0
 
@@ -74,7 +76,7 @@ class Calls:
             self.forbidden.append(what)
             return None
         for call in newest_first[refusals.versions_refused.get(key, 0) :]:
-            if not self.guard.begin(self.card, "" if what in MAIN_FIGURES else what):
+            if not self.guard.begin(self.card, "" if what in _ESSENTIAL else what):
                 self.failed[what] = SWITCHED_OFF
                 break
             try:

@@ -80,7 +80,7 @@ class Nvidia:
     def _needs_init(self, outcomes: dict[CardReader, Outcome]) -> bool:
         """While some cards work, a new process can try the others without disturbing those."""
         ailing = [card.index for card, outcome in outcomes.items() if outcome.needs_init]
-        if not self._unanswered and any(o.device and o.device.up for o in outcomes.values()):
+        if any(o.device and o.device.up for o in outcomes.values()):
             ailing = [index for index in ailing if not self._guard.try_apart(index)]
         return bool(ailing)
 

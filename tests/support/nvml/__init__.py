@@ -65,6 +65,19 @@ def mig_card(index, *instances, **changes):
     return values
 
 
+def lively_cards():
+    """One card of each kind whose rates need an earlier sample: GPM, the PCIe meter, and MIG."""
+    sensors = {"mig": 0, "fan": 40, "pstate": 0, "remapped": "0 0 0 0", "field.82": 55}
+    sensors |= {"clock.1": 1400, "pcie.0": 900, "pcie.1": 800}
+    profiled = {"gpm": 1, "gpm.1": 80, "gpm.20": 2, "gpm.21": 3, "gpm.2.1": 70}
+    return (
+        card(0, **sensors, **profiled),
+        card(1, **sensors),
+        card(2, **sensors, compute="10:4096", samples="10:36:0"),
+        mig_card(3, (0, 2, 0, "3g.40gb", 40960, 100), **sensors | profiled | {"mig": 1}),
+    )
+
+
 class Driver:
     """The scenario file. The library reads it again whenever it is replaced."""
 
@@ -82,6 +95,11 @@ class Driver:
         draft = self.path.with_suffix(".new")
         draft.write_text("".join(lines), errors="surrogateescape")
         draft.replace(self.path)
+
+    def functions(self, index):
+        """The names of all that have been called on the card."""
+        calls = (line.split() for line in self._calls.read_text().splitlines())
+        return sorted({name for number, name in calls if number == str(index)})
 
     def calls(self, function, index=-1):
         return self._calls.read_text().splitlines().count(f"{index} {function}")

@@ -24,6 +24,7 @@
  *   error.FUNCTION, error.N.FUNCTION, error.N.*         the code to return
  *   delay.FUNCTION, delay.N.FUNCTION, delay.N.*         ms to block for, or until the key goes
  *   crash.FUNCTION, crash.N.FUNCTION, crash.N.*         a segmentation fault
+ *   exit.FUNCTION, exit.N.FUNCTION, exit.N.*            the process ends, with no signal
  *   generation                    a change stands for a driver reload: init is needed again
  *   log                           a file that gets a line "N FUNCTION" for each call
  *
@@ -133,6 +134,7 @@ static long long log_and_delay(int card, const char *function) {
     }
     for (long long ms = 0; ms < fault("delay.", card, function); ms += 10) usleep(10000);
     if (fault("crash.", card, function) > 0) raise(SIGSEGV);
+    if (fault("exit.", card, function) > 0) _exit(1);
     return fault("error.", card, function);
 }
 

@@ -1,7 +1,7 @@
-"""Decide what the end of a worker costs, from the calls that it was in.
+"""Decide what a crash or a hang costs, from the calls that a worker was in.
 
-An optional reading that is to blame is switched off. A card that is to blame is banned from the
-shared worker, and is tried in one of its own, so that it can take the others down only once.
+An optional reading that is to blame is switched off. A card that is to blame, or whose second
+reading is, is banned from the shared worker and tried in one of its own.
 """
 
 import time
@@ -22,7 +22,7 @@ class _Suspect:
     is_banned: bool = False
     pause: float = 0
     next_try: float = 0
-    last_failed: float = 0
+    well_since: float | None = None
 
 
 class Blame:
@@ -35,19 +35,21 @@ class Blame:
         if only is None:
             banned = (card for card, one in list(self._suspects.items()) if one.is_banned)
             return Orders(banned=frozenset(banned), off=self._off)
-        is_due = only in self._suspects and self._suspects[only].next_try <= time.monotonic()
+        one = self._suspects.get(only)
+        is_due = one is not None and one.next_try <= time.monotonic()
         return Orders(only=only, off=self._off) if is_due else None
 
     def on_trial(self, ailing: Collection[int]) -> set[int]:
         """The cards that need a worker of their own. The shared one cannot read the `ailing`."""
-        now = time.monotonic()
-        for card, one in list(self._suspects.items()):
-            if card not in ailing and now > max(one.next_try, one.last_failed) + _PROBATION_SECONDS:
-                del self._suspects[card]
         for card in ailing:
-            self._suspects.setdefault(card, _Suspect()).last_failed = now
-        wanted = (card for card, one in self._suspects.items() if one.is_banned or card in ailing)
-        return set(filter(self.orders, wanted))
+            self._suspects.setdefault(card, _Suspect()).well_since = None
+        for card, one in list(self._suspects.items()):
+            if not (one.is_banned or card in ailing):
+                self.after_good_read(card)
+            if one.well_since and time.monotonic() - one.well_since > _PROBATION_SECONDS:
+                del self._suspects[card]
+        suspects = list(self._suspects.items())
+        return set(filter(self.orders, (c for c, one in suspects if one.is_banned or c in ailing)))
 
     def after_death(self, marks: Sequence[Mark], before: Sequence[Mark], only: int | None) -> bool:
         """Whether something was to blame. `before` are the calls at a death just before this one.
@@ -62,24 +64,29 @@ class Blame:
         blamed = [mark if only is not None else mark._replace(optional="") for mark in repeated]
         return any([self._convict(mark, only) for mark in blamed])  # noqa: C419
 
-    def after_hang(self, oldest: Mark, only: int | None) -> None:
-        """Later calls may only have waited for the driver's lock."""
-        self._convict(oldest, oldest.card if only is None else only)
+    def after_hang(self, mark: Mark) -> None:
+        self._convict(mark, mark.card)
+
+    def after_good_read(self, card: int) -> None:
+        if one := self._suspects.get(card):
+            one.well_since = one.well_since or time.monotonic()
 
     def after_failed_trial(self, card: int) -> None:
         one = self._suspects.setdefault(card, _Suspect())
         one.pause = min(2 * one.pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
-        one.next_try = time.monotonic() + one.pause
+        one.next_try, one.well_since = time.monotonic() + one.pause, None
 
     def _convict(self, mark: Mark, proven: int | None) -> bool:
         """A card that is `proven` to be at fault gets no second try at once."""
         card = mark.card
         own = {one for one in self._off if one[0] == card}
-        # If the whole card is at fault, its optional readings were not.
-        self._off = self._off | {(card, mark.optional)} if mark.optional else self._off - own
+        if mark.optional:
+            self._off |= {(card, mark.optional)}
+        elif card is not None:  # If the whole card is at fault, its optional readings were not.
+            self._off -= own
         if card is not None and (own or not mark.optional):
             one = self._suspects.setdefault(card, _Suspect())
-            one.is_banned, one.last_failed = True, time.monotonic()
+            one.is_banned, one.well_since = True, None
             if card == proven and not mark.optional:
                 self.after_failed_trial(card)
         return card is not None or bool(mark.optional)

@@ -1,7 +1,7 @@
 """Keep one worker running, and replace it with back-off when it does not."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -41,6 +41,8 @@ class Keeper:
         """Those without a culprit, since the last answer."""
         self._last_death = (-_MENTION_SECONDS, "")
         self._last_marks: Sequence[Mark] = ()
+        self.stuck: set[Mark] = set()
+        """The calls that have hung, and been blamed, in a worker that is kept for its other cards."""
         self._patience = _PATIENCE_SECONDS
         self._failing_since: float | None = None
         self._failing_limit = _FAILING_SECONDS
@@ -60,8 +62,9 @@ class Keeper:
             try:
                 answer = worker.ask(Request(deadline, orders, news), deadline + self._patience)
             except TimeoutError:
-                on_cards = (mark for mark in worker.marks() if mark.card is not None)
-                self._blame_a_hang(on_cards, self._patience)
+                self._blame_the_oldest(
+                    [mark for mark in _hung(worker, self._patience) if mark.card is not None]
+                )
                 self.stop(gently=False)
                 self._died("its worker stopped answering")
                 self._patience = min(2 * self._patience, _LONGEST_PATIENCE_SECONDS)
@@ -79,7 +82,7 @@ class Keeper:
         return Answer(Reading(error=self._last_death[1] or "there was no time to start its worker"))
 
     def stop(self, *, gently: bool) -> str:
-        worker, self._worker = self._worker, None
+        worker, self._worker, self.stuck = self._worker, None, set()
         if worker is None:
             return ""
         ending = worker.stop(gently=gently)
@@ -98,12 +101,23 @@ class Keeper:
         self.restarts += 1
         self._last_death = time.monotonic(), cause
 
-    def _blame_a_hang(self, marks: Iterable[Mark], seconds: float) -> bool:
-        """A call that is on no card, such as a wait for events, is suspected last."""
-        hung = [mark for mark in marks if time.monotonic() - mark.since > seconds]
+    def _blame_the_oldest(self, hung: Sequence[Mark]) -> None:
+        """Later calls may only wait for the driver's lock. One on no card is suspected last."""
         if hung:
-            self._blame.after_hang(min(hung, key=lambda mark: mark.card is None), self._only)
-        return bool(hung)
+            self._blame.after_hang(min(hung, key=lambda mark: mark.card is None))
+
+    def _is_lost_to_a_hang(self, worker: WorkerProcess, reading: Reading) -> bool:
+        """A worker that still reads some card is kept, since a new one may be slow to start."""
+        hung = _hung(worker, _HUNG_CALL_SECONDS)
+        new = [mark for mark in hung if mark not in self.stuck]
+        is_useful = any(device.up for device in reading.devices)
+        if hung and not (is_useful and all(mark.card is not None for mark in hung)):
+            self._blame_the_oldest(new)
+            return True
+        for mark in new:
+            self._blame.after_hang(mark)
+        self.stuck = set(hung)
+        return False
 
     def _replace_if_needed(self, worker: WorkerProcess, reading: Reading) -> None:
         now = time.monotonic()
@@ -114,9 +128,12 @@ class Keeper:
         # A worker that still answers is worth more than the risk of another that cannot be killed.
         if self._unkillable:
             return
-        is_hung = self._blame_a_hang(worker.marks(), _HUNG_CALL_SECONDS)
-        if is_hung or reading.needs_restart or is_hopeless:
+        if self._is_lost_to_a_hang(worker, reading) or reading.needs_restart or is_hopeless:
             self.stop(gently=False)
             self.restarts += 1
             self._failing_since = None
             self._failing_limit = min(2 * self._failing_limit, _LONGEST_PATIENCE_SECONDS)
+
+
+def _hung(worker: WorkerProcess, seconds: float) -> list[Mark]:
+    return [mark for mark in worker.marks() if time.monotonic() - mark.since > seconds]

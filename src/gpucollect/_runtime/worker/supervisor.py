@@ -51,20 +51,24 @@ class Supervisor:
         answer = self._shared.answer(deadline)
         if answer.is_unavailable:
             raise UnavailableInWorker(answer.reading.error or "")
-        self._ailing = answer.ailing
+        stuck = {mark.card for mark in self._shared.stuck if mark.card is not None}
+        self._ailing = stuck.union(answer.ailing)
         asked |= self._ask_trials(of_trials, asked)  # This read may have made new suspects.
         wait(asked.values(), max(deadline - time.monotonic(), 0))
-        reading = answer.reading
+        reading, rejected = answer.reading, answer.rejected
         for card, call in asked.items():
             if call.done() and not call.exception():
                 reading = self._judged(reading, card, call.result().reading)
+                rejected += call.result().rejected
         if reading.error is None:
             reading = replace(reading, warnings=(*reading.warnings, *self._shared.mentions()))
-        return Checked(reading, answer.rejected)
+        return Checked(reading, rejected)
 
     def close(self) -> None:
         for trial in self._trials.values():
+            is_idle = trial.call is None or trial.call.done()
             self._dismiss(trial)
+            trial.thread.close(1 if is_idle else 0)
         self._shared.stop(gently=True)
 
     def _ask_trials(self, deadline: float, asked: Collection[int]) -> dict[int, Future[Answer]]:
@@ -89,6 +93,7 @@ class Supervisor:
         # After a reload, two processes can number the cards differently.
         if device and not any(one.id == device.id and one.up for one in reading.devices):
             trial.failures = 0
+            self._blame.after_good_read(card)
             return replace(
                 reading,
                 devices=(*(one for one in others if one.id != device.id), device),
@@ -103,9 +108,9 @@ class Supervisor:
         return reading
 
     def _dismiss(self, trial: _Trial) -> None:
+        """It does not wait, since a worker that is stuck in the kernel would make the scrape late."""
         if trial.call:
             trial.thread.submit(partial(trial.keeper.stop, gently=False))
-            trial.thread.close(1 if trial.call.done() else 0)
         trial.call, trial.failures = None, 0
 
     def _note(self, key: str, value: Any) -> None:
