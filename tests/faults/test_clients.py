@@ -1,5 +1,7 @@
 """Many, slow and rude clients, and a full disk."""
 
+import os
+import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +15,7 @@ from support.programs import eventually, limited
 
 
 def connect(server):
-    return socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])), 60)
+    return socket.create_connection(("127.0.0.1", server.port), 60)
 
 
 def test_200_scrapers_at_once_do_not_multiply_driver_calls(driver, serve):
@@ -43,6 +45,28 @@ def test_half_sent_requests_and_stalled_readers_cannot_lock_a_scraper_out(serve,
         assert server.scrape().value("source_up") == 1
         assert slow[10].recv(1) == b"", "the longest waiting made room"
         assert slow[-1].recv(1) == b"", "a half-sent request is closed in time"
+
+
+def test_more_idle_clients_than_descriptors_lock_out_neither_scraper_nor_source(driver, serve):
+    server = serve("--source=nvidia", "--timeout=60", program=limited([PROGRAM], "-n 256"))
+    server.scrape()
+    with ExitStack() as stack:
+        idle = [stack.enter_context(connect(server)) for _ in range(266)]
+        os.kill(*server.workers(), signal.SIGKILL)  # A new worker needs descriptors too.
+        assert server.scrape().value("device_up") == 1
+        assert idle[0].recv(1) == b""
+    assert server.log.count("idle clients are dropped; `ulimit -n` allows 256 files") == 1
+
+
+def test_idle_clients_make_room_when_a_plugin_has_used_the_descriptors_up(install, serve):
+    install("greedy", "import os; held = [os.dup(2) for _ in range(200)]")
+    server = serve("--demo", program=limited([PROGRAM], "-n 256"))
+    server.scrape()
+    with ExitStack() as stack:
+        for _ in range(60):
+            stack.enter_context(connect(server))
+        assert server.get("/-/ready") == "ready\n"
+    assert "idle clients are dropped" in server.log
 
 
 @pytest.mark.parametrize(

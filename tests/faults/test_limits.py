@@ -72,7 +72,7 @@ def test_an_endless_file(flags, limit):
     [
         (b"\0" * (1 << 20), 2000, "the reply is over 64 MiB"),
         (b"dcu_temp 1\n" * 100_000, 6, "over 500,000"),
-        (b'dcu_temp{a="' + b'\\"' * 5_000_000 + b'"} 1\n', 1, "skipped a line"),
+        (b'dcu_temp{a="' + b'\\"' * 5_000_000 + b'"} 1\n', 1, "that is over 64 KiB"),
         (b" " * (1 << 20), 30, "no samples"),
     ],
     ids=["bomb", "series", "line", "spaces"],

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,12 @@ _CLOSE_SECONDS = 1.2
 @click.command(cls=CollectingCommand, serving=True)
 def serve(setup: Setup) -> None:
     """Serve /metrics for Prometheus."""
+    with closing(Relay()):
+        status = _serve_until_stopped(setup)
+    os._exit(status)  # Python's own exit would wait for any thread that a plugin has left running.
+
+
+def _serve_until_stopped(setup: Setup) -> int:
     address = setup.web.listen_address or "127.0.0.1:19400"
     with usage_errors("web.listen-address"):
         host, port = _split_address(address)
@@ -50,7 +56,7 @@ def serve(setup: Setup) -> None:
         message = f"cannot listen on {address}: {error.strerror}; see --web.listen-address"
         raise click.ClickException(message) from None
 
-    restarting, relay = threading.Event(), Relay()
+    restarting = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
     try:
@@ -67,12 +73,10 @@ def serve(setup: Setup) -> None:
             signal.signal(number, signal.SIG_DFL)
         server.server_close()
         # Closing waits for a collection in progress, which may be waiting for a hung driver.
-        closing = threading.Thread(target=collector.close, daemon=True)
-        closing.start()
-        closing.join(_CLOSE_SECONDS)
-        relay.drain()
-        # Python's own exit would wait for any thread that a plugin has left running.
-        os._exit(os.EX_TEMPFAIL if restarting.is_set() else 0)
+        closer = threading.Thread(target=collector.close, daemon=True)
+        closer.start()
+        closer.join(_CLOSE_SECONDS)
+    return os.EX_TEMPFAIL if restarting.is_set() else 0
 
 
 def _policy_file(path: str | None) -> "PolicyFile | None":

@@ -6,7 +6,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -151,7 +151,8 @@ class Setup:
         timeout = self.options.timeout
         arguments["timeout"] = usual_timeout if timeout is None else timeout.total_seconds()
         procfs = self.path.procfs or DEFAULT_PROCFS
-        with usage_errors():
+        # A plugin's settings are built on this thread, whose output is otherwise the result.
+        with usage_errors(), redirect_stdout(sys.stderr):
             return CommandCollector(specs, self.plugins, given, procfs=procfs, **arguments)
 
     def _chosen_sources(self) -> list[SourceSpec]:

@@ -4,7 +4,6 @@ import io
 import os
 import select
 import stat
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -44,25 +43,25 @@ class Relay:
         self._is_writing = False
         if stat.S_ISREG(os.fstat(_STANDARD_ERROR).st_mode):  # A file has no reader to wait for.
             return
-        real, (self._outlet, inlet) = os.dup(_STANDARD_ERROR), os.pipe()
-        kept_from_forks.add(real)
+        self._real, (self._outlet, inlet) = os.dup(_STANDARD_ERROR), os.pipe()
+        kept_from_forks.add(self._real)
         os.set_blocking(inlet, False)
         os.dup2(inlet, 1)
         os.dup2(inlet, _STANDARD_ERROR)
         os.close(inlet)
-        arguments = self._outlet, real
+        arguments = self._outlet, self._real
         threading.Thread(
             target=self._copy, args=arguments, name="gpucollect-log", daemon=True
         ).start()
 
-    def drain(self) -> None:
-        """Before the process ends, give its last words a moment to get out."""
-        sys.stderr.flush()
+    def close(self) -> None:
+        """Give what is in the pipe a moment to get out. An error's line then goes out directly."""
+        if self._outlet is None:
+            return
         deadline = time.monotonic() + _DRAIN_SECONDS
-        while self._outlet is not None and time.monotonic() < deadline:
-            if not (_has_data(self._outlet, 0) or self._is_writing):
-                return
+        while (_has_data(self._outlet, 0) or self._is_writing) and time.monotonic() < deadline:
             time.sleep(0.005)
+        os.dup2(self._real, _STANDARD_ERROR)
 
     def _copy(self, outlet: int, real: int) -> None:
         while _has_data(outlet, None):
