@@ -87,6 +87,29 @@ def test_client_certificates_and_their_names(serve, config, authority):
 
 
 @pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ("VerifyClientCertIfGiven\n  client_ca_file: ca.crt", [200, 200, None]),
+        ("VerifyClientCertIfGiven", [200, None, None]),
+        ("RequestClientCert\n  client_ca_file: ca.crt", [200, 200, 200]),
+    ],
+)
+def test_a_client_certificate_may_be_optional(serve, config, authority, more, expected):
+    config.write_text(f"{TLS}  client_auth_type: {more}\n")
+    server = serve("--demo", "--web.config.file", config)
+    clients = None, authority.issue_cert("prometheus"), trustme.CA().issue_cert("prometheus")
+    assert [get(server, trust=authority, identity=one) for one in clients] == expected
+
+
+def test_a_number_stands_for_its_text_as_it_does_in_go(serve, config):
+    headers = "http_server_config:\n  http2: no\n  headers:\n    X-XSS-Protection: 0\n"
+    config.write_text(headers + USERS.replace("prometheus", "007"))
+    server = serve("--demo", "--web.config.file", config)
+    assert [get(server, user=f"{name}:pass:word") for name in ("007", "7")] == [200, 401]
+    assert urllib3.request("GET", f"{server.url}/-/ready").headers["X-XSS-Protection"] == "0"
+
+
+@pytest.mark.parametrize(
     ("more", "with_tls_12"),
     [
         ("  min_version: TLS13\n", None),

@@ -99,6 +99,30 @@ def test_a_failed_watch_is_followed_by_a_new_list(tmp_path, failure):
         eventually(lambda: collector.snapshot().sources[0].up)
 
 
+def test_a_new_watch_that_gets_no_answer_is_stale_before_its_own_time_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "_EVENT_SECONDS", 600)
+    monkeypatch.setattr(watch, "_SILENT_SECONDS", 0.2)
+    over = threading.Event()
+    with watching(tmp_path, lambda _: over.wait(60)) as (collector, _):
+        assert "no sign of life" in eventually(lambda: collector.snapshot().sources[0].error)
+        assert collector.snapshot().sources[0].age_seconds >= 0.2
+        over.set()
+
+
+def test_a_quiet_watch_is_renewed_from_its_version_without_a_list(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "_QUIET_SECONDS", 1)
+    over = threading.Event()
+
+    def falls_silent(request):
+        bookmark = event("BOOKMARK", {"metadata": {"resourceVersion": "2"}})
+        request.reply(200, bookmark + b'{"type": "ADD', Content_Length=999)
+        over.wait(60)
+
+    with watching(tmp_path, falls_silent) as (_, server):
+        eventually(lambda: versions(server)[:3] == [None, "1", "2"])
+        over.set()
+
+
 def test_retry_after_is_honoured(tmp_path):
     times = []
 

@@ -79,6 +79,10 @@ class ApiServer:
         )
         eventually(lambda: self.call("GET", "/readyz"), seconds=120)
 
+    @property
+    def pid(self):
+        return self._api.pid
+
     def stop_api(self):
         self._http.clear()
         if self._api:

@@ -131,8 +131,8 @@ def test_a_hung_card_costs_only_itself_and_gets_no_second_call(driver, serve):
 
     driver.set(*CARDS, {"delay.0.nvmlDeviceGetPowerUsage": 600_000, "error.2.*": 28})
     for _ in range(3):
-        exporter.scrape()
-    assert driver.calls("nvmlShutdown") == 0, "card 2 wants a new init, but card 0 is inside NVML"
+        assert up(exporter.scrape())[uuid(1)] == 1
+    assert driver.calls("nvmlDeviceGetUUID", 1) == 1, "card 2's new init is in another process"
 
     driver.set(*CARDS)
     exporter.scrape_until(lambda series: up(series) == ALL_UP)

@@ -47,9 +47,9 @@ class _Builder:
         # Most texts come again and again, so each is typed and stored once.
         self._plain: dict[str, Any] = {}
         self._keys: dict[str, str] = {}
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        """Each one's value and size."""
-        self._size = self._aliased = 0
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        """Each one's value, its size, and how many levels it has."""
+        self._size = self._aliased = self._deepest = 0
 
     def documents(self, appended: bool) -> Iterator[Any]:
         while event := self._next():
@@ -69,9 +69,10 @@ class _Builder:
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
         if kind is AliasEvent:
-            return self._alias(event)
+            return self._alias(event, depth)
         if event.anchor:
-            self._anchors[event.anchor], before = (_UNFINISHED, 0), self._size
+            self._anchors[event.anchor] = _UNFINISHED, 0, 0
+            before, deepest, self._deepest = self._size, self._deepest, depth
         if kind is ScalarEvent:
             text = event.value
             self._size += 1 + len(text) // 64  # A long text costs its length each time it is used.
@@ -79,17 +80,23 @@ class _Builder:
                 value = self._plain[text] if text in self._plain else self._typed(text)
             else:
                 value = text if event.tag in _UNTYPED else self._tagged(event)
-        elif depth >= NESTING:
-            raise ValueError(TOO_DEEP)
         elif event.tag not in _UNTYPED:
             raise _unfit(event)
         elif kind is MappingStartEvent:
-            value, _ = self._mapping(self._next(), depth + 1, None)
+            value, _ = self._mapping(self._next(), self._reach(depth + 1), None)
         else:
-            value = self._sequence(depth + 1)
+            value = self._sequence(self._reach(depth + 1))
         if event.anchor:
-            self._anchors[event.anchor] = value, self._size - before + 1
+            self._anchors[event.anchor] = value, self._size - before + 1, self._deepest - depth
+            self._reach(deepest)
         return value
+
+    def _reach(self, depth: int) -> int:
+        if depth > self._deepest:
+            if depth > NESTING:
+                raise ValueError(TOO_DEEP)
+            self._deepest = depth
+        return depth
 
     def _sequence(self, depth: int) -> list[Any]:
         items = []
@@ -112,7 +119,7 @@ class _Builder:
             if key in pairs and self._strict:
                 raise ValueError(f"the key at line {event.start_mark.line + 1} is given twice")
             value = self._value(self._next(), depth)
-            if key == "<<" and (others := _to_merge(value)) is not None:
+            if key == "<<" and _is_plain(event) and (others := _to_merge(value)) is not None:
                 merged = others | merged
             elif value is not None or self._strict:
                 pairs[key] = value
@@ -120,12 +127,13 @@ class _Builder:
         self._size += len(pairs)
         return merged | pairs if merged else pairs, None
 
-    def _alias(self, event: Any) -> Any:
+    def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             raise yaml.MarkedYAMLError(problem_mark=event.start_mark)
-        value, size = self._anchors[event.anchor]
+        value, size, levels = self._anchors[event.anchor]
         if value is _UNFINISHED:  # It contains itself.
             raise ValueError(TOO_DEEP)
+        self._reach(depth + levels)
         self._size, self._aliased = self._size + size, self._aliased + size
         if self._aliased > YAML_ALIASED_NODES:
             raise ValueError(f"its YAML aliases stand for over {YAML_ALIASED_NODES:,} values")
@@ -147,6 +155,10 @@ class _Builder:
 
     def _constructed(self, tag: str, text: str) -> Any:
         return self._loader.yaml_constructors[tag](self._loader, yaml.ScalarNode(tag, text))
+
+
+def _is_plain(event: Any) -> bool:
+    return type(event) is ScalarEvent and not event.style
 
 
 def _unfit(event: Any) -> ValueError:

@@ -43,7 +43,7 @@ class Exposition:
         declared = (metric for schema in self._schemas_for(snapshot) for metric in schema.metrics)
         return self._kept([*declared, *snapshot.metrics])
 
-    def samples(self, snapshot: Snapshot, deadline: float) -> Iterator[Sample]:
+    def samples(self, snapshot: Snapshot, deadline: float | None = None) -> Iterator[Sample]:
         yield from self._of_schemas(snapshot, deadline)
         for labels, samples in self._of_vendors(snapshot):
             yield from (replace(one, labels={**labels, **one.labels}) for one in samples)
@@ -54,7 +54,7 @@ class Exposition:
         """`deadline` is the scrape's, on the monotonic clock. A plugin's schema must keep it."""
         return self._renderer.render(
             self.metrics_of(snapshot),
-            self._of_schemas(snapshot, deadline or time.monotonic() + DEFAULT_TIMEOUT),
+            self._of_schemas(snapshot, deadline),
             self._of_vendors(snapshot),
             openmetrics=openmetrics,
         )
@@ -62,8 +62,8 @@ class Exposition:
     def _of_vendors(self, snapshot: Snapshot) -> Sequence[Group]:
         return vendor_samples(snapshot) if NATIVE in self._schemas else ()
 
-    def _of_schemas(self, snapshot: Snapshot, deadline: float) -> Iterator[Sample]:
-        seconds = share_of_time(deadline, len(self._limited))
+    def _of_schemas(self, snapshot: Snapshot, deadline: float | None) -> Iterator[Sample]:
+        seconds = share_of_time(deadline or time.monotonic() + DEFAULT_TIMEOUT, len(self._limited))
         seconds += _SECONDS_PER_DEVICE * len(snapshot.devices)
         return chain.from_iterable(
             self._vetted(s, snapshot, seconds)

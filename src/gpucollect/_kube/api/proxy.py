@@ -11,11 +11,16 @@ def proxy_for(server: str) -> str:
     """Go's rules. Python's own take no address ranges in `NO_PROXY`, and do not exempt loopback."""
     url = parse_url(server if "://" in server else f"https://{server}")
     host, port = (url.host or "").strip("[]"), url.port or (443 if url.scheme == "https" else 80)
-    proxy = _variable(f"{url.scheme}_proxy")
+    name = f"{url.scheme}_proxy"
+    proxy = _variable(name)
     exempt = ["localhost", "127.0.0.0/8", "::1", *_variable("no_proxy").lower().split(",")]
     if not proxy or any(_covers(one.strip(), host, port) for one in exempt):
         return ""
-    return proxy if "://" in proxy else f"http://{proxy}"
+    with suppress(ValueError):  # Its text may hold a password, so it is not repeated.
+        parts = parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        if parts.scheme in ("http", "https") and parts.host:
+            return parts.url
+    raise ValueError(f"{name.upper()} must look like http://HOST:PORT, or NO_PROXY name {host}")
 
 
 def _variable(name: str) -> str:

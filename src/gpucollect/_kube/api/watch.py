@@ -150,7 +150,9 @@ class Watch(Generic[Object]):
         # The copy is replaced, or objects deleted in the gap would stay for ever. An error
         # stands until the watch works too, so that a missing right to watch does not flap.
         with self._lock:
-            self._state, self._changes = State(objects, self._state.problem), {}
+            problem = self._state.problem
+            since = self._alive_at if problem else None
+            self._state, self._changes = State(objects, problem, since), {}
         self.answered.set()
         return page.version
 
