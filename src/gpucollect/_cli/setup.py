@@ -6,7 +6,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -152,7 +152,8 @@ class Setup:
         arguments["timeout"] = usual_timeout if timeout is None else timeout.total_seconds()
         arguments |= {"procfs": self.path.procfs or DEFAULT_PROCFS}
         arguments |= {"rootfs": self.path.rootfs or "/", "host_users": self.options.host_users}
-        with usage_errors():
+        # A plugin's settings are built on this thread, whose output is otherwise the result.
+        with usage_errors(), redirect_stdout(sys.stderr):
             return CommandCollector(specs, self.plugins, given, **arguments)
 
     def _chosen_sources(self) -> list[SourceSpec]:
