@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO_FLAGS ?=
+E2E ?= e2e
 FUZZ_SECONDS ?= 60
 # More than the cores of a small machine, because many tests wait for a server.
 WORKERS ?= 4
 
-.PHONY: demo test lint golden reference manifest fuzz bench soak
+.PHONY: demo test e2e lint golden reference manifest fuzz bench soak
 
 demo: .venv/.installed
 	$(BIN)/gpucollect serve --demo --node-name demo $(DEMO_FLAGS)
 
 test: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(PYTEST_FLAGS)
+
+e2e: .venv/.installed-dev
+	@PYTHONPATH=e2e:tests $(BIN)/python -m harness.disk
+	$(BIN)/pytest --verbose $(E2E) $(PYTEST_FLAGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -39,7 +39,7 @@ def holding(pod, *ids, resource="nvidia.com/gpu", container="main", claimed=()):
 
 
 class Kubelet:
-    """Serves `pods`, after failing once with each code in `failures`.
+    """Serves `pods`, or the bytes in `recorded`, after failing once with each code in `failures`.
 
     `offers` has each resource's IDs. Without any, it answers as a kubelet that lacks that call.
     """
