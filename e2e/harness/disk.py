@@ -122,7 +122,9 @@ def product():
             guest.run("sync")
 
     steps = (base.name, images.name, packages.name)
-    return step("product", install, script, *steps, *names, *(ROOT / name for name in names))
+    # The build needs a README, but a change of prose is not worth minutes of rebuilding.
+    code = [ROOT / name for name in names if not name.endswith(".md")]
+    return step("product", install, script, *steps, *names, *code)
 
 
 if __name__ == "__main__":
