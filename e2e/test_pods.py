@@ -128,5 +128,12 @@ def test_a_card_that_only_a_finished_init_container_asked_for_is_not_free(host, 
         return series
 
     series = until(caught_up)
-    assert by_card(series, "device_tenants")[card] in (1, None)
-    assert by_card(series, "device_memory_allocated_bytes", MIB)[card] in (CARD_MIB, None)
+    # No source that the agent reads says which card the pod has, so its holders are unknown.
+    assert by_card(series, "device_tenants")[card] is None
+    assert by_card(series, "device_memory_allocated_bytes")[card] is None
+
+    def freed():
+        assert by_card(scrape(), "device_tenants") == [0, 0, 0, 0, 0, 1, 0, 0]
+
+    cluster.kubectl("delete pod init-only")
+    until(freed)

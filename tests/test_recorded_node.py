@@ -107,5 +107,5 @@ def test_each_request_of_a_claim_has_one_holder_though_the_kubelet_lists_two(rep
 def test_a_finished_init_containers_card_is_not_free_though_the_kubelet_omits_it(replay):
     series, card = replay("init-only-v2")
     assert use(series)["later/main", 5] == (900, 9)
-    assert by_card(series, "device_tenants")[card["held"]] in (1, None)
-    assert by_card(series, "device_memory_allocated_bytes", MIB)[card["held"]] in (CARD_MIB, None)
+    assert by_card(series, "device_tenants")[card["held"]] is None
+    assert by_card(series, "device_memory_allocated_bytes")[card["held"]] is None

@@ -22,6 +22,8 @@ CGROUP_FLAGS = {
     "v1": "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1",
     "v2": "",
 }
+# A guest's core spins while it waits for another that the host has put aside, so leave one spare.
+CORES = 2 if len(os.sched_getaffinity(0)) > 2 else 1
 ENVIRONMENT = ["HOME=/root", "KUBECONFIG=/etc/k8s/kubeconfig"]
 ENVIRONMENT += ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"]
 
@@ -101,8 +103,8 @@ class Guest:
         (RUNNING / "name").write_text(self._name)
         snapshot = "off" if keep_changes else "on"
         # Emulation needs nothing of the host, and KVM can hang inside another virtual machine.
-        command = f"""qemu-system-x86_64 -nic none -smp 2 -m 4096 -no-reboot -daemonize -pidfile pid
-            -accel tcg,thread=multi,tb-size=1024
+        command = f"""qemu-system-x86_64 -nic none -smp {CORES} -m 4096 -no-reboot
+            -daemonize -pidfile pid -accel tcg,thread=multi,tb-size=1024
             -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq
             -display none -vga none -serial file:console -device virtio-rng-pci
             -kernel ../{self.folder.name}/vmlinuz -initrd ../{self.folder.name}/initrd
@@ -123,8 +125,11 @@ class Guest:
         words = [str(seconds), "bash", "-euo", "pipefail", "-c", script]
         streams = {"input-data": b64encode(stdin.encode()).decode(), "capture-output": True}
         started = _ask("guest-exec", path="timeout", arg=words, env=ENVIRONMENT, **streams)
+        pause = 0.2
         while not (result := _ask("guest-exec-status", **started))["exited"]:
-            time.sleep(0.3)
+            time.sleep(pause)
+            # The guest logs each question, and that is dear under emulation.
+            pause = min(pause * 1.3, 3)
         output, errors = (b64decode(result.get(f"{n}-data", "")).decode() for n in ("out", "err"))
         assert result.get("exitcode") == 0, f"{script}\n{output}{errors}"
         return output
