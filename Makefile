@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO_FLAGS ?=
+E2E ?= e2e
 FUZZ_SECONDS ?= 60
 # More than the cores of a small machine, because many tests wait for a server.
 WORKERS ?= 4
@@ -9,13 +10,17 @@ FOR_PYTHON ?= 3.11 3.12 3.13 3.14
 FOR_MACHINE ?= x86_64
 FOLDER ?= dist/hardware-check
 
-.PHONY: hardware-check demo test lint golden reference manifest fuzz bench soak
+.PHONY: hardware-check demo test e2e lint golden reference manifest fuzz bench soak
 
 demo: .venv/.installed
 	$(BIN)/gpucollect serve --demo --node-name demo $(DEMO_FLAGS)
 
 test: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(PYTEST_FLAGS)
+
+e2e: .venv/.installed-dev
+	@PYTHONPATH=e2e:tests $(BIN)/python -m harness.disk
+	$(BIN)/pytest --verbose $(E2E) $(PYTEST_FLAGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
