@@ -45,7 +45,9 @@ def _measure(server: ApiServer, folder: Path) -> tuple[int, int, float]:
 
 
 def main(folder: Path) -> None:
-    logging.getLogger("gpucollect").setLevel(logging.ERROR)  # Each agent says that it reads no card.
+    logging.getLogger("gpucollect").setLevel(
+        logging.ERROR
+    )  # Each agent says that it reads no card.
     with ApiServer(folder) as server:
         for name in (f"n{number}" for number in range(AGENTS)):
             server.create(

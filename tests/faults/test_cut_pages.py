@@ -55,11 +55,11 @@ WHOLE = {
 def test_the_source_is_down_while_its_page_is_cut(serve):
     with WebServer(WHOLE["no length"]) as upstream:
         server = serve("--source=dcgm", "--dcgm.url", upstream.url, "--timeout=60")
-        for name, upstream.answer in CUT.items():  # noqa: B020
+        for name, upstream.answer in CUT.items():
             series = server.scrape()
             assert series.value("source_up") == 0, name
             assert not series.find("device_memory_used_bytes"), name
-        for name, upstream.answer in WHOLE.items():  # noqa: B020
+        for name, upstream.answer in WHOLE.items():
             assert server.scrape().value("device_memory_used_bytes") == 71000 * MIB, name
     assert "the page is cut off" in server.log
 

@@ -42,7 +42,9 @@ def jobs(
     warnings = (f"{one.name}: {text}" for one in snapshot.sources for text in one.warnings)
     tables.warn(*tables.failures_of(snapshot), *warnings)
     wanted = {"user": tables.split(users), "account": tables.split(accounts)}
-    rows = [source.named(asdict(use), "nodes") for use in job_uses(snapshot) if use.idle or not idle]
+    rows = [
+        source.named(asdict(use), "nodes") for use in job_uses(snapshot) if use.idle or not idle
+    ]
     rows = [row for row in rows if all(not own or row[key] in own for key, own in wanted.items())]
     rows = in_order(rows, orders or (view.LARGEST_FIRST if idle else []), lambda row: row)
     if output != "table":

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
-from gpucollect._kube.objects import ClaimedDevice, Pod, ResourceClaim
+from gpucollect._kube.objects import ClaimedDevice, ResourceClaim
 from gpucollect._kube.scheduler.dra import (
     Dra,
     Key,
@@ -99,7 +99,9 @@ def dra_demands(
         if home and not containers.is_finished(pod) and not all(dra.claims_of(pod)):
             warnings.append(UNKNOWN_CLAIMS)
             for resource in resources[home]:
-                yield described(pod, Demand(resource, home, pod.namespace, pod.metadata.name, None, None))
+                yield described(
+                    pod, Demand(resource, home, pod.namespace, pod.metadata.name, None, None)
+                )
 
 
 def _name(key: Key, dra: Dra) -> str:
@@ -135,7 +137,9 @@ def _claimed(contents: Contents, dra: Dra) -> Iterator[Demand]:
             counts |= {(resource, None): count for resource, count in awaited_by(claim).items()}
         holder = pod.metadata.name if pod else f"claim {claim.metadata.name}"
         for (resource, node), count in counts.items():
-            yield described(pod, Demand(resource, node, name.partition("/")[0], holder, count, count))
+            yield described(
+                pod, Demand(resource, node, name.partition("/")[0], holder, count, count)
+            )
 
 
 def awaited_by(claim: ResourceClaim) -> dict[str, int | None]:
