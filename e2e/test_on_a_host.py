@@ -1,5 +1,9 @@
 """The systemd units, and Podman's and Docker's containers."""
 
+import re
+
+import pytest
+
 from harness.guest import until
 from harness.host import IMAGE, SLEEP
 from support import MIB
@@ -9,6 +13,19 @@ from support.workloads import by_card, use
 def start(host, command, use):
     """The short ID of the new container."""
     return host.run(f"{command} --detach --network=none --env USE={use} {SLEEP}")[:12]
+
+
+def start_as(host, user, use):
+    """A process in no container. It ends with Docker, which the fixture `engines` stops."""
+    flags = f"--collect --uid {user} -p PartOf=docker.service --setenv USE={use}"
+    host.run(f"systemd-run {flags} sleep 9999")
+
+
+@pytest.fixture
+def host_users(host, service):
+    host.run("echo ARGS=--host-users > /etc/default/gpucollect; systemctl restart gpucollect")
+    yield
+    host.run("rm /etc/default/gpucollect; systemctl restart gpucollect")
 
 
 def complaints(host, unit):
@@ -24,8 +41,7 @@ def test_the_service_names_each_kind_of_container(host, service, engines):
     docker = start(host, "docker run", "400:4:1")
     quadlet = f"podman run --name quadlet --network=none --cgroups=split -e USE=500:5:1 {SLEEP}"
     host.run(f"systemd-run --collect --unit quadlet -p Delegate=yes {quadlet}")
-    bare = "--unit bare -p PartOf=docker.service --setenv USE=600:6:1"
-    host.run(f"systemd-run --collect {bare} sleep 9999")
+    start_as(host, "root", "600:6:1")
     host.use_cards(6)
     split = host.run("podman inspect --format '{{.Id}}' quadlet")[:12]
 
@@ -48,6 +64,50 @@ def test_the_service_names_each_kind_of_container(host, service, engines):
     )
 
 
+def test_top_names_containers_and_users(host, engines):
+    podman = start(host, "podman run --name notebook", "1024:10:0")
+    start(host, "podman run --rm --name scratch", "2048:20:0")
+    docker = start(host, "docker run --name trainer", "3072:30:1")
+    start_as(host, "alice", "4096:40:2")
+    pids = {process["mib"]: process["pid"] for process in host.use_cards(4)}
+
+    def check():
+        screen = host.run("gpucollect top --once --timeout 60")
+        lines = [" ".join(line.split()) for line in screen.splitlines()]
+        for name, user, gib in (
+            ("notebook", "root", 1),
+            ("scratch", "root", 2),
+            ("trainer", "root", 3),
+            ("alice", "alice", 4),
+        ):
+            (tenant,) = (n for n, line in enumerate(lines) if line.startswith(f"{name} measured"))
+            process = rf"pid {pids[gib * 1024]} {user} sleep( 9999)? {gib}\.0 {gib}0%"
+            assert re.fullmatch(process, lines[tenant + 1]), screen
+
+    until(check)
+    # The engines' files are root's, so for anyone else the IDs stand.
+    consumers = [row["consumers"].split() for row in host.rows("top", "bob")]
+    assert podman in consumers[0]
+    assert consumers[1:3] == [[docker], ["alice"]]
+
+
+def test_the_service_makes_tenants_of_users_when_asked(host, service, engines, host_users):
+    start_as(host, "alice", "100:1:0")
+    start_as(host, "alice", "200:2:0")
+    start_as(host, "bob", "400:4:0")
+    docker = start(host, "docker run --name trainer --user 1000", "800:8:0")
+    host.use_cards(4)
+
+    def check():
+        series = host.scrape()
+        assert use(series) == {("alice", 0): (300, 3), ("bob", 0): (400, 4), (docker, 0): (800, 8)}
+        assert by_card(series, "device_memory_unattributed_bytes")[0] == 0
+        return series
+
+    # The service's user may not read Docker's files.
+    assert not until(check).labels("container_info", container=docker).get("container_name")
+
+
 def test_the_service_is_unprivileged_and_restarts_cleanly(host, service):
     status = host.run("cat /proc/$(systemctl show --value -p MainPID gpucollect)/status")
     fields = {name: values for name, *values in map(str.split, status.splitlines())}
@@ -59,21 +119,28 @@ def test_the_service_is_unprivileged_and_restarts_cleanly(host, service):
 
 
 def test_the_timer_feeds_node_exporter(host, engines):
-    job = start(host, "podman run", "700:7:2")
-    host.use_cards(1)
+    job = start(host, "podman run --name notebook", "700:7:2")
+    docker = start(host, "docker run --name trainer", "900:9:2")
+    host.use_cards(2)
     host.run("cp /repo/deploy/systemd/gpucollect-textfile.* /etc/systemd/system/")
     host.run("systemctl start prometheus-node-exporter gpucollect-textfile.timer")
+
+    names = {job: "notebook", docker: "trainer"}
 
     def check(expected):
         series = host.scrape("127.0.0.1:9100")
         assert use(series) == expected
         assert series.value("source_up", source="nvidia") == 1
+        found = (one.labels for one in series.find("container_info"))
+        assert {one["container"]: one.get("container_name") for one in found} == {
+            container: names[container] for container, _ in expected
+        }
 
     try:
-        until(lambda: check({(job, 2): (700, 7)}))
+        until(lambda: check({(job, 2): (700, 7), (docker, 2): (900, 9)}))
         host.run(f"podman stop {job}")
-        host.use_cards(0)
-        until(lambda: check({}))
+        host.use_cards(1)
+        until(lambda: check({(docker, 2): (900, 9)}))
         log = host.run("journalctl --unit=gpucollect-textfile.service")
     finally:
         host.run("systemctl stop prometheus-node-exporter gpucollect-textfile.timer")

@@ -3,24 +3,31 @@
 from harness.cluster import SLICE, WHOLE, container, pod
 from harness.guest import until
 from harness.host import SLEEP
-from support.workloads import use
+from support.workloads import shares, use
 
 CGROUP = "v1"
 
 
-def test_containers_and_a_slurm_job(host, service, engines, slurm):
+def test_containers_and_slurm_jobs(host, service, engines, slurm):
     flags = "run --detach --network=none --env"
-    podman = host.run(f"podman {flags} USE=100:1:1 {SLEEP}")[:12]
-    docker = host.run(f"docker {flags} USE=200:2:1 {SLEEP}")[:12]
-    job = slurm.submit("alice", "--gres=gpu:1", "USE=10000:70 sleep 9999")
+    podman = host.run(f"podman {flags} USE=100:1:2 {SLEEP}")[:12]
+    docker = host.run(f"docker {flags} USE=200:2:2 {SLEEP}")[:12]
+    job = slurm.start("alice", "--gres=gpu:1", "USE=10000:70 sleep 9999")
+    idle = slurm.start("bob", "--gres=gpu:1")
     assert all(":memory:" in process["cgroup"] for process in host.use_cards(3))
 
     def check():
-        expected = {(podman, 1): (100, 1), (docker, 1): (200, 2), (job, 0): (10000, 70)}
-        assert use(host.scrape()) == expected
+        series = host.scrape()
+        assert use(series) == {
+            (podman, 2): (100, 1),
+            (docker, 2): (200, 2),
+            (job, 0): (10000, 70),
+            (idle, 1): (0, 0),
+        }
+        assert shares(series) == {(job, 0): 1, (idle, 1): 1}
 
+    slurm.record("containers", podman=podman, docker=docker, job=job, idle=idle)
     until(check)
-    host.record("containers", podman=podman, docker=docker, job=job)
 
 
 def test_pods_of_each_class(host, cluster):

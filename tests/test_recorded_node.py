@@ -1,24 +1,26 @@
-"""Replay the control groups, kubelet replies and objects that `make e2e` saw on a real node.
+"""Replay the control groups, objects and replies of the kubelet and Slurm that `make e2e` saw.
 
 The workloads are those of the tests in e2e/, and `PYTEST_FLAGS=--record` records them again.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from support import MIB
-from support.cli import collect
+from support.cli import collect, rows
 from support.cluster import save
-from support.workloads import CARDS, by_card, cards, held_mib, use
+from support.slurm import Slurm
+from support.workloads import CARDS, by_card, cards, held_mib, owners, shares, use
 
 CARD_MIB = 81920
 
 
 @pytest.fixture
-def replay(driver, procfs, kubelet, tmp_path):
-    """Gives the scrape, and the names or cards that the node chose."""
+def node(driver, procfs, kubelet, tmp_path):
+    """Gives the flags that read a recording, and the names or cards that the node chose."""
 
     def run(name):
         seen = json.loads((Path(__file__).parent / f"data/node/{name}.json").read_text())
@@ -29,9 +31,31 @@ def replay(driver, procfs, kubelet, tmp_path):
         if "kubelet" in seen:
             kubelet.recorded = bytes.fromhex(seen["kubelet"])
             flags += ["--kubelet.socket", kubelet.socket, "-f", save(tmp_path, *seen["objects"])]
+        if "jobs" in seen:
+            flags += ["--source=slurm", *slurm_with(seen["jobs"], tmp_path).flags]
+        return flags, seen["chosen"]
+
+    return run
+
+
+def slurm_with(jobs, folder):
+    slurm = Slurm(folder)
+    shutil.rmtree(folder / "cgroup")
+    for number, job in jobs.items():
+        (folder / "cgroup" / job["folder"]).mkdir(parents=True)
+        (folder / f"job-{number}").write_text(job["scontrol"])
+    return slurm
+
+
+@pytest.fixture
+def replay(node):
+    """As `node`, with a scrape in place of the flags."""
+
+    def run(name):
+        flags, chosen = node(name)
         series = collect(*flags)
         assert set(series.by("source", "source_up").values()) == {1}
-        return series, seen["chosen"]
+        return series, chosen
 
     return run
 
@@ -60,10 +84,31 @@ def test_slurm_under_cgroup_v2(replay):
 def test_containers_and_slurm_under_cgroup_v1(replay):
     series, ids = replay("containers-v1")
     assert use(series) == {
-        (ids["podman"], 1): (100, 1),
-        (ids["docker"], 1): (200, 2),
+        (ids["podman"], 2): (100, 1),
+        (ids["docker"], 2): (200, 2),
         (ids["job"], 0): (10000, 70),
+        (ids["idle"], 1): (0, 0),
     }
+    assert shares(series) == {(ids["job"], 0): 1, (ids["idle"], 1): 1}
+
+
+def test_an_idle_slurm_job_and_two_accounts(node):
+    flags, jobs = node("holders-v2")
+    busy, idle, series = jobs["busy"], jobs["idle"], collect(*flags)
+    assert use(series) == {(busy, 0): (10000, 70), (idle, 1): (0, 0), (idle, 2): (0, 0)}
+    assert by_card(series, "device_tenants") == [1, 1, 1, 0, 0, 0, 0, 0]
+    assert owners(series) == {busy: ("alice", "physics", "main"), idle: ("bob", "biology", "main")}
+    assert [(row["job"], row["gpu_held"]) for row in rows("jobs", "--idle", *flags)] == [(idle, 2)]
+
+
+def test_a_slurm_array_on_shards(replay):
+    series, jobs = replay("shards-v2")
+    tasks = {task: tuple(place) for task, place in jobs["tasks"].items()}
+    quarters = dict.fromkeys(tasks.values(), 0.25)
+    assert shares(series) == quarters | {(jobs["whole"], 0): 1, tuple(jobs["half"]): 0.5}
+    for task in "789":
+        name = series.labels("job_info", hpc_job=tasks[task][0])["known_as"]
+        assert name == f"{jobs['array']}_{task}"
 
 
 def test_whole_cards(replay):

@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite("harness.guest", "harness.cluster", "harness.host")
+pytest.register_assert_rewrite("harness.guest", "harness.cluster", "harness.host", "harness.slurm")

@@ -51,6 +51,11 @@ class Host(Guest):
             self.write("/run/nvml/scenario", driver.path.read_text())
         return self.processes
 
+    def rows(self, command, user="root"):
+        """The rows of a table of gpucollect's. A new process is slow to start under emulation."""
+        line = f"runuser -u {user} -- gpucollect {command} --timeout 60 -o json"
+        return json.loads(self.run(line))["rows"]
+
     def record(self, name, **chosen):
         """Under --record, save the processes, and the names or cards that the node has chosen."""
         if self.recording:

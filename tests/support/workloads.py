@@ -22,7 +22,7 @@ def cards(processes):
 
 
 def _place(labels):
-    name = "/".join(filter(None, map(labels.get, ("pod", "container", "hpc_job"))))
+    name = "/".join(filter(None, map(labels.get, ("pod", "container", "hpc_job", "user"))))
     return name, {uuid(index): index for index in CARDS}[labels["device_uuid"]]
 
 
@@ -32,6 +32,7 @@ def use(series):
     for info in series.find("container_info"):
         labels = dict(info.labels)
         methods = labels.pop("memory_method"), labels.pop("utilization_method")
+        labels.pop("container_name", None)
         mib = (one.value / MIB for one in series.find("container_memory_used_bytes", **labels))
         busy = series.find("container_utilization_ratio", **labels)
         figures = next(mib, None), next((round(one.value * 100, 6) for one in busy), None)
@@ -43,6 +44,17 @@ def held_mib(series):
     """What every (tenant, card) holds, where that has a size."""
     found = series.find("container_memory_allocated_bytes")
     return {_place(one.labels): one.value / MIB for one in found}
+
+
+def shares(series):
+    """The part of the card that every (tenant, card) keeps from others."""
+    return {_place(one.labels): one.value for one in series.find("container_share_ratio")}
+
+
+def owners(series):
+    """Each job's user, account and partition."""
+    found = (one.labels for one in series.find("job_info"))
+    return {job["hpc_job"]: (job["user"], job.get("account", ""), job["queue"]) for job in found}
 
 
 def by_card(series, name, unit=1):
