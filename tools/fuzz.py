@@ -14,7 +14,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(
-    include=["gpucollect", "gpucollect_ascend", "gpucollect_exporters"]
+    include=["gpucollect", "gpucollect_ascend", "gpucollect_exporters", "gpucollect_slurm"]
 ):
     import gpucollect
     import gpucollect_ascend
@@ -29,6 +29,7 @@ with atheris.instrument_imports(
     from gpucollect._vendors.table import VendorTable
     from gpucollect_exporters._cards import ScrapeReader
     from gpucollect_exporters._loading import read_mapping
+    from gpucollect_slurm import _scontrol
 
 ROOT = Path(__file__).parents[1]
 MAPPINGS = ROOT / "plugins/exporters/gpucollect_exporters/mappings"
@@ -96,6 +97,12 @@ def names(data: bytes) -> None:
     upstream.Prometheus(text(data), selector=text(data))
 
 
+def scontrol(data: bytes) -> None:
+    for job in ("7", "6_1"):
+        with suppress(ValueError):
+            _scontrol.parse(text(data), job, ["n01", "rack1-node02"])
+
+
 # Each parser, and an input to start from.
 TARGETS: dict[str, tuple[Callable[[bytes], object], bytes | Path]] = {
     "objects": (
@@ -122,6 +129,13 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], bytes | Path]] = {
         b'DCGM_FI_DEV_FB_FREE{UUID="a"} 2\n',
     ),
     "names": (names, b"0::/kubepods/pod" + b"a" * 32 + b"/slurm/job_1"),
+    "scontrol": (
+        scontrol,
+        b"JobId=7 ArrayJobId=6 ArrayTaskId=1 JobName=train\n"
+        b"   UserId=ann(1000) Account=lab Partition=gpu JobState=RUNNING StartTime=2026-01-01\n"
+        b"     Nodes=n[01-03,07],b2 CPU_IDs=0 GRES=gpu:a100:2(IDX:0,2-3),shard:1(0/4,1/4)\n"
+        b"     Nodes=rack[1-2]-node[01-04] CPU_IDs=0 GRES=mps:50(IDX:1)\n",
+    ),
     "cache": (cache, (19920718).to_bytes(4, "little") + b"\1" * 60 + b"GPU-a".ljust(2000, b"\0")),
     "config": (from_file(lambda path: load_config(str(path))), ROOT / "tests/data/config-v1.toml"),
     "mapping": (from_file(gpucollect_exporters.load_mapping), ROOT / "tests/data/mapping-v1.toml"),
