@@ -49,6 +49,7 @@ class Kubelet:
         self._folder = tempfile.TemporaryDirectory(prefix="a kubelet%")
         self.socket = Path(self._folder.name) / "kubelet.sock"
         self.pods, self.failures, self.offers = [], [], {}
+        self.recorded = None
         _messages()
 
     def start(self):
@@ -65,7 +66,7 @@ class Kubelet:
     def _list(self, request, context):
         if self.failures:
             context.abort(self.failures.pop(0), "rejected by rate limit")
-        return _encoded("ListResponse", {"pod_resources": self.pods})
+        return self.recorded or _encoded("ListResponse", {"pod_resources": self.pods})
 
     def _allocatable(self, request, context):
         if not self.offers:
