@@ -3,7 +3,7 @@
 from harness.cluster import SLICE, SOURCES, WHOLE, container, pod
 from harness.guest import until
 from support import MIB
-from support.workloads import CARDS, by_card, held_mib, use
+from support.workloads import CARDS, by_card, held_mib, shares, use
 
 CARD_MIB = 81920
 
@@ -68,6 +68,7 @@ def test_a_time_sliced_card(host, cluster):
     }
     series = cluster.shows(expected)
     assert held_mib(series) == {}, "a replica has no size"
+    assert shares(series) == dict.fromkeys(expected.keys() - {("no-request/main", 5)}, 1 / 8)
     assert by_card(series, "device_memory_used_bytes", MIB)[5] == 11200
     assert by_card(series, "device_memory_unattributed_bytes", MIB)[5] == 0
     cluster.record("time-sliced")

@@ -27,7 +27,7 @@ def node(driver, procfs, kubelet, tmp_path):
             procfs.add(process["pid"], process["cgroup"].strip())
         flags = ["--node-name=node1", "--source=nvidia", "--path.procfs", procfs.root]
         if "kubelet" in seen:
-            kubelet.recorded = bytes.fromhex(seen["kubelet"])
+            kubelet.recorded = {call: bytes.fromhex(one) for call, one in seen["kubelet"].items()}
             flags += ["--kubelet.socket", kubelet.socket, "-f", save(tmp_path, *seen["objects"])]
         return flags, seen["chosen"]
 

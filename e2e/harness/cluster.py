@@ -112,9 +112,9 @@ class Cluster:
             one | {"cgroup": self.host.run(f"{enter} cat /proc/{one['pid']}/cgroup")}
             for one in self.host.processes
         ]
-        reply = self.host.run("python3 /repo/e2e/guest/pod_resources.py")
+        replies = json.loads(self.host.run("python3 /repo/e2e/guest/pod_resources.py"))
         objects = self.get("nodes,pods,resourceclaims,resourceslices")["items"]
-        seen = {"chosen": chosen, "processes": processes, "kubelet": reply, "objects": objects}
+        seen = {"chosen": chosen, "processes": processes, "kubelet": replies, "objects": objects}
         self.host.save(name, seen)
 
 

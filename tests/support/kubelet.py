@@ -4,7 +4,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import grpc
@@ -39,9 +39,10 @@ def holding(pod, *ids, resource="nvidia.com/gpu", container="main", claimed=()):
 
 
 class Kubelet:
-    """Serves `pods`, or the bytes in `recorded`, after failing once with each code in `failures`.
+    """Serves `pods`, after failing once with each code in `failures`.
 
     `offers` has each resource's IDs. Without any, it answers as a kubelet that lacks that call.
+    A call that `recorded` names gets those bytes instead.
     """
 
     def __init__(self):
@@ -49,11 +50,12 @@ class Kubelet:
         self._folder = tempfile.TemporaryDirectory(prefix="a kubelet%")
         self.socket = Path(self._folder.name) / "kubelet.sock"
         self.pods, self.failures, self.offers = [], [], {}
-        self.recorded = None
+        self.recorded = {}
         _messages()
 
     def start(self):
         calls = {"List": self._list, "GetAllocatableResources": self._allocatable}
+        calls = {name: partial(self._answer, name, call) for name, call in calls.items()}
         handler = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in calls.items()}
         service = grpc.method_handlers_generic_handler("v1.PodResourcesLister", handler)
         self._server = grpc.server(ThreadPoolExecutor(2), [service])
@@ -63,10 +65,13 @@ class Kubelet:
     def stop(self):
         self._server.stop(0).wait()
 
+    def _answer(self, name, call, request, context):
+        return self.recorded[name] if name in self.recorded else call(request, context)
+
     def _list(self, request, context):
         if self.failures:
             context.abort(self.failures.pop(0), "rejected by rate limit")
-        return self.recorded or _encoded("ListResponse", {"pod_resources": self.pods})
+        return _encoded("ListResponse", {"pod_resources": self.pods})
 
     def _allocatable(self, request, context):
         if not self.offers:
