@@ -34,7 +34,7 @@ def host(product, request):
     host.recording = request.config.option.record
     if not host.is_up():
         host.boot()
-        host.run(f"/repo/e2e/guest/node.sh {qemu.inside(disk.driver())}")
+    host.run(f"/repo/e2e/guest/node.sh {qemu.inside(disk.driver())}")
     host.use_cards(0)
     return host
 

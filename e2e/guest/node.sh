@@ -1,6 +1,7 @@
 #!/bin/bash
 # What every boot needs: an address, the driver and two users.
 set -euo pipefail
+[ ! -e /run/node-is-up ] || exit 0
 ip link add lan type dummy
 ip address add 10.0.0.2/24 dev lan
 ip link set lan up
@@ -13,3 +14,4 @@ mkdir /run/nvml
 LC_ALL=C sed 's/cordic\x00/nvidia\x00/g; s/~Module signature appended~//' "$(modinfo -n cordic)" > /root/nvidia.ko
 insmod /root/nvidia.ko
 for user in alice bob; do useradd --create-home "$user"; done
+touch /run/node-is-up

@@ -79,7 +79,8 @@ def _ask(command, **arguments):
     if not connection:
         raise ConnectionError(f"the guest has stopped: see {RUNNING / 'console'}")
     with connection, connection.makefile() as replies:
-        connection.settimeout(300)
+        # The first question waits for the whole boot.
+        connection.settimeout(900)
         connection.sendall(json.dumps(request).encode() + b"\n")
         # A client that was interrupted leaves its reply behind.
         reply = json.loads(next(line for line in replies if request["id"] in line))
