@@ -7,11 +7,13 @@ The public API is the names below, and those of `gpucollect.kubernetes`, `gpucol
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from gpucollect._model.account import Account, DeviceAccount, TenantAccount
 from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.problems import Problem, ProblemError
 from gpucollect._model.records import (
     Allocation,
     Basis,
+    Condition,
     Device,
     Job,
     Metric,
@@ -25,32 +27,48 @@ from gpucollect._model.records import (
     Tenant,
     Usage,
 )
-from gpucollect._model.snapshot import Snapshot, SourceStatus
+from gpucollect._model.snapshot import OutputStatus, Snapshot, SourceStatus
 from gpucollect._model.sums import held_at_once
 from gpucollect._plugins.guard import CallGuard
-from gpucollect._plugins.specs import Context, Schema, Source, SourceSpec, Unavailable, hookimpl
+from gpucollect._plugins.specs import (
+    Context,
+    Output,
+    OutputSpec,
+    Schema,
+    Source,
+    SourceSpec,
+    Unavailable,
+    hookimpl,
+)
 from gpucollect._vendors.records import Resource, Vendor
 from gpucollect._version import __version__
 
 if TYPE_CHECKING:
     from gpucollect._io.commands import run_command
     from gpucollect._io.threads import DaemonThreads
+    from gpucollect._ledger.account import accumulate
     from gpucollect._ledger.split import Share, estimate_by_memory, split_by_memory
     from gpucollect._outputs.registry import PrometheusCollector
     from gpucollect._runtime.collector import Collector
     from gpucollect._runtime.readings import build_snapshot
 
 __all__ = [
+    "Account",
     "Allocation",
     "Basis",
     "CallGuard",
     "Collector",
+    "Condition",
     "Context",
     "DaemonThreads",
     "Device",
+    "DeviceAccount",
     "Job",
     "Metric",
     "Occupancy",
+    "Output",
+    "OutputSpec",
+    "OutputStatus",
     "Partition",
     "Pod",
     "Problem",
@@ -70,10 +88,12 @@ __all__ = [
     "Supply",
     "Tenancy",
     "Tenant",
+    "TenantAccount",
     "Unavailable",
     "Usage",
     "Vendor",
     "__version__",
+    "accumulate",
     "build_snapshot",
     "estimate_by_memory",
     "held_at_once",
@@ -88,6 +108,7 @@ _LATE = {
     "DaemonThreads": "_io.threads",
     "PrometheusCollector": "_outputs.registry",
     "Share": "_ledger.split",
+    "accumulate": "_ledger.account",
     "build_snapshot": "_runtime.readings",
     "estimate_by_memory": "_ledger.split",
     "run_command": "_io.commands",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup, explain_if_idle
@@ -28,7 +29,8 @@ def collect(setup: Setup, output_format: str, output: str, strict: bool) -> None
     with setup.collector() as collector:
         warn_of_failures(setup.plugins)
         deadline = time.monotonic() + collector.timeout
-        snapshot = collector.snapshot()
+        # Counters that began anew with each run would only ever say 0.
+        snapshot = replace(collector.snapshot(), account=None)
         explain_if_idle(snapshot.sources)
         if output_format == "json":
             data = msgspec.json.format(snapshot.to_json()) + b"\n"

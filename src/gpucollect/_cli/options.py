@@ -17,6 +17,7 @@ SHORT_FLAGS = {
     "--agents.url": "--exporter",
     "--agents.prometheus-url": "--prometheus",
     "--demo.enabled": "--demo",
+    "--history.file": "--history",
     "--kubernetes.files": "-f",
     "--kubernetes.kubeconfig": "--kubeconfig",
     "--kubernetes.context": "--context",
@@ -29,7 +30,7 @@ _METAVARS = {"url": "URL", "age": "DURATION", "path": "PATH"} | dict.fromkeys(
 _CORE = [setting for group in GROUPS for setting in settings_of(group).values()]
 _OF_SERVE = {
     *("--web.listen-address", "--web.config-file"),
-    *("--cache-seconds", "--interval", "--restart-dir"),
+    *("--cache-seconds", "--interval", "--restart-dir", "--history.file"),
 }
 _COMMON = {*(setting.flag for setting in _CORE), *SHORT_FLAGS, "--kubelet.socket"}
 
@@ -44,6 +45,7 @@ class CollectingCommand(click.Command):
         self, *, serving: bool = False, listed: Iterable[str] | None = None, **arguments: Any
     ) -> None:
         super().__init__(**arguments)
+        self._is_serving = serving
         self._core = [setting for setting in _CORE if serving or setting.flag not in _OF_SERVE]
         usual = _COMMON if self.name == "serve" else _COMMON - _OF_SERVE
         self._listed = usual if listed is None else set(listed)
@@ -58,13 +60,15 @@ class CollectingCommand(click.Command):
             plugins = discover(disabled, given, is_guarded=True)
         owners = [owner for plugin in plugins for owner in plugin.configurables]
         offered = [setting for owner in owners for setting in settings_of(owner).values()]
-        options = _options([*self._core, *offered])
+        outputs = {output.name for plugin in plugins for output in plugin.outputs}
+        acting = [one for one in offered if self._is_serving or one.source not in outputs]
+        options = _options([*self._core, *acting])
         asked = [s for s in offered if s.source in args or f"--source={s.source}" in args]
         for option, setting in options.items():
             is_listed = setting in asked if asked else setting.flag in self._listed
             option.hidden = not (is_listed or "all" in args)
-        names = ", ".join(dict.fromkeys(setting.source for setting in offered))
-        self.epilog = f"`--help NAME` lists the options of a source: {names}; or of `all`."
+        names = ", ".join(dict.fromkeys(setting.source for setting in acting))
+        self.epilog = f"`--help NAME` lists the options of one of these, or of `all`: {names}."
         text = "A TOML file of these settings. Flags and variables beat it."
         of_config = click.Option(["--config"], metavar="FILE", help=text, expose_value=False)
         ctx.obj = [*options, of_config, *_ignored_options(plugins, args)]

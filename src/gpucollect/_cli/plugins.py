@@ -33,7 +33,7 @@ def plugins(setup: Setup) -> None:
 def _offers(plugin: Plugin, statuses: Mapping[str, SourceStatus]) -> Iterator[tuple[str, str, str]]:
     if plugin.error or plugin.disabled:
         yield "-", "failed" if plugin.error else "disabled", plugin.error or ""
-    elif not (plugin.sources or plugin.schemas):
+    elif not (plugin.sources or plugin.schemas or plugin.outputs):
         yield "-", "inactive", "its hooks return nothing"
     for warning in plugin.warnings:
         yield "-", "failed", warning
@@ -45,3 +45,5 @@ def _offers(plugin: Plugin, statuses: Mapping[str, SourceStatus]) -> Iterator[tu
             yield f"source {spec.name}", "disabled", ""
     for schema in plugin.schemas:
         yield f"schema {schema.name}", "available", f"use it with --schema {schema.name}"
+    for output in plugin.outputs:
+        yield f"output {output.name}", "available", f"see `gpucollect serve --help {output.name}`"

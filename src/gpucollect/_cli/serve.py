@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -19,8 +20,8 @@ from gpucollect._outputs.web.routes import routes
 from gpucollect._outputs.web.server import Server
 from gpucollect._plugins.discovery import warn_of_failures
 from gpucollect._runtime.collector import CollectorClosed
-from gpucollect._runtime.periodic import Periodic
 from gpucollect._runtime.restart import wait_until_restart_is_due
+from gpucollect._runtime.schedule import Schedule
 
 if TYPE_CHECKING:
     from gpucollect._outputs.web.policy import PolicyFile
@@ -48,7 +49,8 @@ def _serve_until_stopped(setup: Setup) -> int:
     exposition = setup.exposition()
     collector = setup.collector(cache_seconds=0 if every else reuse.total_seconds())
     warn_of_failures(setup.plugins)
-    take = Periodic(collector, every).snapshot if every else collector.snapshot
+    outputs = setup.outputs(collector.node)
+    take = Schedule(collector, outputs, every).snapshot
     title = "cluster" if setup.options.cluster else collector.node
     try:
         server = Server(host, port, routes(title, take, exposition, collector.timeout), policy_file)
@@ -75,7 +77,9 @@ def _serve_until_stopped(setup: Setup) -> int:
         # Closing waits for a collection in progress, which may be waiting for a hung driver.
         closer = threading.Thread(target=collector.close, daemon=True)
         closer.start()
-        closer.join(_CLOSE_SECONDS)
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        outputs.close(_CLOSE_SECONDS)
+        closer.join(max(deadline - time.monotonic(), 0))
     return os.EX_TEMPFAIL if restarting.is_set() else 0
 
 

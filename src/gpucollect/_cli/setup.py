@@ -27,15 +27,17 @@ from gpucollect._io.files import read_at_most
 from gpucollect._io.gc_tuning import search_on_a_timer
 from gpucollect._io.limits import OBJECTS_FILE_BYTES
 from gpucollect._io.log import log
+from gpucollect._model.records import UNKNOWN_NODE
 from gpucollect._model.snapshot import SourceStatus
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
 from gpucollect._plugins.checks import RESERVED_NAMES
 from gpucollect._plugins.discovery import select_sources
 from gpucollect._plugins.loading import Plugin
-from gpucollect._plugins.settings import Setting
+from gpucollect._plugins.settings import Setting, context_for
 from gpucollect._plugins.specs import Schema, SourceSpec
 from gpucollect._runtime.collector import DEFAULT_PROCFS, DEFAULT_TIMEOUT, Collector
+from gpucollect._runtime.outputs import Outputs
 from gpucollect._runtime.worker.collector import CommandCollector
 from gpucollect._text import one_line, unknown_name
 from gpucollect._vendors.described import described_vendors
@@ -183,6 +185,14 @@ class Setup:
         names_agents = self.typed.keys() & {"--agents.url", "--agents.prometheus-url"}
         if names_agents and self.specs["agents"].role == "relay":  # A plugin may have that name.
             raise click.UsageError("--prometheus and --exporter read node agents: add --cluster")
+
+    def outputs(self, node: str) -> Outputs:
+        specs = [s for p in self.plugins for s in p.outputs if s.name not in self.options.disable]
+        is_cluster = self.options.cluster
+        named = None if node == UNKNOWN_NODE else node
+        context = context_for([*self.specs.values()], named, cluster=is_cluster)
+        with usage_errors():
+            return Outputs(specs, self.given, context)
 
     def exposition(self) -> Exposition:
         known = {s.name: s for s in (NATIVE, *(s for p in self.plugins for s in p.schemas))}

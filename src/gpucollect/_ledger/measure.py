@@ -20,7 +20,10 @@ from gpucollect._model.records import (
 )
 from gpucollect._model.sums import sum_if_known, tidy
 
-_DETAILS = ("memory_limit_bytes", "utilization_limit_ratio", "self_reported", "source")
+_DETAILS = (
+    *("memory_limit_bytes", "utilization_limit_ratio", "idle_duration_seconds"),
+    *("self_reported", "source"),
+)
 
 
 class Figure(NamedTuple):

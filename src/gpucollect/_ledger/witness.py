@@ -107,7 +107,11 @@ def _has_lapsed(report: Report) -> bool:
     reading = report.reading
     if reading.allocations is None:
         return report.spec.role == "scheduler" and report.active and reading.error is not None
-    return (reading.age_seconds or 0) > (0 if reading.error else _FRESH_SECONDS)
+    return is_out_of_date(reading.age_seconds, reading.error)
+
+
+def is_out_of_date(age_seconds: float | None, error: str | None) -> bool:
+    return (age_seconds or 0) > (0 if error else _FRESH_SECONDS)
 
 
 class Witnessed(NamedTuple):

@@ -39,7 +39,7 @@ SHORT_ID = 12
 
 @cache
 def _compared(record: type[Struct]) -> Callable[[Struct], Any]:
-    details = "uid", "doubt", *BASIS_FIELD.values()
+    details = "uid", "doubt", "idle_duration_seconds", *BASIS_FIELD.values()
     return attrgetter(*(name for name in record.__struct_fields__ if name not in details))
 
 
@@ -177,6 +177,22 @@ class Registration(Struct, frozen=True, kw_only=True):
     """The flag that gives the scheduler's unit of memory, if its operator can choose that."""
 
 
+class Condition(Struct, frozen=True, kw_only=True):
+    """Something that ails a device, in words that suit any vendor's."""
+
+    code: Name
+    """A stable name, such as `thermal-throttling`. It becomes a label."""
+    severity: Literal["info", "warning", "critical"] = "warning"
+    """`critical`: work on the card is at risk. `info` is no fault, and is counted for nobody."""
+    message: str = ""
+    """One line."""
+    fix: str = ""
+    partition: Name | None = None
+    """The one partition that it concerns, if not the whole device."""
+    count: Count = 1
+    """For an event, how often it has happened since the condition was raised."""
+
+
 class Device(_Compared, frozen=True, kw_only=True):
     """One card or chip. Its key is (`node`, `id`)."""
 
@@ -204,6 +220,7 @@ class Device(_Compared, frozen=True, kw_only=True):
     cause: Problem | None = None
     """The code and the fix that go with `error`."""
     healthy: bool | None = None
+    conditions: tuple[Condition, ...] = ()
 
     memory_total_bytes: Bytes | None = None
     memory_used_bytes: Bytes | None = None
@@ -336,6 +353,8 @@ class Usage(_Compared, frozen=True, kw_only=True):
     memory_basis: Basis | None = None
     """The ledger fills in the two bases, and equality leaves them out."""
     utilization_basis: Basis | None = None
+    idle_duration_seconds: Finite | None = None
+    """How long it has been seen idle without a break. `accumulate` fills this in."""
 
 
 class Pod(Struct, frozen=True, kw_only=True):

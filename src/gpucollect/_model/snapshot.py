@@ -7,6 +7,7 @@ from typing import Literal, Self
 import msgspec
 from msgspec import Struct
 
+from gpucollect._model.account import Account
 from gpucollect._model.groups import Occupancy, Tenancy, group_by_device
 from gpucollect._model.problems import Problem
 from gpucollect._model.records import Allocation, Device, Job, Metric, Pod, Tenant, Usage
@@ -34,6 +35,17 @@ class SourceStatus(Struct, frozen=True, kw_only=True):
         return self.state == "up"
 
 
+class OutputStatus(Struct, frozen=True, kw_only=True):
+    """How one output fared with the latest snapshot that it was given."""
+
+    name: str
+    error: str | None = None
+
+    @property
+    def up(self) -> bool:
+        return self.error is None
+
+
 class Snapshot(Struct, frozen=True, kw_only=True):
     """The ledger at one moment. `usage` has a row for everyone who holds or uses a device."""
 
@@ -55,6 +67,10 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """The declarations behind the devices' `samples`."""
     problems: tuple[Problem, ...] = ()
     """Everything that is wrong, which is what the log and `gpucollect explain` print."""
+    account: Account | None = None
+    """The counters, from a `Collector` or from `accumulate`."""
+    outputs: tuple[OutputStatus, ...] = ()
+    """Those that `gpucollect serve` sends snapshots to."""
 
     def by_device(self) -> list[Occupancy]:
         """Each device with its tenants."""

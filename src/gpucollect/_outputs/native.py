@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from gpucollect._model.account import DeviceAccount, TenantAccount
 from gpucollect._model.problems import CHECKS
 from gpucollect._model.records import (
     Allocation,
@@ -20,7 +21,7 @@ from gpucollect._model.records import (
     Tenant,
     Usage,
 )
-from gpucollect._model.snapshot import Snapshot, SourceStatus
+from gpucollect._model.snapshot import OutputStatus, Snapshot, SourceStatus
 from gpucollect._plugins.specs import Schema
 from gpucollect._text import pod_label_name
 from gpucollect._version import __version__
@@ -50,11 +51,17 @@ class FailedChecks(NamedTuple):
     failed_checks: int
 
 
-def _device_labels(device: Device) -> Labels:
+class Faults(NamedTuple):
+    """How often one fault has hit one tenant."""
+
+    faults: int
+
+
+def _device_labels(device: Device | DeviceAccount) -> Labels:
     return {"node": device.node or "", "vendor": device.vendor, "device_uuid": device.id}
 
 
-def _tenant_labels(row: Allocation | Usage) -> Labels:
+def _tenant_labels(row: Allocation | Usage | TenantAccount) -> Labels:
     tenant, device = row.tenant, row.device_id or ""
     labels = {"node": row.node or "", "vendor": row.vendor or "", "device_uuid": device}
     labels |= {"namespace": tenant.namespace, "pod": tenant.pod, "container": tenant.container}
@@ -80,13 +87,45 @@ def _partitions(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
 
 
 def _pods(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    pods = {(pod.node, pod.namespace, pod.name): pod for pod in snapshot.pods}
+    gone = snapshot.account.pods if snapshot.account else ()
+    pods = {(pod.node, pod.namespace, pod.name): pod for pod in (*gone, *snapshot.pods)}
     for row in snapshot.usage:  # The kubelet names pods, but tells nothing else of them.
         if row.tenant.kind == "pod" and (key := (row.node, row.tenant.namespace, row.tenant.pod)):
             pods[key] = pods.get(key) or Pod(node=key[0], namespace=key[1], name=key[2])
     for pod in pods.values():
         chosen = {pod_label_name(key): value for key, value in pod.labels.items()}
+        chosen |= {"uid": pod.uid} if pod.uid else {}
         yield dict(chosen, node=pod.node or "", namespace=pod.namespace, pod=pod.name), pod
+
+
+def _jobs(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    gone = snapshot.account.jobs if snapshot.account else ()
+    for job in {(job.node, job.id): job for job in (*gone, *snapshot.jobs)}.values():
+        yield {"node": job.node or "", "hpc_job": job.id}, job
+
+
+def _device_accounts(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    devices = snapshot.account.devices if snapshot.account else ()
+    return ((_device_labels(device), device) for device in devices)
+
+
+def _account_labels(row: TenantAccount) -> Labels:
+    return _tenant_labels(row) | {"uid": row.uid} if row.uid else _tenant_labels(row)
+
+
+def _account_rows(snapshot: Snapshot) -> Iterator[TenantAccount]:
+    devices = snapshot.account.devices if snapshot.account else ()
+    return (row for device in devices for row in device.tenants)
+
+
+def _faults(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    for row in _account_rows(snapshot):
+        for code, count in row.faults.items():
+            yield _account_labels(row) | {"fault": code}, Faults(count)
+
+
+def _outputs(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    return (({"node": snapshot.node, "output": one.name}, one) for one in snapshot.outputs)
 
 
 def _failed_checks(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
@@ -113,7 +152,7 @@ _ALLOCATIONS = Subjects(Allocation, lambda s: _tenants(s.allocations))
 _INIT_CONTAINERS = Subjects(Allocation, lambda s: _tenants(a for a in s.allocations if a.init))
 _USAGE = Subjects(Usage, lambda s: _tenants(s.usage))
 _PODS = Subjects(Pod, _pods)
-_JOBS = Subjects(Job, lambda s: (({"node": j.node or "", "hpc_job": j.id}, j) for j in s.jobs))
+_JOBS = Subjects(Job, _jobs)
 _EXPORTER = Subjects(Snapshot, lambda s: [({"node": s.node, "version": __version__}, s)])
 _FIELDS = {
     "gpucollect_container_compute_allocated_ratio": "compute_ratio",
@@ -164,6 +203,14 @@ TABLE = (
         Subjects(FailedChecks, _failed_checks),
         failed_checks="Contradictions that this `check` finds. Absent while it passes.",
     ),
+    *_group(
+        "device",
+        Subjects(DeviceAccount, _device_accounts),
+        observed_seconds_total="Time accounted for: the tenants' held time, unheld and unknown.",
+        unheld_seconds_total="Card-seconds that nobody held.",
+        unknown_seconds_total="Card-seconds whose holders were not known.",
+        unattributed_energy_joules_total="Energy that went to no tenant.",
+    ),
     _info("partition", _PARTITIONS, "A hardware slice of a device. Always 1.", "profile"),
     *_group(
         "partition",
@@ -197,6 +244,24 @@ TABLE = (
         utilization_ratio="Fraction of the whole device that the tenant keeps busy, from 0 to 1.",
         memory_limit_bytes="Memory that HAMi-core holds the tenant to.",
         utilization_limit_ratio="Fraction of the device that HAMi-core holds the tenant to.",
+        idle_duration_seconds="How long the tenant has been seen idle without a break; else 0.",
+    ),
+    *_group(
+        "container",
+        Subjects(TenantAccount, lambda s: ((_account_labels(r), r) for r in _account_rows(s))),
+        held_seconds_total="Card-seconds held: the tenant's share, times time.",
+        busy_seconds_total="Card-seconds used: the tenant's utilization, times time.",
+        idle_seconds_total="Card-seconds held while its use was known to be 0.",
+        unknown_seconds_total="Card-seconds held while its use was not known.",
+        estimated_seconds_total="Card-seconds held while its use was an estimate. "
+        "Absent if it never was.",
+        energy_joules_total="The tenant's part of the device's energy. On a shared device, "
+        "an estimate.",
+    ),
+    *_group(
+        "container",
+        Subjects(Faults, _faults),
+        faults_total="Times that this `fault` hit the device while the tenant was on it.",
     ),
     _info(
         "container_init",
@@ -225,6 +290,11 @@ TABLE = (
         unreadable_allocations="Pods that hold a device which cannot be identified.",
         age_seconds="Age of the allocations that are served through an outage; else 0.",
         restarts_total="Times that the source's worker process was replaced.",
+    ),
+    *_group(
+        "output",
+        Subjects(OutputStatus, _outputs),
+        up="1 if the output took the latest snapshot that it was given, 0 if not.",
     ),
     _info("exporter", _EXPORTER, "Version and mode of the exporter. Always 1.", "mode"),
 )

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpucollect._model.records import Metric, Name
 from gpucollect._plugins.settings import Configurable, settings_of
-from gpucollect._plugins.specs import Schema, Source, SourceSpec
+from gpucollect._plugins.specs import OutputSpec, Schema, Source, SourceSpec
 from gpucollect._vendors.described import Described
 from gpucollect._vendors.records import Resource, Unit, Vendor
 
@@ -19,7 +19,7 @@ _RESOURCE = re.compile(r"[a-z0-9.-]+/[a-zA-Z0-9*._-]+")
 # These start the core's own flags, config keys and metric names.
 RESERVED_NAMES = {"web", "path", "timeout", "source", "disable", "schema"}
 _RESERVED_METRICS = re.compile(
-    r"gpucollect_((device|partition|container|source|exporter)_|pod_info$)"
+    r"gpucollect_((device|partition|container|source|exporter)_|(pod_info|job_info|output_up)$)"
 )
 
 
@@ -70,6 +70,11 @@ def check_schema(schema: Schema) -> None:
     for metric in schema.metrics:
         _check_metric(metric)
     _refuse_repeats("metric", map(family_of, schema.metrics))
+
+
+def check_output(spec: OutputSpec) -> None:
+    _check_type(spec, OutputSpec)
+    check_configurable("output", spec)
 
 
 def check_schemas_together(schemas: Sequence[Schema]) -> None:

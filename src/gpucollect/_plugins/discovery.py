@@ -15,7 +15,7 @@ from gpucollect._io.log import log
 from gpucollect._io.threads import DaemonThreads
 from gpucollect._plugins import checks
 from gpucollect._plugins.loading import Given, Plugin, UsersMistake, load
-from gpucollect._plugins.specs import GROUP, Schema, SourceSpec
+from gpucollect._plugins.specs import GROUP, OutputSpec, Schema, SourceSpec
 from gpucollect._text import one_line, unknown_name
 
 _LOAD_SECONDS = 7.0
@@ -38,12 +38,13 @@ def discover(
     for position, plugin in sorted(enumerate(plugins), key=lambda pair: pair[1].gives_way):
         if plugin.gives_way:
             others = [p for p in admitted.values() if not p.is_built_in]
-            names = {name for p in others for name in (p.name, *(s.name for s in p.sources))}
+            names = {name for p in others for name in (p.name, *(c.name for c in p.configurables))}
             schemas = {schema.name for other in others for schema in other.schemas}
             plugin = replace(
                 plugin,
                 sources=tuple(s for s in plugin.sources if s.name not in names),
                 schemas=tuple(s for s in plugin.schemas if s.name not in schemas),
+                outputs=tuple(one for one in plugin.outputs if one.name not in names),
             )
         try:
             admitted[position] = _admit(plugin, [*admitted.values()], reserved - {plugin.name})
@@ -113,6 +114,7 @@ def _admit(plugin: Plugin, earlier: Sequence[Plugin], reserved: Collection[str])
     problems: list[str] = []
     others = [spec for other in earlier for spec in other.sources]
     taken = {*reserved, *(owner.name for owner in (*earlier, plugin) if owner.settings)}
+    taken |= {output.name for other in earlier for output in other.outputs}
     sources: list[SourceSpec] = []
     for offered in plugin.sources:
         families = [checks.family_of(m) for spec in (*others, *sources) for m in spec.metrics]
@@ -128,10 +130,30 @@ def _admit(plugin: Plugin, earlier: Sequence[Plugin], reserved: Collection[str])
     if plugin.settings and any(spec.name == plugin.name for spec in others):
         raise ValueError(f"its settings would share their flags with source {plugin.name!r}")
     schemas = _sound_schemas(plugin.schemas, earlier, problems)
-    if problems and not (sources or schemas):
+    taken |= {spec.name for spec in (*others, *sources)}
+    outputs = _sound_outputs(plugin.outputs, taken, problems)
+    if problems and not (sources or schemas or outputs):
         raise ValueError("; ".join(problems))
     warnings = tuple(map(one_line, problems))
-    return replace(plugin, sources=tuple(sources), schemas=schemas, warnings=warnings)
+    return replace(
+        plugin, sources=tuple(sources), schemas=schemas, outputs=outputs, warnings=warnings
+    )
+
+
+def _sound_outputs(
+    offered: Iterable[OutputSpec], taken: Collection[str], problems: list[str]
+) -> tuple[OutputSpec, ...]:
+    kept: dict[str, OutputSpec] = {}
+    for spec in offered:
+        try:
+            checks.check_output(spec)
+            if spec.name in (*taken, *kept):
+                raise ValueError(f"the output name {spec.name!r} is already taken")
+        except ValueError as error:
+            problems.append(str(error))
+        else:
+            kept[spec.name] = spec
+    return tuple(kept.values())
 
 
 def _sound_schemas(
@@ -180,6 +202,7 @@ def select_sources(
     mentioned = (*(only or ()), *disable)
     failed = any(plugin.error or plugin.warnings for plugin in plugins)
     names = {spec.name for spec in specs} | unloaded_names(plugins, mentioned if failed else ())
+    names |= {output.name for p in plugins for output in p.outputs if output.name in disable}
     for name in mentioned:
         if name not in names:
             raise ValueError(unknown_name("source", name, names))

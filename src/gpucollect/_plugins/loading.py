@@ -11,7 +11,15 @@ from msgspec.structs import replace
 
 from gpucollect._plugins import checks
 from gpucollect._plugins.settings import Configurable, MissingSettings, build_settings
-from gpucollect._plugins.specs import API_VERSION, GROUP, Context, Hooks, Schema, SourceSpec
+from gpucollect._plugins.specs import (
+    API_VERSION,
+    GROUP,
+    Context,
+    Hooks,
+    OutputSpec,
+    Schema,
+    SourceSpec,
+)
 from gpucollect._text import describe
 
 _ALWAYS_BUILT_IN = ("ascend", "demo", "kubernetes", "nvidia")
@@ -28,6 +36,7 @@ class Plugin(Struct, frozen=True, kw_only=True):
     """Its own settings, which decide what sources it offers."""
     sources: tuple[SourceSpec, ...] = ()
     schemas: tuple[Schema, ...] = ()
+    outputs: tuple[OutputSpec, ...] = ()
     source_names: tuple[str, ...] = ()
     """What its package says that its sources are called, which is known without importing it."""
     disabled: bool = False
@@ -45,12 +54,12 @@ class Plugin(Struct, frozen=True, kw_only=True):
         return self.is_built_in and self.name not in _ALWAYS_BUILT_IN
 
     def failed(self, error: BaseException) -> "Plugin":
-        emptied = replace(self, settings=None, sources=(), schemas=(), warnings=())
+        emptied = replace(self, settings=None, sources=(), schemas=(), outputs=(), warnings=())
         return replace(emptied, error=describe(error))
 
     @property
     def configurables(self) -> list[Configurable]:
-        return [self, *self.sources] if self.settings else list(self.sources)
+        return [*([self] if self.settings else ()), *self.sources, *self.outputs]
 
 
 Given = Callable[[Plugin], object]
@@ -90,6 +99,7 @@ def load(plugin: Plugin, given: Given) -> Plugin:
         plugin,
         sources=_returned(hooks.gpucollect_sources, plugin_settings=settings),
         schemas=_returned(hooks.gpucollect_schemas),
+        outputs=_returned(hooks.gpucollect_outputs),
     )
 
 

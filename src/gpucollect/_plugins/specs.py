@@ -1,4 +1,4 @@
-"""The plugin contract: two hooks, and the records they return."""
+"""The plugin contract: three hooks, and the records they return."""
 
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from typing import Any, Literal, Protocol
@@ -15,14 +15,17 @@ API_VERSION = 1
 GROUP = "gpucollect"
 
 hookimpl = pluggy.HookimplMarker(GROUP)
-"""Marks a plugin's `gpucollect_sources` or `gpucollect_schemas` function."""
+"""Marks a plugin's `gpucollect_sources`, `gpucollect_schemas` or `gpucollect_outputs`."""
 _hookspec = pluggy.HookspecMarker(GROUP)
 
 Estimate = Callable[[Device, Sequence[Allocation]], Iterable[Usage]]
 
 
 class Unavailable(Exception):
-    """Raised by `open` when the hardware is not there. The source is inactive, not down."""
+    """Raised by `open` when the hardware is not there, or an output is not asked for.
+
+    The source or output is then inactive, not down.
+    """
 
 
 class Source(Protocol):
@@ -95,6 +98,27 @@ class Schema(Struct, frozen=True, kw_only=True):
     """Its readers expect every node from one target, so a node agent warns of it."""
 
 
+class Output(Protocol):
+    """What `OutputSpec.open` returns. It has a thread to itself, so it may take its time."""
+
+    def send(self, snapshot: Snapshot) -> None:
+        """Raise to be reported as down. Of the snapshots that come meanwhile, the last is kept."""
+
+    def close(self) -> None:
+        """Finish, within a second."""
+
+
+class OutputSpec(Struct, frozen=True, kw_only=True):
+    """Somewhere for `gpucollect serve` to send each snapshot."""
+
+    name: str
+    """Starts its flags, and is its `output` label."""
+    open: Callable[[Any], Output]
+    """Called with an instance of `settings`. If it fails, it is tried with each later snapshot."""
+    settings: type[Struct] | None = None
+    """As for a source. While a field without a default is not given, the output is off."""
+
+
 class Hooks:
     @_hookspec
     def gpucollect_sources(self, plugin_settings: Any) -> Iterable[SourceSpec]:
@@ -104,4 +128,9 @@ class Hooks:
     @_hookspec
     def gpucollect_schemas(self) -> Iterable[Schema]:
         """The schemas that this plugin offers."""
+        raise NotImplementedError
+
+    @_hookspec
+    def gpucollect_outputs(self) -> Iterable[OutputSpec]:
+        """The outputs that this plugin offers."""
         raise NotImplementedError

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NoReturn, Self
 
 from gpucollect._io.log import log
+from gpucollect._ledger.account import LONGEST_GAP_SECONDS, accumulate
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.snapshot import snapshot_from_reports
 from gpucollect._model.records import UNKNOWN_NODE
@@ -50,6 +51,9 @@ class Collector:
     `cluster` it has no node of its own, and reads only the sources that can read every node. No
     source is opened before the first `snapshot()`.
     """
+
+    longest_gap_seconds: float = LONGEST_GAP_SECONDS
+    """The account leaves out a longer time between two snapshots. Raise it to collect rarely."""
 
     def __init__(
         self,
@@ -163,7 +167,13 @@ class Collector:
             if self._closed:
                 raise CollectorClosed("the collector is closed")
             if self._latest is None or self._latest[0] + self._cache_seconds <= time.monotonic():
-                snapshot = self._snapshot_of(self._reports())
+                reports = self._reports()
+                snapshot = accumulate(
+                    self._latest and self._latest[1],
+                    clock=time.monotonic(),
+                    snapshot=self._snapshot_of(reports),
+                    longest_gap_seconds=self.longest_gap_seconds,
+                )
                 self._problem_log.record(snapshot)
                 self._latest = time.monotonic(), snapshot
             return self._latest[1]

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpucollect._ledger.holdings import with_totals
+from gpucollect._model.account import DeviceAccount, TenantAccount
 from gpucollect._model.problems import Problem
 from gpucollect._model.records import (
     UNKNOWN_NODE,
@@ -24,8 +25,8 @@ from gpucollect._model.records import (
     Tenant,
     Usage,
 )
-from gpucollect._model.snapshot import SourceStatus
-from gpucollect._outputs.native import TABLE, FailedChecks, Row, tenant_of
+from gpucollect._model.snapshot import OutputStatus, SourceStatus
+from gpucollect._outputs.native import TABLE, FailedChecks, Faults, Row, tenant_of
 from gpucollect._text import some
 from gpucollect._upstream.records import EXPORTER_INFO, Point, as_exported
 from gpucollect._vendors.table import VendorTable, is_made_up
@@ -35,7 +36,9 @@ Labels = Mapping[str, str]
 
 _SOURCE_UP = "gpucollect_source_up"
 _ROWS = {row.metric.name: row for row in TABLE}
-NAMES = {name for name, row in _ROWS.items() if row.subjects.record is not SourceStatus}
+# Each exporter has its own sources and outputs, and keeps its own account.
+_NOT_PASSED_ON = SourceStatus, OutputStatus, DeviceAccount, TenantAccount, Faults
+NAMES = {name for name, row in _ROWS.items() if row.subjects.record not in _NOT_PASSED_ON}
 NAMES.add(_SOURCE_UP)
 _OF_A_DEVICE = ("node", "vendor", "device_uuid")
 # A scrape target can have one of these with the very value that the agent gave it.
@@ -63,6 +66,7 @@ def to_reading(targets: Iterable[Sequence[Point]]) -> Reading:
             elif row and row.subjects.record is Pod and (tenant := tenant_of(labels)).kind == "pod":
                 chosen = {k.removeprefix("label_"): labels[k] for k in labels if k[:6] == "label_"}
                 own_name: Fields = {"namespace": tenant.namespace, "name": tenant.pod, "node": node}
+                own_name["uids"] = (labels["uid"],) if "uid" in labels else ()
                 pod = Pod(**own_name, labels=chosen, **_info_of(row, labels))
                 pods[node, pod.namespace, pod.name] = pod
             elif row and row.subjects.record is Job and (name := labels.get("hpc_job")):
