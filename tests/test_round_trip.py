@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gpucollect import (
     Allocation,
+    Condition,
     Device,
     Metric,
     Partition,
@@ -56,6 +57,14 @@ PARTITION = st.builds(
     memory_used_bytes=maybe(SIZE),
     utilization_ratio=maybe(RATIO),
 )
+CONDITION = st.builds(
+    Condition,
+    code=TEXT,
+    severity=st.sampled_from(["info", "warning", "critical"]),
+    partition=maybe(st.just("1")),
+    count=st.just(1),
+    **dict.fromkeys(("message", "fix"), st.just("")),
+)
 DEVICE = st.builds(
     Device,
     id=st.just("c0"),
@@ -70,6 +79,7 @@ DEVICE = st.builds(
     **dict.fromkeys(("memory_used_bytes", "power_watts", "energy_joules"), maybe(SIZE)),
     **dict.fromkeys(("utilization_ratio", "temperature_celsius"), maybe(RATIO)),
     partitions=st.lists(PARTITION, max_size=1).map(tuple),
+    conditions=st.lists(CONDITION, max_size=3).map(tuple),
     samples=st.lists(
         st.builds(
             Sample,

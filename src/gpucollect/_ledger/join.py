@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import asdict, replace
 
+from gpucollect._ledger.conditions import distinct
 from gpucollect._ledger.report import Report
 from gpucollect._model.records import Allocation, Device, Reading, Usage
 from gpucollect._plugins.specs import Estimate
@@ -154,7 +155,7 @@ class _Joiner:
 
 
 def _merge(first: Device, second: Device) -> Device:
-    """The first record's facts stand; the second fills its gaps. Either can call it unhealthy."""
+    """The first record's facts stand; the second fills its gaps. Either can call it sick."""
     known = asdict(first)
     gaps = {name: value for name, value in asdict(second).items() if known[name] in (None, ())}
     gaps.pop("error", None)
@@ -173,6 +174,8 @@ def _merge(first: Device, second: Device) -> Device:
     if first.samples and second.samples:
         taken = {sample.name for sample in first.samples}
         gaps["samples"] = (*first.samples, *(s for s in second.samples if s.name not in taken))
+    if second.conditions:
+        gaps["conditions"] = distinct((*first.conditions, *second.conditions))
     if second.healthy is False:
         gaps["healthy"] = False
     return replace(first, **gaps)

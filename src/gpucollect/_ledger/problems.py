@@ -13,11 +13,12 @@ from gpucollect._model.problems import (
     UNNAMED_DEVICES,
     Problem,
 )
-from gpucollect._model.records import UNKNOWN_NODE, Allocation, Device
+from gpucollect._model.records import UNKNOWN_NODE, Allocation, Condition, Device
 from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._text import one_line, some
 
 _GIVE_A_CLUSTER = "give --in-cluster, or --kubeconfig outside a pod"
+_ASK_THE_AGENT = "`gpucollect explain --exporter`, with the address of that node's agent, says more"
 _UNCERTAIN = Problem(
     code="uncertain-devices",
     message="some of its IDs are HAMi's or Volcano's, which can name the wrong card; "
@@ -144,15 +145,25 @@ def _of_devices(snapshot: Snapshot) -> Iterator[Problem]:
             effect = "so their holders' use is unknown"
         yield Problem(code=code, message=one_line(f"{text}, {effect}"), subject=vendor)
     for device in snapshot.devices:
+        faults = [one for one in device.conditions if one.severity != "info"]
         if device.up is False and device.source not in down:
             cause = replace(device.cause or Problem(code="device-down"), severity="error")
             yield _about(device, cause, f"cannot be read: {device.error or 'no cause given'}")
-        elif device.up is not None and device.healthy is False:
+        elif device.up is not None and device.healthy is False and not faults:
             cause = Problem(code="device-unhealthy", severity="advice")
             yield _about(device, cause, "is not healthy, by its driver or scheduler")
+        yield from (_ailing(device, fault) for fault in faults)
         if device.closed:
             cause = Problem(code="device-closed", severity="advice")
             yield _about(device, cause, f"is {device.closed}, so none of it is free")
+
+
+def _ailing(device: Device, fault: Condition) -> Problem:
+    where = f" in partition {fault.partition}" if fault.partition else ""
+    text = f"has {fault.code}{where} ({fault.severity}): {fault.message}".removesuffix(": ")
+    # An agent's series carries no words.
+    fix = fault.fix or ("" if fault.message else _ASK_THE_AGENT)
+    return _about(device, Problem(code="device-condition", fix=fix, severity="advice"), text)
 
 
 def _about(device: Device, problem: Problem, text: str) -> Problem:

@@ -9,9 +9,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
+from gpucollect._ledger.conditions import distinct
 from gpucollect._model.problems import Problem
 from gpucollect._model.records import (
     Allocation,
+    Condition,
     Device,
     Job,
     Partition,
@@ -43,6 +45,7 @@ _MEMBERS: dict[str, type[Struct]] = {
     "jobs": Job,
     "problems": Problem,
     "samples": Sample,
+    "conditions": Condition,
 }
 _SERIES = attrgetter("name", "labels")
 _TWICE = "is reported twice; a duplicate is dropped, so give each its own ID or labels"
@@ -121,7 +124,9 @@ def _salvage(record: Record, rejected: list[str]) -> Record | None:
 def _check_device(device: Device, rejected: list[str]) -> Device:
     partitions = _unique(device.partitions, lambda p: p.id, "partition", rejected)
     sound = tuple(_check_memory(partition, rejected) for partition in partitions)
-    return _with_error(replace(_check_memory(device, rejected), partitions=sound))
+    conditions = device.conditions and distinct(device.conditions)
+    device = replace(_check_memory(device, rejected), partitions=sound, conditions=conditions)
+    return _with_error(device)
 
 
 def _with_error(record: WithCause) -> WithCause:

@@ -12,6 +12,7 @@ from gpucollect._model.account import DeviceAccount, TenantAccount
 from gpucollect._model.problems import CHECKS
 from gpucollect._model.records import (
     Allocation,
+    Condition,
     Device,
     Job,
     Metric,
@@ -84,6 +85,13 @@ def _partitions(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
     for device in snapshot.devices:
         for partition in device.partitions:
             yield _device_labels(device) | {"partition": partition.id}, partition
+
+
+def _conditions(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    for device in snapshot.devices:
+        for one in device.conditions:
+            where = {"partition": one.partition} if one.partition else {}
+            yield _device_labels(device) | {"condition": one.code} | where, one
 
 
 def _pods(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
@@ -198,6 +206,13 @@ TABLE = (
         energy_joules_total="Energy used since the driver was loaded.",
     ),
     _info("device_closed", _CLOSED, "Why no scheduler hands out more of it. Always 1.", "closed"),
+    _info(
+        "device_condition",
+        Subjects(Condition, _conditions),
+        "A `condition` that ails the device, and its `severity`: info, warning or critical. "
+        "Always 1.",
+        "severity",
+    ),
     *_group(
         "device",
         Subjects(FailedChecks, _failed_checks),

@@ -16,6 +16,7 @@ from gpucollect._model.problems import Problem
 from gpucollect._model.records import (
     UNKNOWN_NODE,
     Allocation,
+    Condition,
     Device,
     Job,
     Partition,
@@ -152,6 +153,8 @@ class _DeviceSeries:
         )
 
     def _key(self, record: type, labels: Labels) -> object:
+        if record is Condition:
+            return labels.get("condition", "unknown"), labels.get("partition")
         if record in (Device, Partition):
             return labels.get("partition", "unknown") if record is Partition else None
         # A tenant's series mostly share one mapping, which lives while the target is read.
@@ -177,6 +180,10 @@ class _DeviceSeries:
             error="its node's agent cannot read it" if fields["up"] == 0 else None,
             partitions=tuple(Partition(id=n, **own) for n, own in self._fields[Partition].items()),
             samples=tuple(self._samples),
+            conditions=tuple(
+                Condition(code=code, partition=partition, **own)
+                for (code, partition), own in self._fields[Condition].items()
+            ),
             **fields,
         )
         if device.tenants is None:
