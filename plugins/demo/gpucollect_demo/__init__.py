@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 import gpucollect_ascend
 from gpucollect import Allocation, Device, Reading, SourceSpec, Unavailable, Usage, hookimpl
 from gpucollect_demo._cluster import objects, simulate_cluster
+from gpucollect_demo._month import PRICES, history
 from gpucollect_demo._node import simulate
 
 __all__ = ["SOURCE", "Settings"]
@@ -28,6 +29,9 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class _Demo:
+    # These two are for `report` and `waste`.
+    history, prices = staticmethod(history), PRICES
+
     def __init__(self, settings: Settings) -> None:
         if not settings.enabled:
             raise Unavailable("off unless --demo is given")

@@ -20,7 +20,7 @@ from gpucollect._version import __version__
 _INTERRUPTED = 130
 _EXIT_SECONDS = 1.0
 _NAMES = ["serve", "collect", "top", "allocations", "pods", "jobs", "explain"]
-_NAMES += ["plugins", "new-plugin"]
+_NAMES += ["report", "waste", "plugins", "new-plugin"]
 
 
 class _Commands(click.Group):

@@ -61,7 +61,7 @@ class CollectingCommand(click.Command):
         owners = [owner for plugin in plugins for owner in plugin.configurables]
         offered = [setting for owner in owners for setting in settings_of(owner).values()]
         outputs = {output.name for plugin in plugins for output in plugin.outputs}
-        acting = [one for one in offered if self._is_serving or one.source not in outputs]
+        acting = [one for one in offered if self._takes(one, outputs)]
         options = _options([*self._core, *acting])
         asked = [s for s in offered if s.source in args or f"--source={s.source}" in args]
         for option, setting in options.items():
@@ -75,6 +75,9 @@ class CollectingCommand(click.Command):
         rest = super().parse_args(ctx, args)
         ctx.params["setup"] = Setup(plugins, offered, _take_typed(options, ctx.params), config)
         return rest
+
+    def _takes(self, setting: Setting, outputs: set[str]) -> bool:
+        return self._is_serving or setting.source not in outputs or setting.flag in self._listed
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         own = super().get_params(ctx)

@@ -5,7 +5,9 @@ import math
 import re
 import sys
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property, partial
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -23,19 +25,27 @@ from gpucollect._upstream.records import (
     target_of,
 )
 
+Item = TypeVar("Item")
+
+# Prometheus gives a query this long by default.
+_QUERY_SECONDS = 120
 _LABEL = r"[a-zA-Z_][a-zA-Z0-9_]*"
 _STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`"""
 _MATCHER = rf"\s*{_LABEL}\s*(?:=~|!~|!=|=)\s*(?:{_STRING})\s*"
 _MATCHERS = re.compile(rf"{_MATCHER}(?:,{_MATCHER})*")
 
 
-class _Series(Struct, gc=False):
+class Series(Struct, gc=False):
     metric: dict[str, str] = {}
     value: tuple[float, str] | None = None
     values: tuple[tuple[float, str], ...] = ()
 
+    @property
+    def last(self) -> float:
+        return float((self.value or self.values[-1])[1])
 
-_SERIES = msgspec.json.Decoder(_Series)
+
+_SERIES = msgspec.json.Decoder(Series)
 
 
 class _Data(Struct, rename="camel"):
@@ -97,33 +107,40 @@ class Prometheus(Reader):
         kept = (p for p in scrape.points if p.name in names and target_of(p) not in ours)
         return Scrape(points=tuple(kept), warnings=scrape.warnings)
 
-    def _selector(self, names: Collection[str]) -> str:
+    def _selector(self, names: Collection[str], *more: str) -> str:
         pattern = "|".join(re.escape(name) for name in sorted(names))
-        return "{" + ",".join([f"__name__=~{_quoted(pattern)}", *self._matchers]) + "}"
+        return "{" + ",".join([f"__name__=~{_quoted(pattern)}", *self._matchers, *more]) + "}"
 
     def _query(self, expression: str, timeout: float) -> Scrape:
-        query = {"query": expression, "timeout": f"{timeout:.3f}"}
+        shared: dict[tuple[str, ...], dict[str, str]] = {}
+        found, warnings = self._ask(expression, timeout, partial(_newest, shared=shared))
+        points = filter(None, found)
+        wanted = filter(self._is_wanted, points) if self._labels else points
+        return Scrape(points=tuple(wanted), warnings=tuple(warnings))
+
+    def _ask(
+        self, expression: str, timeout: float, read: Callable[[Series], Item], **more: str
+    ) -> tuple[list[Item], list[str]]:
+        """What `read` makes of each series, and the server's warnings."""
+        query = {"query": expression, "timeout": f"{timeout:.3f}", **more}
         reply = self._endpoint.get(time.monotonic() + timeout, query)
         try:
-            return self._scrape(reply)
+            found, warnings = self._results(reply)
+            return [read(_SERIES.decode(raw)) for raw in found], warnings
         except (ValueError, RecursionError, msgspec.DecodeError):
             problem = reply.problem if reply.status != 200 else "not a Prometheus reply"
             raise UpstreamError(f"{self.url}: {problem}") from None
 
-    def _scrape(self, reply: Reply) -> Scrape:
+    def _results(self, reply: Reply) -> tuple[list[msgspec.Raw], list[str]]:
         answer = msgspec.json.decode(reply.body, type=_Answer)
         if reply.status != 200 or answer.status != "success" or answer.data is None:
             raise UpstreamError(self._endpoint.failure(f"{reply.problem}: {answer.error}"))
         if (kind := answer.data.result_type) not in ("matrix", "vector"):
             raise UpstreamError(self._endpoint.failure(f"got a {kind}, not series"))
-        found = msgspec.json.decode(answer.data.result, type=list[msgspec.Raw] | None) or ()
+        found = msgspec.json.decode(answer.data.result, type=list[msgspec.Raw] | None) or []
         if len(found) > self._most:
             raise UpstreamError(f"{self.url}: over {self._most:,} series match")
-        shared: dict[tuple[str, ...], dict[str, str]] = {}
-        points = filter(None, (_newest(_SERIES.decode(raw), shared) for raw in found))
-        wanted = filter(self._is_wanted, points) if self._labels else points
-        warnings = (f"Prometheus warns: {self._endpoint.redacted(w)}" for w in answer.warnings)
-        return Scrape(points=tuple(wanted), warnings=tuple(warnings))
+        return found, [f"Prometheus warns: {self._endpoint.redacted(w)}" for w in answer.warnings]
 
     def _is_wanted(self, point: Point) -> bool:
         """A proxy that enforces its own value for a label may have replaced our matcher."""
@@ -139,11 +156,28 @@ class InstantPrometheus(Prometheus):
         return self._query(self._selector(names) + but, timeout)
 
 
+class PastPrometheus(Prometheus):
+    """Answers any query, as of any time."""
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return []
+
+    def selector(self, names: Collection[str], patterns: Mapping[str, str] | None = None) -> str:
+        matchers = (f"{name}=~{_quoted(pattern)}" for name, pattern in (patterns or {}).items())
+        return self._selector(names, *matchers)
+
+    def series(self, expression: str, at: float) -> list[Series]:
+        found, warnings = self._ask(expression, _QUERY_SECONDS, lambda one: one, time=f"{at:.3f}")
+        self.warnings.extend(warnings)
+        return found
+
+
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)  # Every JSON escape is also a PromQL escape.
 
 
-def _newest(series: _Series, shared: dict[tuple[str, ...], dict[str, str]]) -> Point | None:
+def _newest(series: Series, shared: dict[tuple[str, ...], dict[str, str]]) -> Point | None:
     """A card's many series have the same labels, which are kept once, in `shared`."""
     sample = max(series.values) if series.values else series.value
     if sample is None:

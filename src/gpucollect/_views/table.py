@@ -86,10 +86,10 @@ def as_table(rows: Iterable[Row], columns: Sequence[Column]) -> Iterator[str]:
         yield "  ".join(gap + cell if c.show else cell + gap for c, cell, gap in padded).rstrip()
 
 
-def as_json(rows: Iterable[Row]) -> str:
+def as_json(rows: Iterable[Row], about: Row | None = None) -> str:
     """A row to a line. Everything outside ASCII is escaped, control characters among it."""
     lines = ",".join(f"\n  {json.dumps(row)}" for row in rows)
-    return '{"version": 1, "rows": [' + lines + "\n]}\n"
+    return json.dumps({"version": 1, **(about or {})})[:-1] + ', "rows": [' + lines + "\n]}\n"
 
 
 def as_csv(rows: Iterable[Row], keys: Sequence[str]) -> str:

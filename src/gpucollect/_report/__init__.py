@@ -1,0 +1,1 @@
+"""From the counters to a bill, and to what could be given back."""

@@ -1,0 +1,91 @@
+"""What happened on a card between two looks at its counters."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from gpucollect._model.lines import SECONDS, Kind, Line, Subject
+
+Counters = Mapping[str, float]
+"""By the names of their fields in the account."""
+
+OF_A_DEVICE = "observed_seconds", "unheld_seconds", "unknown_seconds", "unattributed_energy_joules"
+OF_A_TENANT = (*(f"{name}_seconds" for name in SECONDS), "energy_joules")
+# Sums of floats drift, and some stores keep only twelve digits or so.
+_DRIFT_SECONDS = 0.01
+_DRIFT_PART = 1e-9
+
+
+class Who(NamedTuple):
+    """The labels that tell one tenant's counters from the others on its card."""
+
+    namespace: str
+    pod: str
+    container: str
+    hpc_job: str
+    user: str
+    partition: str
+    uid: str
+
+
+class Frame(NamedTuple):
+    """One card's counters at one moment."""
+
+    time: float
+    device: Counters
+    tenants: Mapping[Who, Counters]
+
+    @property
+    def observed(self) -> float:
+        return self.device.get("observed_seconds", 0)
+
+    def start_of_run(self) -> "Frame":
+        """The counters as their exporter began them."""
+        return Frame(self.time - self.observed, {}, {})
+
+
+class Step:
+    """The rise of each counter from one frame to a later one of the same run."""
+
+    def __init__(self, earlier: Frame, later: Frame) -> None:
+        self.start, self.end = earlier.time, later.time
+        self.device = _rise(earlier.device, later.device)
+        self.tenants = {
+            who: _rise(earlier.tenants.get(who, {}), counters)
+            for who, counters in later.tenants.items()
+        }
+        parts = [self.device.get(name, 0) for name in ("unheld_seconds", "unknown_seconds")]
+        parts += (rise.get("held_seconds", 0) for rise in self.tenants.values())
+        rest = self.device.get("observed_seconds", 0) - sum(parts)
+        self.missed = rest if abs(rest) > _DRIFT_SECONDS + _DRIFT_PART * later.observed else 0
+        """The time of tenants whose counters came and went between the two frames."""
+
+    def lines(self, describe: Callable[[Kind, Who | None], Subject]) -> Iterator[Line]:
+        start, end = self.start, self.end
+        for who, rise in self.tenants.items():
+            if any(rise.values()):
+                seconds = {name: rise.get(f"{name}_seconds", 0) for name in SECONDS}
+                subject, joules = describe("tenant", who), rise.get("energy_joules")
+                yield Line(subject=subject, start=start, end=end, joules=joules, **seconds)  # type: ignore[arg-type]
+        unheld = self.device.get("unheld_seconds", 0)
+        unknown = self.device.get("unknown_seconds", 0) + max(self.missed, 0)
+        rest = self.device.get("unattributed_energy_joules")
+        part = unknown / (unheld + unknown) if unknown else 0
+        if unheld or (rest and not unknown):
+            subject, joules = describe("unheld", None), rest and rest * (1 - part)
+            yield Line(subject=subject, start=start, end=end, held=unheld, joules=joules)
+        if unknown:
+            subject, joules = describe("unknown", None), rest and rest * part
+            yield Line(
+                subject=subject, start=start, end=end, held=unknown, unknown=unknown, joules=joules
+            )
+
+
+def has_fallen(earlier: Counters, later: Counters) -> bool:
+    """A store that rounds can make a counter fall by a hair, which is no new start."""
+    return any(later.get(name, value) < value * (1 - 1e-6) for name, value in earlier.items())
+
+
+def _rise(earlier: Counters, later: Counters) -> Counters:
+    if not earlier or has_fallen(earlier, later):
+        return later
+    return {name: max(value - earlier.get(name, 0), 0) for name, value in later.items()}

@@ -1,0 +1,105 @@
+"""The history file's format, and reading it. docs/account.md describes it for users."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from gpucollect._model.lines import SECONDS, Line, Peaks, Period, Subject
+
+VERSION = 1
+APPLICATION_ID = int.from_bytes(b"gpuc")
+HOUR = 3600
+MAXIMA = (
+    *("memory_used_bytes", "utilization_ratio", "memory_allocated_bytes"),
+    *("compute_allocated_ratio", "share_ratio", "card_memory_bytes", "is_estimated"),
+)
+COLUMNS = ("start", "end", *SECONDS, "joules", *MAXIMA, "idle_duration_seconds")
+SCHEMA = f"""
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {VERSION};
+CREATE TABLE subjects (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE lines (
+    hour INTEGER, subject INTEGER, {", ".join(f"{name} NUMERIC" for name in COLUMNS)},
+    PRIMARY KEY (hour, subject)
+) WITHOUT ROWID;
+"""
+_LINES = f"""
+SELECT json, {", ".join(COLUMNS)} FROM lines JOIN subjects ON id = subject WHERE hour = ?
+"""
+_WAIT_SECONDS = 10
+
+
+class HistoryError(RuntimeError):
+    pass
+
+
+@contextmanager
+def named_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, msgspec.DecodeError, OSError) as error:
+        raise HistoryError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Where it may write, SQLite can undo what a killed writer left half done."""
+    address = f"{path.absolute().as_uri()}?mode=rw"
+    return sqlite3.connect(address, timeout=_WAIT_SECONDS, uri=True)
+
+
+def is_empty(database: sqlite3.Connection, path: Path) -> bool:
+    """Anything but an empty database or a history that we can read is refused."""
+    kind, version, tables = database.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, "
+        "pragma_user_version"
+    ).fetchone()
+    if kind != APPLICATION_ID and (kind or tables):
+        raise HistoryError(f"{path}: this database is not a gpucollect history")
+    if version > VERSION:
+        newer = f"it has format version {version}, and this gpucollect reads {VERSION}"
+        raise HistoryError(f"{path}: {newer}; upgrade gpucollect")
+    return not tables
+
+
+def read_lines(path: Path, period: Period, problems: list[str]) -> Iterator[Line]:
+    """Newest first. An hour that cannot be read is left out, and noted in `problems`."""
+    with named_errors(path):
+        path.open("rb").close()  # SQLite would not say why it cannot open it.
+    decode = lru_cache(maxsize=1 << 15)(msgspec.json.Decoder(Subject).decode)
+    named: dict[str | None, Subject] = {}
+    with named_errors(path), closing(connect(path)) as database:
+        if is_empty(database, path):
+            return
+        first, last = (int(one.timestamp() // HOUR) for one in (period.start, period.end))
+        # One query for each hour lets the writer in between, and confines any damage.
+        for hour in range(last, first - 1, -1):
+            try:
+                lines = [_line(decode(t), *row) for t, *row in database.execute(_LINES, [hour])]
+            except (sqlite3.DatabaseError, msgspec.DecodeError, TypeError) as error:
+                problems.append(f"{path}: some hours are left out: {error}")
+                continue
+            yield from _with_late_names(lines, named)
+            named = {line.subject.uid: line.subject for line in lines if line.subject.namespace}
+
+
+def _line(subject: Subject, *values: float) -> Line:
+    own = dict(zip(COLUMNS, values, strict=True))
+    sizes = {name: own.pop(name) for name in Peaks.__struct_fields__}
+    peaks = None if sizes["is_estimated"] is None else msgspec.convert(sizes, Peaks, strict=False)
+    return Line(subject=subject, peaks=peaks, **own)
+
+
+def _with_late_names(lines: list[Line], later: dict[str | None, Subject]) -> Iterator[Line]:
+    """A pod's first seconds can be counted before its name is known."""
+    named = later | {line.subject.uid: line.subject for line in lines if line.subject.namespace}
+    for line in lines:
+        subject = line.subject
+        if subject.pod and not subject.namespace and (pod := named.get(subject.pod)):
+            fields = "namespace", "pod", "workload", "workload_kind", "labels"
+            line = replace(line, subject=replace(subject, **{n: getattr(pod, n) for n in fields}))
+        yield line

@@ -1,0 +1,57 @@
+"""The TOML file behind `--prices`."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from gpucollect._io.files import decode, read_file
+
+Price = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Prices(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    currency: str = ""
+    kwh: Price | None = None
+    card_hour: Mapping[str, Price] = {}
+    """By a vendor, a model, or some words of a model."""
+
+    def key_for(self, vendor: str, model: str | None) -> str | None:
+        """The entry with the most words of the model, or else the vendor's."""
+        words = _words(model or "")
+        of_vendor = [key for key in self.card_hour if _words(key) == _words(vendor)]
+        fits = [k for k in self.card_hour if k not in of_vendor and _words(k) <= words]
+        most = max((len(_words(key) - _words(vendor)) for key in fits), default=0)
+        best = [key for key in fits if len(_words(key) - _words(vendor)) == most] or of_vendor
+        if len({self.card_hour[key] for key in best}) > 1:
+            both = f"both {best[0]!r} and {best[1]!r} fit {model or vendor}"
+            raise ValueError(f"--prices: {both}; add a price under its whole name")
+        return next(iter(best), None)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.casefold())) or {name}
+
+
+def load_prices(path: str) -> Prices:
+    """A file that cannot be read or has a mistake in it is a `ValueError` that names it."""
+    try:
+        document = tomllib.loads(decode(read_file(Path(path).expanduser())))
+        spelt = {key.lower().replace("-", "_"): value for key, value in document.items()}
+        prices = msgspec.convert(spelt, Prices, strict=False)
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    except msgspec.ValidationError as error:
+        shape = "it takes currency, kwh, and a table [card_hour] of names and prices"
+        raise ValueError(f"{path}: {error}; {shape}") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: {error}") from None
+    for key in {"kwh", "currency"}.intersection(map(str.lower, prices.card_hour)):
+        raise ValueError(f"{path}: {key} must stand above [card_hour]")
+    if not prices.card_hour and prices.kwh is None:
+        raise ValueError(f"{path}: it has no price; give kwh, or a table [card_hour]")
+    return prices

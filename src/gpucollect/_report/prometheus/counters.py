@@ -1,0 +1,109 @@
+"""Fetch the counters as frames: one at the end of a window, or every one in it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from gpucollect._report.frames import OF_A_DEVICE, OF_A_TENANT, Frame, Who
+from gpucollect._report.prometheus.labels import Labels, Target, TenantLabels, card_of, target_of
+from gpucollect._report.subjects import Card
+from gpucollect._upstream.prometheus import PastPrometheus, Series
+
+_OF_A_DEVICE = {f"gpucollect_device_{name}_total": name for name in OF_A_DEVICE}
+_OF_A_TENANT = {f"gpucollect_container_{name}_total": name for name in OF_A_TENANT}
+_FIELDS = _OF_A_DEVICE | _OF_A_TENANT
+_OBSERVED = "gpucollect_device_observed_seconds_total"
+_HELD = "gpucollect_container_held_seconds_total"
+_BUSY = "gpucollect_container_busy_seconds_total"
+
+
+class View(NamedTuple):
+    """One card, as one scrape target shows it."""
+
+    card: Card
+    target: Target
+
+
+class Ending(NamedTuple):
+    """The last value of each of a view's counters in a window."""
+
+    last: Frame
+    latest: Frame | None
+    """Its latest scrape, without the tenants that were gone by then. `None`: that is not known."""
+    has_resets: bool
+
+
+class Counters:
+    def __init__(self, server: PastPrometheus) -> None:
+        self._server = server
+        self.labels = TenantLabels()
+
+    def endings(self, start: float, end: float, cards: Collection[Card]) -> dict[View, Ending]:
+        """With no `cards`, those of every card."""
+        window = f"[{end - start:.0f}s]"
+        found = self._ask(f"last_over_time({self._selector(_FIELDS, cards)}{window})", end)
+        if not found:
+            return {}
+        devices: dict[View, dict[str, float]] = defaultdict(dict)
+        tenants: dict[View, dict[Who, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+        doubled = set()
+        for view, who, field, series in self._placed(found):
+            counters = tenants[view][who] if who else devices[view]
+            if field in counters:  # A new exporter pod has taken the address of the old one.
+                doubled.add(view)
+            counters[field] = series.last
+        del found
+
+        def ask(form: str, name: str) -> list[Series]:
+            return self._ask(form.format(self._selector([name], cards)), end)
+
+        times = {_view(one.metric): one.last for one in ask("timestamp({})", _OBSERVED)}
+        present = {
+            (_view(one.metric), self.labels.who(one.metric), one.last)
+            for one in ask("timestamp({})", _HELD)
+        }
+        # A tenant that holds nothing can begin again without upsetting the sum of what is held.
+        reset = {_view(one.metric) for one in ask(f"resets({{}}{window}) > 0", _BUSY)}
+        endings = {}
+        for view, device in devices.items():
+            time = times.get(view, end)
+            there = {who: own for who, own in tenants[view].items() if (view, who, time) in present}
+            latest = Frame(time, device, there) if view in times and view not in doubled else None
+            endings[view] = Ending(Frame(time, device, tenants[view]), latest, view in reset)
+        return endings
+
+    def frames(self, start: float, end: float, cards: Collection[Card]) -> dict[View, list[Frame]]:
+        found = self._ask(f"{self._selector(_FIELDS, cards)}[{end - start:.0f}s]", end)
+        devices: dict[View, dict[float, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+        tenants: dict[tuple[View, float], dict[Who, dict[str, float]]] = defaultdict(dict)
+        for view, who, field, series in self._placed(found):
+            for time, text in series.values:
+                counters = tenants[view, time].setdefault(who, {}) if who else devices[view][time]
+                counters[field] = float(text)
+        return {
+            view: [Frame(time, own[time], tenants[view, time]) for time in sorted(own)]
+            for view, own in devices.items()
+        }
+
+    def _ask(self, expression: str, time: float) -> list[Series]:
+        return self._server.series(expression, time)
+
+    def _selector(self, names: Collection[str], cards: Collection[Card]) -> str:
+        pattern = "|".join(sorted({re.escape(card.device_id) for card in cards}))
+        return self._server.selector(names, {"device_uuid": pattern} if cards else {})
+
+    def _placed(self, found: list[Series]) -> Iterable[tuple[View, Who | None, str, Series]]:
+        self.labels.learn(one.metric for one in found if one.metric["__name__"] == _OBSERVED)
+        known: dict[tuple[object, ...], tuple[View, Who | None]] = {}
+        for series in found:
+            name = series.metric.pop("__name__")
+            key = name in _OF_A_TENANT, *series.metric.items()
+            if (place := known.get(key)) is None:
+                who = self.labels.who(series.metric) if name in _OF_A_TENANT else None
+                place = known[key] = _view(series.metric), who
+            yield *place, _FIELDS[name], series
+
+
+def _view(labels: Labels) -> View:
+    return View(card_of(labels), target_of(labels))

@@ -1,0 +1,93 @@
+"""What the info series and the gauges say of one day's cards and tenants."""
+
+from collections import defaultdict
+from typing import Any
+
+from gpucollect._model.lines import Kind, Peaks, Subject
+from gpucollect._model.records import Job, Pod
+from gpucollect._report.frames import Who
+from gpucollect._report.prometheus import labels
+from gpucollect._report.prometheus.labels import Target, TenantLabels, own
+from gpucollect._report.subjects import Card, subject_of, uid_of_pod
+from gpucollect._upstream.prometheus import PastPrometheus, Series
+
+_INFOS = [f"gpucollect_{name}_info" for name in ("device", "pod", "job", "exporter")]
+_GAUGES = (
+    *("memory_used_bytes", "utilization_ratio"),
+    *("memory_allocated_bytes", "compute_allocated_ratio", "share_ratio"),
+)
+
+
+class Descriptions:
+    """A card's model is remembered from day to day, since it has none while it is down."""
+
+    def __init__(self, server: PastPrometheus, tenant_labels: TenantLabels) -> None:
+        self._server, self._labels = server, tenant_labels
+        self.cluster_exporters: set[Target] = set()
+        self._models: dict[Card, str] = {}
+        self._pods: dict[tuple[str, ...], Pod] = {}
+        self._jobs: dict[tuple[str, str], Job] = {}
+        self._peaks: dict[tuple[Card, Who], dict[str, Any]] = {}
+        self._sizes: dict[Card, float] = {}
+
+    def read(self, start: float, end: float) -> None:
+        self._pods, self._jobs = {}, {}
+        found = self._over("last_over_time", self._server.selector(_INFOS), start, end)
+        # Where two series describe one thing, the one that says more comes last and stands.
+        for series in sorted((one.metric for one in found), key=len):
+            name, node = series.pop("__name__"), labels.node_of(series)
+            if name == "gpucollect_device_info" and own(series, "model"):
+                self._models[labels.card_of(series)] = own(series, "model")
+            elif name == "gpucollect_exporter_info" and own(series, "mode") == "cluster":
+                self.cluster_exporters.add(labels.target_of(series))
+            elif name == "gpucollect_pod_info":
+                who = self._labels.who(series)
+                pod = Pod(
+                    namespace=who.namespace,
+                    name=who.pod,
+                    labels={k[6:]: v for k, v in series.items() if k.startswith("label_")},
+                    workload=own(series, "workload") or None,
+                    workload_kind=own(series, "workload_kind") or None,
+                )
+                self._pods[node, who.namespace, who.pod] = pod
+                self._pods |= {(who.uid,): pod} if who.uid else {}
+            elif name == "gpucollect_job_info":
+                known = {n: own(series, n) or None for n in ("user", "account", "known_as")}
+                job = Job(id=own(series, "hpc_job"), **known)  # type: ignore[arg-type]
+                self._jobs[node, job.id] = job
+
+    def subject(self, card: Card, kind: Kind, who: Who | None) -> Subject:
+        model = self._models.get(card)
+        if who is None:
+            return subject_of(kind, card, model)
+        pod = self._pods.get((uid_of_pod(who),)) or self._pods.get((card.node, *who[:2]))
+        return subject_of(kind, card, model, who, pod, self._jobs.get((card.node, who.hpc_job)))
+
+    def read_peaks(self, start: float, end: float) -> None:
+        self._peaks = defaultdict(dict)
+
+        def note(field: str, found: list[Series]) -> None:
+            for one in found:
+                key = labels.card_of(one.metric), self._labels.who(one.metric)
+                self._peaks[key][field] = max(one.last, self._peaks[key].get(field, 0))
+
+        def selector(name: str, **matchers: str) -> str:
+            return self._server.selector([f"gpucollect_{name}"], matchers)
+
+        for field in _GAUGES:
+            note(field, self._over("max_over_time", selector(f"container_{field}"), start, end))
+        for method in "memory_method", "utilization_method":
+            estimates = selector("container_info", **{method: "proportional"})
+            note("is_estimated", self._over("last_over_time", estimates, start, end))
+        field = "idle_duration_seconds"
+        note(field, self._server.series(selector(f"container_{field}"), end))
+        for size in "total", "allocatable":
+            found = self._over("max_over_time", selector(f"device_memory_{size}_bytes"), start, end)
+            self._sizes |= {labels.card_of(one.metric): one.last for one in found}
+
+    def peaks(self, card: Card, who: Who) -> Peaks | None:
+        known = self._peaks.get((card, who._replace(uid="")))
+        return Peaks(card_memory_bytes=self._sizes.get(card), **known) if known else None
+
+    def _over(self, function: str, selector: str, start: float, end: float) -> list[Series]:
+        return self._server.series(f"{function}({selector}[{end - start:.0f}s])", end)

@@ -1,0 +1,170 @@
+"""Add up the counters' rises exactly, while fetching few of their samples.
+
+On most cards and days nothing begins again, and the counters' last values are enough. The
+identity held + unheld + unknown = observed proves it. Where it does not, the window is cut into
+smaller ones, down to one whose every sample is fetched. PromQL's `increase` would not do: it
+extrapolates, and loses what came before a series' first sample.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from gpucollect._ledger.account import LONGEST_GAP_SECONDS
+from gpucollect._model.lines import Kind, Line, Period, Subject
+from gpucollect._report.frames import Frame, Step, Who, has_fallen
+from gpucollect._report.period import days_of
+from gpucollect._report.prometheus.counters import Counters, Ending, View
+from gpucollect._report.prometheus.descriptions import Descriptions
+from gpucollect._report.subjects import Card
+from gpucollect._upstream.prometheus import PastPrometheus
+
+# Prometheus takes a series for alive this long after a sample. A longer step is an outage.
+_LOOKBACK_SECONDS = 300
+# A step that began this little before a day is one scrape, and belongs to that day whole.
+_SCRAPE_SECONDS = 120
+_RAW_SECONDS = 1800
+_PARTS = 4
+_CARDS_IN_A_QUERY = 100
+
+
+def read_lines(
+    server: PastPrometheus, period: Period, progress: Callable[[int, int], None], *, peaks: bool
+) -> Iterator[Line]:
+    days = list(days_of(period))
+    reader = _Reader(server, period.start.timestamp(), peaks)
+    for done, (_, start, end) in enumerate(days):
+        progress(done, len(days))
+        yield from reader.day(start, end)
+    progress(len(days), len(days))
+
+
+class _Reader:
+    def __init__(self, server: PastPrometheus, start: float, peaks: bool) -> None:
+        self._counters = Counters(server)
+        self._known = Descriptions(server, self._counters.labels)
+        self._start = self._midnight = start
+        self._wants_peaks = peaks
+        before = self._counters.endings(start - _LOOKBACK_SECONDS, start, ())
+        self._latest = {view: one.latest for view, one in before.items() if one.latest}
+        self._counted: dict[Card, list[tuple[float, float]]] = defaultdict(list)
+
+    def day(self, start: float, end: float) -> Iterator[Line]:
+        self._midnight = start
+        if endings := self._counters.endings(start, end, ()):
+            self._known.read(start, end)
+            if self._wants_peaks:
+                self._known.read_peaks(start, end)
+            # A cluster exporter that has lost a node's agent may give its cards other IDs.
+            of_agents = {view.card for view in endings if not self._is_cluster(view)}
+            nodes = {card[:2] for card in of_agents}
+            cards = {v.card for v in endings if v.card in of_agents or v.card[:2] not in nodes}
+            yield from self._window(start, end, cards, endings)
+
+    def _window(
+        self, start: float, end: float, cards: Collection[Card], endings: dict[View, Ending]
+    ) -> Iterator[Line]:
+        unsettled = []
+        for card, views in self._by_card(endings, cards).items():
+            best = [view for view in views if self._is_cluster(view) == self._is_cluster(views[0])]
+            steps = (self._plain_step(view, endings[view], start) for view in best)
+            if step := next(filter(None, steps), None):
+                yield from self._lines(card, step)
+                self._latest |= {v: frame for v in views if (frame := endings[v].latest)}
+            else:
+                unsettled.append(card)
+        endings.clear()
+        for first in range(0, len(unsettled), _CARDS_IN_A_QUERY):
+            some = set(unsettled[first : first + _CARDS_IN_A_QUERY])
+            if end - start <= _RAW_SECONDS:
+                yield from self._from_samples(start, end, some)
+                continue
+            edges = (round(start + (end - start) * part / _PARTS) for part in range(_PARTS + 1))
+            for pair in pairwise(edges):
+                yield from self._window(*pair, some, self._counters.endings(*pair, some))
+
+    def _plain_step(self, view: View, ending: Ending, start: float) -> Step | None:
+        earlier, later = self._latest.get(view), ending.last
+        if earlier is None or ending.latest is None or ending.has_resets:
+            return None
+        is_one_run = later.observed > later.time - earlier.time
+        if not is_one_run or earlier.time < start - _LOOKBACK_SECONDS:
+            return None
+        step = Step(earlier, later)
+        return None if step.missed or has_fallen(earlier.device, later.device) else step
+
+    def _from_samples(self, start: float, end: float, cards: Collection[Card]) -> Iterator[Line]:
+        frames = self._counters.frames(start, end, cards)
+        for card, views in self._by_card(frames, cards).items():
+            steps = [(view, step) for view in views for step in self._steps(view, frames[view])]
+            # What one target saw scrape by scrape is better than another's leap over an outage.
+            steps.sort(key=lambda one: (self._is_cluster(one[0]), _is_leap(one[1])))
+            for _, step in steps:
+                yield from self._lines(card, step)
+
+    def _steps(self, view: View, frames: Sequence[Frame]) -> Iterator[Step]:
+        for frame in frames:
+            earlier = self._latest.get(view)
+            if earlier and frame.time <= earlier.time:
+                continue
+            self._latest[view] = frame
+            began = frame.start_of_run()
+            if earlier and not _has_restarted(earlier, frame):
+                yield Step(earlier, frame)
+            elif began.time >= self._start - _SCRAPE_SECONDS:
+                yield Step(began, frame)
+
+    def _lines(self, card: Card, step: Step) -> Iterator[Line]:
+        """The step's lines, for the part of its time that no other target's has covered."""
+        whos: dict[Subject, Who] = {}
+
+        def describe(kind: Kind, who: Who | None) -> Subject:
+            subject = self._known.subject(card, kind, who)
+            if who and self._wants_peaks:
+                whos[subject] = who
+            return subject
+
+        for start, end in _claim(self._counted[card], step.start, step.end):
+            is_days_first = self._midnight - _SCRAPE_SECONDS <= start < self._midnight < end
+            for line in filter(None, (one.between(start, end) for one in step.lines(describe))):
+                if who := whos.get(line.subject):
+                    line = replace(line, peaks=self._known.peaks(card, who))
+                yield replace(line, start=self._midnight) if is_days_first else line
+
+    def _by_card(self, views: Iterable[View], cards: Collection[Card]) -> dict[Card, list[View]]:
+        """An agent comes first, since a cluster exporter has its figures a scrape later."""
+        grouped = defaultdict(list)
+        for view in sorted(views, key=lambda view: (self._is_cluster(view), view)):
+            if view.card in cards:
+                grouped[view.card].append(view)
+        return grouped
+
+    def _is_cluster(self, view: View) -> bool:
+        return view.target in self._known.cluster_exporters
+
+
+def _is_leap(step: Step) -> bool:
+    return step.end - step.start > _LOOKBACK_SECONDS
+
+
+def _has_restarted(earlier: Frame, later: Frame) -> bool:
+    """After an outage, a new run's counters can have passed the old one's."""
+    if has_fallen(earlier.device, later.device):
+        return True
+    fits_the_gap = later.observed <= later.time - earlier.time
+    # An exporter that was only suspended has counted next to nothing meanwhile.
+    rise = later.observed - earlier.observed
+    return fits_the_gap and rise > min(earlier.observed / 2, LONGEST_GAP_SECONDS)
+
+
+def _claim(
+    counted: list[tuple[float, float]], start: float, end: float
+) -> list[tuple[float, float]]:
+    """Add an interval to a sorted list of separate ones, and give the parts of it that are new."""
+    touching = [one for one in counted if one[0] <= end and start <= one[1]]
+    edges = [start, *(edge for one in touching for edge in one), end]
+    joined = min(edges), max(edges)
+    counted[:] = sorted([*(one for one in counted if one not in touching), joined])
+    return [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
