@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from gpucollect import Device, Problem, Sample
+from gpucollect import Condition, Device, Problem, Sample
 from gpucollect_ascend import _names as names
 from gpucollect_ascend._chips import Chip, lags, numbered, taken_at
 
@@ -58,6 +58,7 @@ def to_device(chip: Chip) -> Device:
         power_watts=round(power, 3) if power else None,
         power_scope=_power_scope(chip),
         samples=tuple(_samples(chip, faults)),
+        conditions=tuple(map(_condition, faults)),
     )
 
 
@@ -93,6 +94,15 @@ def _faults(chip: Chip) -> list[int]:
         if point and chip.is_fresh(point) and not lags(point, health) and 0 < point.value < 2**64
     }
     return sorted(codes)
+
+
+def _condition(fault: int) -> Condition:
+    """npu-exporter does not say how grave a fault is, and the mildest makes a chip unhealthy."""
+    return Condition(
+        code=f"fault-{fault:08X}",
+        message=f"the chip reports the fault code {fault:08X}",
+        fix="`npu-smi info -t health` describes it; look it up in Huawei's list of fault codes",
+    )
 
 
 def _samples(chip: Chip, faults: list[int]) -> Iterator[Sample]:

@@ -108,13 +108,18 @@ def test_fault_codes_above_2_to_the_31_are_kept(npu):
     with embedded(ascend={"url": npu.url}) as collector:
         series = render(collector)
     assert series.by("code", "ascend_fault_info") == {"80E01801": 1, "FFFFFFFF": 1}
+    assert series.by("condition", "device_condition_info", device_uuid=vdie(0)) == {
+        "fault-80E01801": 1,
+        "fault-FFFFFFFF": 1,
+    }
+    assert not series.find("device_condition_info", device_uuid=vdie(1))
     assert series.by("device_uuid", "device_healthy") == {vdie(0): 0, vdie(1): 1}
     assert series.value("ascend_aicore_frequency_hertz", device_uuid=vdie(1)) == 1.8e9
 
 
 def test_a_fault_that_has_cleared_is_not_kept_by_its_old_sample(read):
     (device,) = read(chip(0) + line("npu_chip_info_error_code", 7, chip_labels(0), age=20))
-    assert device.samples == ()
+    assert device.samples == device.conditions == ()
 
 
 def test_of_duplicates_the_newest_counts_even_if_it_is_a_failure(read):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gpucollect import Device, Partition, Problem, Reading, Tenant, Usage
 from gpucollect.upstream import Point, Scrape, Settings, as_exported
+from gpucollect_exporters._conditions import CardConditions
 from gpucollect_exporters._figures import Figures
 from gpucollect_exporters._labels import filled, first, is_pci_address
 from gpucollect_exporters._mapping import OF_CARDS, OF_PARTITIONS, OF_TENANTS, QUANTITIES, Mapping
@@ -28,8 +29,15 @@ class ScrapeReader:
     """Reads one scrape. A user's mapping `expects_all` its figures, in case of a typing mistake."""
 
     def __init__(
-        self, source: str, mapping: Mapping, settings: Settings, scrape: Scrape, expects_all: bool
+        self,
+        source: str,
+        mapping: Mapping,
+        settings: Settings,
+        conditions: defaultdict[tuple[str | None, str], CardConditions],
+        scrape: Scrape,
+        expects_all: bool,
     ) -> None:
+        self._conditions = conditions
         self.source, self.mapping, self.settings = source, mapping, settings
         self._scrape, self.expects_all = scrape, expects_all
         self._damaged = {one.subject for one in scrape.problems if one.code == "skipped-line"}
@@ -89,7 +97,8 @@ class ScrapeReader:
         figures = Figures(self.mapping, fresh, OF_CARDS, self._damaged)
         slices = _grouped(fresh, self.mapping.labels.partition)
         partitions = tuple(self._partition(*one, warnings) for one in slices.items())
-        device = replace(device, **figures.values, partitions=partitions)
+        conditions = self._conditions[node, name].update(fresh)
+        device = replace(device, **figures.values, partitions=partitions, conditions=conditions)
         if not (figures.values or device.partitions):
             causes = "; ".join(figures.problems) or "none of its samples holds a reading"
             return replace(device, up=False, error=causes), []

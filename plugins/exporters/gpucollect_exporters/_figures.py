@@ -9,7 +9,7 @@ from typing import Any
 
 from gpucollect.upstream import Point
 from gpucollect_exporters._labels import first
-from gpucollect_exporters._mapping import Mapping, Quantity, Rule
+from gpucollect_exporters._mapping import Mapping, Quantity, Rule, is_among, meets
 
 _MERGES: dict[str, Callable[[Sequence[Fraction]], Fraction]] = {
     "sum": lambda values: sum(values, Fraction()),
@@ -108,21 +108,15 @@ class Figures:
 
     def _matching(self, rule: Rule, name: str) -> list[Point]:
         families = (self._points.get(prefix + name) for prefix in self._mapping.prefixes)
-        return [
-            point
-            for point in next(filter(None, families), ())
-            if all(
-                point.label(key) in ((wanted,) if isinstance(wanted, str) else wanted)
-                for key, wanted in rule.where.items()
-            )
-        ]
+        return [point for point in next(filter(None, families), ()) if meets(point, rule.where)]
 
     def _agreed(self, rule: Rule, copies: list[Point]) -> Fraction:
         """Exporters repeat a figure for each pod, and two jobs may scrape one exporter."""
         pod = self._mapping.labels.pod
         copies = [point for point in copies if not first(pod, point)] or copies
         newest = max(copies, key=lambda point: point.time or 0)
-        if not math.isfinite(newest.value) or self._marks_no_reading(rule, newest.value):
+        marks = *self._mapping.no_reading, *rule.no_reading
+        if not math.isfinite(newest.value) or is_among(newest.value, marks):
             raise _NoValue
         for other in copies:
             if other.time == newest.time and other.value != newest.value:
@@ -131,12 +125,6 @@ class Figures:
                 advice = "name that in `where` or `parts`"
                 raise _NoValue(f"{newest.name} has several values that differ in {which}; {advice}")
         return _exact(newest.value)
-
-    def _marks_no_reading(self, rule: Rule, value: float) -> bool:
-        return any(
-            mark[0] <= value <= mark[1] if isinstance(mark, tuple) else value == mark
-            for mark in (*self._mapping.no_reading, *rule.no_reading)
-        )
 
 
 def _exact(number: float) -> Fraction:

@@ -15,6 +15,7 @@ from gpucollect_exporters._mapping import (
     FORMAT_VERSION,
     OF_PARTITIONS,
     QUANTITIES,
+    ConditionRule,
     Labels,
     Mapping,
     Rule,
@@ -29,6 +30,10 @@ _EXAMPLES = {
     "merge": "sum, mean, max or min",
     "no-reading": "a list of numbers or [lowest, highest] pairs",
     "renamed": 'a table of lines such as bytes.OLD_NAME = "NEW_NAME"',
+    "code": "letters, digits and dashes, such as overheated or fault-{value}",
+    "kind": "state, count or event",
+    "severity": "info, warning or critical",
+    "values": "a list of numbers or [lowest, highest] pairs",
     "resources": 'a list such as ["example.com/gpu"]',
 }
 _TEMPLATE_EXAMPLE = 'a label\'s name, or text with labels in braces such as "{hostname}-{gpu}"'
@@ -54,13 +59,15 @@ def _mapping(document: dict[str, Any], default_vendor: str) -> Mapping:
     own_keys = {field.encode_name for field in fields(Mapping)} - {"rules"}
     table = _with_known_keys(document, own_keys | QUANTITIES.keys(), "")
     rules = {key: _rules(key, table.pop(key)) for key in QUANTITIES if key in table}
+    ailments = _tables("conditions", table.pop("conditions", []))
+    conditions = tuple(_convert(one, ConditionRule, path) for one, path in ailments)
     labels = _convert(table.pop("labels", {}), Labels, "labels.")
     mapping = _convert({"vendor": default_vendor, "labels": labels} | table, Mapping, "")
     if not any(rules.values()):
         raise ValueError("it maps no figure; add a table such as [utilization]")
     if rules.keys() & OF_PARTITIONS.keys() and not labels.partition:
         raise ValueError("labels.partition: it is missing, and the partition-* tables need it")
-    return _with_new_names(replace(mapping, rules=rules))
+    return _with_new_names(replace(mapping, rules=rules, conditions=conditions))
 
 
 def _with_new_names(mapping: Mapping) -> Mapping:
@@ -88,9 +95,14 @@ def _and_copies(key: str, mapping: Mapping) -> Iterator[Rule]:
 
 
 def _rules(key: str, given: object) -> tuple[Rule, ...]:
+    return tuple(_rule(key, table, path) for table, path in _tables(key, given))
+
+
+def _tables(key: str, given: object) -> list[tuple[object, str]]:
+    """One table or several, each with its path for messages."""
     if isinstance(given, list):
-        return tuple(_rule(key, table, f"{key}[{n}].") for n, table in enumerate(given, 1))
-    return (_rule(key, given, f"{key}."),)
+        return [(table, f"{key}[{n}].") for n, table in enumerate(given, 1)]
+    return [(given, f"{key}.")]
 
 
 def _rule(key: str, table: object, path: str) -> Rule:
@@ -124,7 +136,8 @@ def _value(given: object, field: FieldInfo, path: str) -> Any:
     try:
         listed = [given] if is_list and not isinstance(given, list) else given
         value = msgspec.convert(listed, field.type)
-        if field.name == "no_reading" and any(isinstance(m, tuple) and m[0] > m[1] for m in value):
+        marks = value if field.name in ("no_reading", "values") else ()
+        if any(isinstance(mark, tuple) and mark[0] > mark[1] for mark in marks):
             raise msgspec.ValidationError
         return value
     except msgspec.ValidationError as error:

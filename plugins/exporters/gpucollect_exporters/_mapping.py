@@ -1,10 +1,13 @@
 """What a mapping says: which series hold each figure, and in which unit."""
 
+from collections.abc import Iterable
 from collections.abc import Mapping as Table
 from fractions import Fraction
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
+
+from gpucollect.upstream import Point
 
 FORMAT_VERSION = 1
 
@@ -75,6 +78,21 @@ class Rule(_Table, frozen=True, kw_only=True):
         return (*self.metric, *self.plus, *self.plus_if_present, *self.minus, *divisors)
 
 
+class ConditionRule(_Table, frozen=True, kw_only=True):
+    """One way to tell that something ails a card."""
+
+    code: Annotated[str, Meta(pattern=r"^([a-zA-Z0-9_-]|\{value\})+\Z")]
+    metric: Annotated[tuple[_MetricName, ...], Meta(min_length=1)]
+    kind: Literal["state", "count", "event"] = "state"
+    severity: Literal["info", "warning", "critical"] = "warning"
+    message: str = ""
+    fix: str = ""
+    where: dict[_Label, str | tuple[str, ...]] = {}
+    values: tuple[float | Range, ...] = ()
+    bits: Annotated[int, Meta(ge=0)] = 0
+    no_reading: tuple[float | Range, ...] = ()
+
+
 class Labels(_Table, frozen=True, kw_only=True):
     """The first template whose labels are all there gives the value. Every alias counts."""
 
@@ -104,8 +122,21 @@ class Mapping(_Table, frozen=True, kw_only=True):
     labels: Labels
     rules: dict[str, tuple[Rule, ...]] = {}
     """By the key in `QUANTITIES`, in the order in which they are tried."""
+    conditions: tuple[ConditionRule, ...] = ()
 
     @property
     def families(self) -> set[str]:
         names = {name for rules in self.rules.values() for rule in rules for name in rule.names}
+        names.update(*(rule.metric for rule in self.conditions))
         return {prefix + name for prefix in self.prefixes for name in names}
+
+
+def meets(point: Point, where: Table[str, str | tuple[str, ...]]) -> bool:
+    return all(
+        point.label(key) in ((wanted,) if isinstance(wanted, str) else wanted)
+        for key, wanted in where.items()
+    )
+
+
+def is_among(value: float, marks: Iterable[float | Range]) -> bool:
+    return any(m[0] <= value <= m[1] if isinstance(m, tuple) else value == m for m in marks)

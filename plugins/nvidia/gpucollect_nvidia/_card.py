@@ -20,6 +20,7 @@ from gpucollect_nvidia._calls import (
     Refusals,
     explain,
 )
+from gpucollect_nvidia._conditions import States
 from gpucollect_nvidia._fields import read_fields
 from gpucollect_nvidia._gpm import SHORTEST_WINDOW_SECONDS, Profiler
 from gpucollect_nvidia._metrics import sample
@@ -50,6 +51,7 @@ class CardReader:
         self._refusals = Refusals()
         self._profiler = Profiler()
         self._processes = ProcessReader()
+        self._states = States()
         self.pcie = PcieMeter()
         self._has_mig = False
         self._sm_counts: dict[str, int] | None = None
@@ -65,9 +67,9 @@ class CardReader:
         return self._identity != self._unidentified()
 
     def down(self, cause: str) -> Device:
-        return replace(
-            self._identity, up=False, error=cause, samples=self._xids.samples(self._identity.id)
-        )
+        uuid = self._identity.id
+        xids, faults = self._xids.samples(uuid), self._xids.conditions(uuid)
+        return replace(self._identity, up=False, error=cause, samples=xids, conditions=faults)
 
     def forget_handle(self) -> None:
         self._handle = None
@@ -190,9 +192,14 @@ class CardReader:
         samples = (*device.samples, *sensors, *fields.samples, *profiles.samples, *rates)
         if has_mig is not None:
             samples += (sample(metrics.MIG_ENABLED, has_mig),)
+        best, is_busy = self._sensors.best_link(calls), bool(device.utilization_ratio)
+        states = self._states.update(
+            (*sensors, *fields.samples), best, is_busy=is_busy, failed=calls.failed
+        )
         return replace(
             device,
             healthy=_health(fields.healthy, sensors, calls),
+            conditions=(*states, *self._xids.conditions(device.id)),
             partitions=tuple(
                 replace(one.partition, utilization_ratio=profiles.busy.get(one.number))
                 for one in instances or ()

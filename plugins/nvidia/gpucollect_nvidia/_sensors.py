@@ -9,6 +9,7 @@ import pynvml
 from gpucollect import Metric, Sample
 from gpucollect_nvidia import _metrics as metrics
 from gpucollect_nvidia._calls import Calls
+from gpucollect_nvidia._conditions import Link
 from gpucollect_nvidia._metrics import sample
 
 _CLOCKS = ("graphics", "sm", "memory", "video")
@@ -87,6 +88,16 @@ class Sensors:
         self._bound = [(s, partial(s.function, handle, *s.arguments)) for s in _SENSORS]
         self._virtualization: int | None = None
         self._throttle_bits = _BITS_OF_EVERY_DRIVER
+        self._best = Link()
+
+    def best_link(self, calls: Calls) -> Link:
+        widest = partial(pynvml.nvmlDeviceGetMaxPcieLinkWidth, self._handle)
+        fastest = partial(pynvml.nvmlDeviceGetMaxPcieLinkGeneration, self._handle)
+        self._best = Link(
+            self._best.lanes or calls.get("its widest PCIe link", widest),
+            self._best.generation or calls.get("its fastest PCIe link", fastest),
+        )
+        return self._best
 
     def read(self, calls: Calls) -> list[Sample]:
         samples = []

@@ -9,8 +9,9 @@ from typing import Any
 
 import pynvml
 
-from gpucollect import CallGuard, Sample
+from gpucollect import CallGuard, Condition, Sample
 from gpucollect_nvidia import _metrics as metrics
+from gpucollect_nvidia._conditions import APPLICATION_XIDS, of_xid
 from gpucollect_nvidia._metrics import sample
 
 # A wait cannot be interrupted, so this is also how long closing can take.
@@ -18,6 +19,8 @@ _WAIT_MILLISECONDS = 300
 _STOP_SECONDS = 0.7
 _PAUSE_SECONDS = 0.05
 _PAUSE_AFTER_ERROR_SECONDS = 1.0
+_CONDITION_SECONDS = 3600.0
+_WHOLE_CARD = 0xFFFFFFFF
 
 
 class XidWatcher:
@@ -60,6 +63,16 @@ class XidWatcher:
             for metric, value in zip((metrics.XIDS, metrics.XID_TIME), figures, strict=True)
         )
 
+    def conditions(self, uuid: str) -> tuple[Condition, ...]:
+        """Each lasts for a while after its latest event, and counts those since it was raised."""
+        faults, over = self._notes.get(f"faults:{uuid}", {}), self._notes.get(f"over:{uuid}", {})
+        now = time.time()
+        ended = {key: n for key, (n, when) in faults.items() if now - when > _CONDITION_SECONDS}
+        if not ended.items() <= over.items():
+            over = self._notes[f"over:{uuid}"] = over | ended
+        counts = ((key.partition(" "), n - over.get(key, 0)) for key, (n, _) in faults.items())
+        return tuple(of_xid(int(code), part or None, n) for (code, _, part), n in counts if n > 0)
+
     def stop(self) -> bool:
         """Whether the thread has left NVML."""
         self._stopping.set()
@@ -99,12 +112,16 @@ class XidWatcher:
     def _count(self, event: Any) -> None:
         uuid = self._uuids.get(_address(event.device))
         if uuid and event.eventType == pynvml.nvmlEventTypeXidCriticalError:
-            codes = self._notes.get(f"xids:{uuid}", {})
-            count, _ = codes.get(event.eventData, (0, 0.0))
-            # Replaced whole, so that other threads read it without a lock.
-            self._notes[f"xids:{uuid}"] = codes | {
-                event.eventData: (count + 1, round(time.time(), 3))
-            }
+            code, instance = event.eventData, event.gpuInstanceId
+            if code not in APPLICATION_XIDS:
+                self._add(f"faults:{uuid}", f"{code} {'' if instance == _WHOLE_CARD else instance}")
+            self._add(f"xids:{uuid}", code)
+
+    def _add(self, note: str, key: int | str) -> None:
+        events = self._notes.get(note, {})
+        count, _ = events.get(key, (0, 0.0))
+        # Replaced whole, so that other threads read it without a lock.
+        self._notes[note] = events | {key: (count + 1, round(time.time(), 3))}
 
 
 def _address(handle: Any) -> int | None:

@@ -9,7 +9,8 @@
  *   N.utilization, N.temperature, N.power, N.energy     percent, Celsius, mW, mJ
  *   N.compute, N.graphics, N.mps  PID:BYTES[@GPU_INSTANCE] for each process; -1 bytes is unknown
  *   N.minor, N.pstate, N.power_limit, N.fan, N.encoder, N.decoder, N.memory_busy, N.reasons,
- *   N.pcie_generation, N.pcie_width, N.replays, N.virtualization, N.licensed     in NVML's units
+ *   N.pcie_generation, N.pcie_width, N.best_generation, N.best_width, N.replays,
+ *   N.virtualization, N.licensed                                                 in NVML's units
  *   N.clock.TYPE, N.ecc.TYPE.SCOPE, N.violation.POLICY, N.pcie.COUNTER           by NVML's numbers
  *   N.remapped                    correctable, uncorrectable, pending and failed
  *   N.field.ID                    VALUE; or +RATE for a 32-bit counter that grows by RATE a second;
@@ -19,7 +20,8 @@
  *   N.mig                         the MIG mode. The device in slot S is card 100 * (N + 1) + S, with
  *                                 a uuid, name and memory, and M.gi and M.ci
  *   N.profile.NUMBER              the SMs and the name of a GPU instance profile
- *   xids                          CARD:CODE for each event. One that is appended happens then
+ *   xids                          CARD:CODE[@GPU_INSTANCE] for each event. One that is appended
+ *                                 happens then
  *   N.samples                     PID:PERCENT:AGE_IN_MS for each utilization sample
  *   error.FUNCTION, error.N.FUNCTION, error.N.*         the code to return
  *   delay.FUNCTION, delay.N.FUNCTION, delay.N.*         ms to block for, or until the key goes

@@ -19,6 +19,8 @@ SCALAR(nvmlDeviceGetEnforcedPowerLimit, unsigned, "power_limit")
 SCALAR(nvmlDeviceGetFanSpeed, unsigned, "fan")
 SCALAR(nvmlDeviceGetCurrPcieLinkGeneration, unsigned, "pcie_generation")
 SCALAR(nvmlDeviceGetCurrPcieLinkWidth, unsigned, "pcie_width")
+SCALAR(nvmlDeviceGetMaxPcieLinkGeneration, unsigned, "best_generation")
+SCALAR(nvmlDeviceGetMaxPcieLinkWidth, unsigned, "best_width")
 SCALAR(nvmlDeviceGetPcieReplayCounter, unsigned, "replays")
 SCALAR(nvmlDeviceGetVirtualizationMode, nvmlGpuVirtualizationMode_t, "virtualization")
 SCALAR(nvmlDeviceGetGpuInstanceId, unsigned, "gi")
@@ -222,13 +224,16 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
     char value[LONGEST] = "";
     lookup("", NO_CARD, "xids", value);
     const char *text = value;
-    for (int n = 0, card, code, used; sscanf(text, "%d:%d%n", &card, &code, &used) == 2; text += used)
+    for (int n = 0, card, code, used; sscanf(text, "%d:%d%n", &card, &code, &used) == 2;) {
+        text += used;
+        event->gpuInstanceId = *text == '@' ? strtoul(text + 1, (char **)&text, 10) : ~0u;
         if (n++ == delivered && ++delivered && registered >> card & 1) {
             intptr_t handle = card + 1;
             memcpy(&event->device, &handle, sizeof handle);
             event->eventType = 8, event->eventData = code;
             return NVML_SUCCESS;
         }
+    }
     usleep(has_faults ? 10000 : 1000 * ms); /* The real one may time out early too. */
     return NVML_ERROR_TIMEOUT;
 }
