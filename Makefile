@@ -46,6 +46,7 @@ fuzz: .venv/.installed-dev
 	$(BIN)/python tools/fuzz.py --seconds $(FUZZ_SECONDS)
 
 bench: .venv/.installed-dev
+	$(BIN)/pip install --quiet google-crc32c
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(PARTS)
 
 soak: .venv/.installed-dev

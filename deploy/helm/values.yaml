@@ -106,6 +106,15 @@ cluster:
   # The Prometheus that scrapes the agents. Without it there are only the cards and allocations
   # that HAMi, Volcano or DRA name.
   prometheusUrl: ""
+  # Keep the account in a file on a volume, for `gpucollect report` and the web page.
+  history:
+    enabled: false
+    # The file stays under 512 MiB, unless extraArgs has --history.max-mib.
+    size: 1Gi
+    # "" is the cluster's default class.
+    storageClassName: ""
+    # A claim of your own, in place of the chart's.
+    existingClaim: ""
   schemas: [native]
   extraArgs: []
   nodeSelector: {}

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 import gpucollect
+import gpucollect_ascend
 from gpucollect import Allocation, Condition, Device, Partition, Process, Reading, Snapshot, Usage
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
@@ -63,7 +64,7 @@ def test_idle_busy_and_unknown_time():
 def test_a_fallback_zero_is_unknown_time_and_an_estimate_is_marked():
     def chip(**device):
         found = reading(Holder("a/p", 0.5), **device)
-        spec = gpucollect.SourceSpec(name="s", open=None, estimate=gpucollect.estimate_by_memory)
+        spec = gpucollect.SourceSpec(name="s", open=None, estimate=gpucollect_ascend.estimate)
         return gpucollect.build_snapshot({"s": replace(found, usage=())}, node="n", sources=[spec])
 
     latest = None

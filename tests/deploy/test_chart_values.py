@@ -201,3 +201,19 @@ def test_the_constraint_allows_what_the_pods_ask_for_and_no_more(tmp_path, value
     for pod, context, own in zip(pods, contexts, kinds, strict=True):
         uses_host = pod.get("hostPID") or "hostPath" in own
         assert context.get("seLinuxOptions") == ({"type": "spc_t"} if uses_host else None)
+
+
+def test_the_history_gets_a_volume_that_outlives_the_release():
+    on = "--set=cluster.enabled=true,cluster.history.enabled=true"
+    objects = rendered(on, OPENSHIFT)
+    claim = objects["PersistentVolumeClaim", "gpucollect-history"]
+    assert claim["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+    assert "persistentVolumeClaim" in objects[SCC]["volumes"]
+    pod = objects["Deployment", "gpucollect-cluster"]["spec"]["template"]["spec"]
+    (container,), (volume,) = pod["containers"], pod["volumes"]
+    assert volume["persistentVolumeClaim"] == {"claimName": "gpucollect-history"}
+    assert pod["securityContext"]["fsGroup"] == container["securityContext"]["runAsGroup"]
+    path = f"{container['volumeMounts'][0]['mountPath']}/history.db"
+    assert {"name": "GPUCOLLECT_HISTORY_FILE", "value": path} in container["env"]
+    own = rendered(on, "--set=cluster.history.existingClaim=mine")
+    assert not any(kind == "PersistentVolumeClaim" for kind, _ in own)

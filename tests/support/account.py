@@ -102,18 +102,26 @@ class Scrapes:
 @contextmanager
 def prometheus_with(folder, scrapes):
     (folder / "samples").write_text(scrapes.text())
-    (folder / "config").write_text("{}")
     load = ["tsdb", "create-blocks-from", "--max-block-duration=2000h", "openmetrics", "samples"]
     subprocess.run(
         [require("promtool"), *load, "data"], cwd=folder, check=True, capture_output=True
     )
+    with prometheus_over(folder) as (url, _):
+        yield url
+
+
+@contextmanager
+def prometheus_over(folder):
+    """The address and the process of a Prometheus that serves the blocks in `data`."""
+    (folder / "config").write_text("{}")
     (port,) = free_ports(1)
     flags = f"--config.file={folder}/config", f"--storage.tsdb.path={folder}/data"
     more = "--storage.tsdb.retention.time=100y", f"--web.listen-address=127.0.0.1:{port}"
-    process = spawn([require("prometheus"), *flags, *more], folder / "log")
+    no_compaction = "--storage.tsdb.max-block-duration=2h"
+    process = spawn([require("prometheus"), *flags, *more, no_compaction], folder / "log")
     try:
         eventually(lambda: "Ready" in http_get(f"http://127.0.0.1:{port}/-/ready"))
-        yield f"http://127.0.0.1:{port}"
+        yield f"http://127.0.0.1:{port}", process
     finally:
         end(process)
 

@@ -1,7 +1,8 @@
 {{/*
 The selector and pod template of one component. It takes root, component, role (the shared values:
 schemas, extraArgs, tolerations and resources) and own. That has the fields of an entry in
-extraAgents, and those that only the chart sets: args, env, avoid, restarts and claimTemplate.
+extraAgents, and those that only the chart sets: args, env, avoid, restarts, claimTemplate
+and historyClaim.
 */}}
 {{- define "gpucollect.workload" -}}
 {{- $values := .root.Values -}}
@@ -52,6 +53,12 @@ extraAgents, and those that only the chart sets: args, env, avoid, restarts and 
 {{- $volumes = append $volumes (dict "name" "gpucollect-restarts" "emptyDir" (dict "medium" "Memory" "sizeLimit" "1Mi")) -}}
 {{- $mounts = append $mounts (dict "name" "gpucollect-restarts" "mountPath" "/run/gpucollect") -}}
 {{- end -}}
+{{- with $own.historyClaim -}}
+{{- /* As a variable it also reaches `kubectl exec ... gpucollect report`. */ -}}
+{{- $env = append $env (dict "name" "GPUCOLLECT_HISTORY_FILE" "value" "/var/lib/gpucollect/history.db") -}}
+{{- $volumes = append $volumes (dict "name" "gpucollect-history" "persistentVolumeClaim" (dict "claimName" .)) -}}
+{{- $mounts = append $mounts (dict "name" "gpucollect-history" "mountPath" "/var/lib/gpucollect") -}}
+{{- end -}}
 {{- with $values.tls.secretName -}}
 {{- $args = append $args "--web.config.file=/etc/gpucollect/web.yml" -}}
 {{- $sources := list (dict "secret" (dict "name" .)) (dict "configMap" (dict "name" (printf "%s-web" (include "gpucollect.name" $.root)))) -}}
@@ -85,6 +92,9 @@ template:
   spec:
     serviceAccountName: {{ include "gpucollect.name" .root }}
     enableServiceLinks: false
+    {{- if $own.historyClaim }}
+    securityContext: {fsGroup: 65534}
+    {{- end }}
     {{- with $own.runtimeClassName }}
     runtimeClassName: {{ . | quote }}
     {{- end }}

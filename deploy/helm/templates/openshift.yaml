@@ -5,6 +5,7 @@
 {{- $privileged := false }}
 {{- $volumes := .Values.extraVolumes | default list }}
 {{- $kinds := list "configMap" "downwardAPI" "emptyDir" "projected" "secret" }}
+{{- if (.Values.cluster.history).enabled }}{{ $kinds = append $kinds "persistentVolumeClaim" }}{{ end }}
 {{- range $agents }}
 {{- $host := .host | default dict }}
 {{- if $host.pid }}{{ $pid = true }}{{ end }}

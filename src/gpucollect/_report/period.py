@@ -15,7 +15,7 @@ _PART = re.compile(r"(\d+(?:\.\d+)?)\s*([a-zA-Z]+)\s*")
 _MOMENT = re.compile(
     r"(?P<date>.+?)(?:[T\s,]+(?P<time>\d\d?:\d\d(?::\d\d)?)(?:[.,]\d+)?\s*(?P<half>[AP]M)?)?"
     r"(?:\s*(?P<utc>Z|UTC|GMT))?"
-    r"(?:(?(time)\s*|(?(utc)|(?:\s+|(?=\+))))(?P<offset>[+-]\d\d?(?::?\d\d)?))?"
+    r"(?:(?(time)\s*|(?(utc)|(?:\s+|(?=\+|-\d\d:))))(?P<offset>[+-]\d\d?(?::?\d\d)?))?"
     r"(?:\s+(?P<zone>[a-z_]+/[\w/+-]+))?",
     re.IGNORECASE,
 )

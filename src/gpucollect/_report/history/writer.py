@@ -72,11 +72,10 @@ class Writer:
                 if file.is_empty(database, self._path):
                     database.executescript(f"BEGIN; {file.SCHEMA} COMMIT;")
                 subjects = self._pending.execute("SELECT * FROM subjects").fetchall()
+                rows = self._pending.execute("SELECT * FROM lines").fetchall()
                 with database:
-                    self._make_room(database)
-                    _add(
-                        database, subjects, self._pending.execute("SELECT * FROM lines").fetchall()
-                    )
+                    _keep_within(database, self._most_bytes)
+                    _add(database, subjects, rows)
         self._pending.executescript("DELETE FROM lines; DELETE FROM subjects;")
 
     def _claim(self) -> None:

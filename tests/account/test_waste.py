@@ -1,0 +1,118 @@
+"""What `waste` advises, and when it will not."""
+
+import pytest
+from msgspec.structs import replace
+
+from gpucollect import Partition
+from support.account import GIB, HOUR, Holder, between, document, exporter, reading, write_history
+from support.cli import run
+
+END = 4 * HOUR
+
+
+@pytest.fixture
+def waste(tmp_path):
+    def find(world, *more):
+        path = write_history(tmp_path / "h", exporter(world, 0, END, every=120))
+        arguments = "waste", "--history", path, *between(0, END), "--min-history=3h", *more
+        find.text = run(*arguments).stdout
+        return document(*arguments)["rows"]
+
+    return find
+
+
+def test_idle_holders_are_ranked_by_what_they_have_kept(waste):
+    def world(second):
+        return reading(
+            Holder("a/small-long", 0.1, 0),
+            Holder("a/large-short", 0.5, 0.4 * (second < 2 * HOUR), used=15 * GIB),
+            Holder("a/just-now", 0.1, 0.1 * (second < END - 600), used=3 * GIB),
+            *[Holder("a/gone", 0.2, 0, used=7 * GIB)] * (second < 3 * HOUR),
+        )
+
+    found = [(row["name"], row["idle_seconds"], row["card_hours"]) for row in waste(world)]
+    assert found == [("a/large-short/main", 2 * HOUR, 1), ("a/small-long/main", END, 0.4)]
+
+
+def test_prices_change_the_order_and_a_busy_card_is_kept(waste, tmp_path):
+    def world(second):
+        return [
+            reading(Holder("a/two", 1, 0), card="1", model="T4"),
+            reading(Holder("a/two", 1, 0.9), card="2", model="T4"),
+            reading(Holder("a/dear", 0.5, 0), card="3"),
+        ]
+
+    (tmp_path / "prices").write_text("[card_hour]\nA100 = 4\nT4 = 0.5")
+    rows = waste(world, f"--prices={tmp_path}/prices")
+    assert [(row["name"], row["cost"], row["request"]) for row in rows] == [
+        ("a/dear/main", 8, "no card"),
+        ("a/two/main", 2, "1 of its 2 cards"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("holder", "card", "advice"),
+    [
+        (Holder("a/p", 0.5, 0.3, used=5 * GIB), {}, "nvidia.com/gpumem=6144"),
+        (
+            Holder("a/p", 0.25, 0.1, used=7 * GIB, compute_ratio=0.8),
+            {},
+            "nvidia.com/gpumem=8704 nvidia.com/gpucores=15",
+        ),
+        (Holder("a/p", 1, 0.2, exclusive=True), {"model": "NVIDIA A100-PCIE-40GB"}, "MIG 2g.10gb"),
+        (
+            Holder("a/p", 1, 0.1, used=9 * GIB, exclusive=True),
+            {"vendor": "ascend", "model": "910B3"},
+            "template vir05_1c_16g (16384 MiB)",
+        ),
+    ],
+)
+def test_advice_is_in_the_schedulers_terms(waste, holder, card, advice):
+    (row,) = waste(lambda _: reading(holder, **card))
+    assert (row["kind"], row["request"]) == ("oversized", advice)
+
+
+def test_a_large_slice_is_offered_a_smaller_one(waste):
+    part = Partition(id="1", compute_ratio=4 / 7, memory_total_bytes=20 * GIB)
+    holder = Holder("a/p", 0.5, 0.1, used=6 * GIB, partition="1", exclusive=True)
+    (row,) = waste(lambda _: reading(holder, model="A100-SXM4-40GB", partitions=(part,)))
+    assert row["request"] == "MIG 1g.10gb"
+
+
+def test_a_workload_is_sized_by_the_largest_peak_of_any_pod(waste):
+    def world(second):
+        used = 10 * GIB if second == HOUR else GIB
+        return reading(
+            Holder(f"a/web-{second // 7000}", 1, 0.1, used=used, pod={"workload": "web"})
+        )
+
+    (row,) = waste(world)
+    assert (row["name"], row["peak_memory_bytes"]) == ("a/web/main", 10 * GIB)
+    assert row["card_hours"] == pytest.approx(4 * (1 - 12 / 40))
+
+
+def estimated(second):
+    found = reading(Holder("a/p", 0.5, 0.1))
+    return replace(found, usage=(replace(found.usage[0], memory_method="proportional"),))
+
+
+@pytest.mark.parametrize(
+    ("world", "reason"),
+    [
+        (estimated, "its use is an estimate"),
+        (lambda s: reading(Holder("a/p", 0.5, 0.1 if s < HOUR else None)), "its use is not known"),
+        (lambda s: reading(*[Holder("a/p", 0.5, 0.1)] * (s > 2 * HOUR)), "too little history"),
+        (
+            lambda s: reading(Holder("a/p", 0.5, 0.05, used=20 * GIB, compute_ratio=0.9)),
+            "a peak is at its limit",
+        ),
+    ],
+)
+def test_no_advice_is_given_on_weak_evidence(waste, world, reason):
+    (row,) = waste(world)
+    assert (row["kind"], row["request"], row["card_hours"]) == ("no-advice", None, None)
+    assert f"{reason}: a/p/main" in waste.text
+
+
+def test_a_holder_that_uses_most_of_what_it_has_is_left_alone(waste):
+    assert waste(lambda _: reading(Holder("a/p", 0.5, 0.4, used=15 * GIB, compute_ratio=0.5))) == []
