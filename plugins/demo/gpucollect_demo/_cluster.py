@@ -1,6 +1,7 @@
 """Several simulated nodes, and the Kubernetes objects that would describe them."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,8 +13,11 @@ from gpucollect_demo._node import simulate
 # Nodes take turns to have all the cards, the GPUs, the NPUs, and two quiet GPUs.
 _CARDS = (slice(None), slice(0, 5), slice(5, None), slice(3, 5))
 _OUT_OF_STEP_SECONDS = 37
+_SICK_EVERY = 48
 _SHARED_GPU = "GPU-simulated-1"
-_NPU = "huawei.com/Ascend910B3"
+_CHIP = "Ascend910B3"
+_NPU = f"huawei.com/{_CHIP}"
+_TAINT = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
 
 
 def simulate_cluster(seconds: float, count: int) -> Reading:
@@ -25,7 +29,8 @@ def simulate_cluster(seconds: float, count: int) -> Reading:
 
 
 def _node(seconds: float, number: int) -> Reading:
-    reading, name = simulate(seconds + number * _OUT_OF_STEP_SECONDS), f"demo-{number}"
+    reading = simulate(seconds + number * _OUT_OF_STEP_SECONDS, is_sick=number % _SICK_EVERY == 0)
+    name = f"demo-{number}"
 
     def renamed(tenant: Tenant) -> Tenant:
         return replace(tenant, pod=f"{tenant.pod.removesuffix('-0')}-{number}")
@@ -46,17 +51,36 @@ def objects(reading: Reading, node: str) -> Iterator[dict[str, Any]]:
     """The nodes, a pod for each allocation, and one pod that waits for a node."""
     cards = {(device.node or node, device.id): device for device in reading.devices}
     offers: dict[str, Counter[str]] = {}
+    chips: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for (name, _), device in cards.items():
         offers.setdefault(name, Counter()).update(_offered(device))
-    spec = {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}
+        chips[name] += [_registered(device)] if device.vendor == "ascend" else []
+    spec = {"taints": [_TAINT]}
     for name, amounts in offers.items():
         status = {"allocatable": dict(amounts)}
-        yield {"kind": "Node", "metadata": {"name": name}, "spec": spec, "status": status}
+        notes = {f"hami.io/node-register-{_CHIP}": json.dumps(chips[name])} if chips[name] else {}
+        metadata = {"name": name, "annotations": notes}
+        yield {"kind": "Node", "metadata": metadata, "spec": spec, "status": status}
     for held in reading.allocations or ():
         device = cards[held.node or node, held.device_id or ""]
-        yield _pod(held.tenant, _limits(held, device), held.node or node)
+        pod = _pod(held.tenant, _limits(held, device), held.node or node)
+        if device.vendor == "ascend":
+            mib, cores = (held.memory_bytes or 0) >> 20, round(100 * (held.compute_ratio or 0))
+            grant = f"{device.id},{_CHIP},{mib},{cores}:;"
+            pod["metadata"]["annotations"] = {f"hami.io/{_CHIP}-devices-allocated": grant}
+        yield pod
     waiting = Tenant(namespace="research", pod="sweep-0", container="trainer")
-    yield _pod(waiting, {"nvidia.com/gpu": 2}, "")
+    pod, count = _pod(waiting, {"nvidia.com/gpu": 2}, ""), len(offers)
+    pod["spec"]["tolerations"] = [_TAINT | {"operator": "Exists"}]
+    message = f"0/{count} nodes are available: {count} Insufficient nvidia.com/gpu."
+    pod["status"]["conditions"] = [{"type": "PodScheduled", "status": "False", "message": message}]
+    yield pod
+
+
+def _registered(chip: Device) -> dict[str, Any]:
+    """As HAMi's register has it."""
+    sizes = {"count": 4, "devmem": (chip.memory_total_bytes or 0) >> 20, "devcore": 100}
+    return {"id": chip.id, "index": chip.index, "health": True, **sizes}
 
 
 def _offered(device: Device) -> dict[str, int] | Sequence[str]:

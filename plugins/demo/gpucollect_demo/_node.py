@@ -4,19 +4,30 @@ import math
 
 from msgspec.structs import replace
 
-from gpucollect import Allocation, Device, Partition, Process, Reading, Tenant
+from gpucollect import Allocation, Condition, Device, Partition, Process, Reading, Tenant
 
 _MIB = 1 << 20
 _GIB = 1 << 30
 _WAVE_SECONDS = 120
 
+_AILMENTS = (
+    Condition(
+        code="thermal-throttling",
+        message="heat is holding its clocks down",
+        fix="check the fans, the airflow and the inlet temperature",
+    ),
+)
+
 _Card = tuple[Device, list[Allocation]]
 
 
-def simulate(seconds: float) -> Reading:
+def simulate(seconds: float, *, is_sick: bool = True) -> Reading:
     """The node, `seconds` after it started."""
     makers = (_whole, _shared, _mig, _held_but_idle, _idle, _shared_chip, _whole_chip)
     cards = [make(seconds) for make in makers]
+    if is_sick:
+        hot = replace(cards[0][0], temperature_celsius=94, conditions=_AILMENTS)
+        cards[0] = hot, cards[0][1]
     return Reading(
         devices=tuple(device for device, _ in cards),
         allocations=tuple(allocation for _, held in cards for allocation in held),

@@ -50,13 +50,15 @@ def held(tmp_path):
 
 
 def test_a_state_lasts_while_it_is_true_and_a_failed_read_cures_nothing(driver, serve, held):
+    well = card(0, reasons="0x0", **{"ecc.1.0": 0})
+    driver.set(well)
     exporter = serve(*NVIDIA, *held)
     exporter.scrape_until(is_held_and_read)
     sick = card(0, reasons="0x40", **{"ecc.1.0": 2})
     for more in ({}, {"error.nvmlDeviceGetTotalEccErrors": 999}, {"0.ecc.1.0": 3}):
         driver.set(sick, more)
         assert conditions(exporter.scrape()).keys() == {"thermal-throttling", "uncorrected-ecc"}
-    driver.set(card(0, reasons="0x0", **{"ecc.1.0": 0}))
+    driver.set(well)
     series = exporter.scrape()
     assert conditions(series) == {}
     assert series.by("fault", "container_faults_total", pod="train") == {
@@ -72,7 +74,8 @@ def test_every_xid_but_the_applications_own_is_a_condition_even_on_a_lost_card(d
     exporter.scrape_until(lambda series: series.find("device_memory_used_bytes"))
     events = {"xids": "0:13 0:31 0:43 0:45 0:68 0:109 0:48 0:63 0:154 1:94@2"}
     driver.set(*cards, events)
-    series = exporter.scrape_until(lambda series: conditions(series, 1))
+    exporter.scrape_until(lambda series: conditions(series, 1))
+    series = exporter.scrape()
     expected = {"xid-48": "critical", "xid-63": "warning", "xid-154": "critical"}
     assert conditions(series) == expected
     assert series.by("condition", "device_condition_info", partition="2") == {"xid-94": 1}

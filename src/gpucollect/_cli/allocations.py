@@ -30,7 +30,7 @@ from gpucollect._views.table import as_table, in_order, parse_order
     "--group-by",
     multiple=True,
     metavar="LEVELS",
-    help="Of node, namespace, workload, label:KEY and pod. Default: node, and in a table pod.",
+    help="Of node, card, namespace, workload, label:KEY, pod. Default: node, and in a table pod.",
 )
 @click.option("-l", "--selector", metavar="SELECTOR", help="Only nodes with these labels.")
 def allocations(
@@ -51,6 +51,7 @@ def allocations(
         default = ["node,pod" if output == "table" else "node"]
         # Amounts of different resources cannot be added, so the resource always comes first.
         levels = parse_levels(["resource", *tables.split(group_by or default)], view.LEVELS)
+        levels = view.with_nodes(levels)
     labels = tables.label_levels(setup, label_columns)
     columns, keys = [*view.COLUMNS, *map(column_of, labels)], view.keys_for((*levels, *labels))
     with usage_errors("--sort"):

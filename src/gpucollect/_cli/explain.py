@@ -1,19 +1,31 @@
 """`gpucollect explain`: how a figure was reached, or why it is missing."""
 
+import sys
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 import click
 from msgspec.structs import replace
 
 from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup
+from gpucollect._cli.table_sources import TIMEOUT, TableSources
+from gpucollect._cli.tables import warn
 from gpucollect._io.log import log
+from gpucollect._kube.api.kubeconfig import NoKubeconfig
+from gpucollect._kube.objects import Pod
+from gpucollect._kube.scheduler.demand import ResourceChoice
+from gpucollect._kube.scheduler.requests import concerns
+from gpucollect._kube.scheduler.waiting import pending_pod, wait_of
 from gpucollect._model.problems import Problem
 from gpucollect._model.snapshot import Snapshot
+from gpucollect._model.waiting import Wait
 from gpucollect._runtime.collector import Collector
-from gpucollect._text import one_line
-from gpucollect._views.explain import Line, NotFound, node_page, problems, target_page
+from gpucollect._text import describe, one_line
+from gpucollect._upstream.records import UpstreamError
+from gpucollect._views.explain import BLANK, Line, NotFound, node_page, problems, target_page
+from gpucollect._views.waiting import waiting_page
 
 _HEADING_WIDTH = 13
 _SECOND_LOOK_SECONDS = 0.7
@@ -23,11 +35,58 @@ _SECOND_LOOK_SECONDS = 0.7
 @click.command(cls=CollectingCommand, serving=True)
 @click.argument("target", required=False, metavar="[NAMESPACE/POD | JOB | DEVICE]")
 def explain(setup: Setup, target: str | None) -> None:
-    """Show how figures were reached, or why they are missing and what to do.
+    """Show how figures were reached, what ails a card, or why a pod is Pending.
 
-    Give it the flags that the exporter has. With no argument it checks the whole node.
+    Give it the flags that the exporter has, or --exporter URL to ask the one that is running,
+    which also knows of earlier faults. With no argument it checks the whole node.
     """
     log.disabled = True  # The page says all that the log would.
+    name = (target or "").strip()
+    is_remote = bool(setup.typed.get("--agents.url")) and not setup.options.cluster
+    snapshots = _asked(setup) if is_remote else [_collected(setup)]
+    is_one_look = not (is_remote or setup.is_demo or setup.options.cluster)
+    pages, failures = [], []
+    for snapshot in snapshots:
+        try:
+            page = (
+                target_page(snapshot, name)
+                if name
+                else node_page(snapshot, is_one_look=is_one_look)
+            )
+            pages.append([*page])
+        except NotFound as error:
+            failures.append(str(error))
+    if not pages and (wait := _wait_of(setup, name)):
+        warn(*wait.warnings)
+        pages.append([*waiting_page(wait)])
+    if not pages:
+        # One of these may be why it is not known.
+        if found := [problem for snapshot in snapshots for problem in snapshot.problems]:
+            _print(problems(found))
+        cause = failures[0] if len(failures) == 1 else f"none of the exporters knows {name!r}"
+        raise click.ClickException(cause)
+    _print([line for page in pages for line in (BLANK, *page)][1:])
+
+
+def _asked(setup: Setup) -> list[Snapshot]:
+    """An exporter that does not answer costs only itself."""
+    # This loads the HTTP client, which a look at this node can do without.
+    from gpucollect._cli.running_exporter import snapshot_at
+
+    settings, snapshots, failures = TableSources(setup).agents, [], []
+    timeout = setup.options.timeout.total_seconds() if setup.options.timeout else TIMEOUT
+    for url in filter(None, settings.url):
+        try:
+            snapshots.append(snapshot_at(url, settings, timeout))
+        except UpstreamError as error:
+            failures.append(str(error))
+    if not snapshots:
+        raise click.ClickException("; ".join(failures) or "--exporter needs a URL")
+    warn(*failures)
+    return snapshots
+
+
+def _collected(setup: Setup) -> Snapshot:
     with setup.collector() as collector:
         snapshot = _settled_snapshot(collector)
     failures = (
@@ -35,14 +94,31 @@ def explain(setup: Setup, target: str | None) -> None:
         for p in setup.plugins
         if p.error
     )
-    snapshot = replace(snapshot, problems=(*snapshot.problems, *failures))
+    return replace(snapshot, problems=(*snapshot.problems, *failures))
+
+
+def _wait_of(setup: Setup, name: str) -> Wait | None:
+    """A pod without a node is in no snapshot, so the cluster is listed as for the tables."""
+    sources, (namespace, _, pod_name) = TableSources(setup), name.rpartition("/")
+    is_a_pods = namespace not in ("", "job", "card", "user") and "/" not in namespace
+    if not (is_a_pods or sources.names_a_cluster or setup.is_demo):
+        return None
+    choice = ResourceChoice(sources.vendors, ())
+
+    def is_wanted(pod: Pod) -> bool:
+        return pod.metadata.name == pod_name or concerns(pod, choice.may_show)
+
+    with suppress(AttributeError, OSError):  # The collection has read what -f - gave.
+        sys.stdin.seek(0)
     try:
-        name = (target or "").strip()
-        _print(target_page(snapshot, name) if name else node_page(snapshot))
-    except NotFound as error:
-        if snapshot.problems:  # One of these may be why it is not known.
-            _print(problems(snapshot.problems))
-        raise click.ClickException(str(error)) from None
+        contents = sources.objects([namespace] if is_a_pods else [], is_wanted, try_all=True)
+    except NoKubeconfig:
+        return None
+    except (OSError, RuntimeError, ValueError) as error:
+        warn(f"cannot tell whether it is a Pending pod: {describe(error)}")
+        return None
+    pod = pending_pod(contents, name)
+    return pod and wait_of(pod, contents, sources.vendors)
 
 
 def _settled_snapshot(collector: Collector) -> Snapshot:

@@ -34,7 +34,7 @@ def jobs(
     It reads this node, or every node behind --prometheus or --exporter.
     """
     with usage_errors("--sort"):
-        orders = parse_order(sort, view.COLUMNS, view.KEYS, ["idle"])
+        orders = parse_order(sort, view.IDLE_COLUMNS, view.KEYS, ["idle"])
     tables.refuse_idle_flags(setup, "--host-users")
     log.disabled = True  # The warnings below say all that the log would.
     with CardSource(setup) as source:
@@ -50,6 +50,6 @@ def jobs(
     if output != "table":
         tables.print_rows(output, rows, view.KEYS)
     elif rows:
-        tables.print_lines(as_table(rows, view.COLUMNS))
+        tables.print_lines(as_table(rows, view.IDLE_COLUMNS if idle else view.COLUMNS))
     else:
         tables.warn("no job is known to be idle" if idle else "no job holds or uses an accelerator")

@@ -60,15 +60,16 @@ def pods(
             raise ValueError("it adds up pods, so leave out --containers")
     labels = tables.label_levels(setup, label_columns)
     names = list(dict.fromkeys(k for level in (*levels, *labels) for k in keys_of(level)))
+    held, idle_for = ([view.HELD], [view.IDLE]) if idle else ([], [])
     if levels:
-        columns = [*map(column_of, names), view.COUNT, view.HELD, *view.FIGURES]
+        columns = [*map(column_of, names), view.COUNT, view.HELD, *idle_for, *view.FIGURES]
         keys = [*names, "pods", *(key for key in view.KEYS if key not in view.NAMES)]
     else:
         shown = (key for key in view.NAMES[:4] if containers or key != "container")
-        columns = [*map(column_of, shown), *view.FIGURES, *map(column_of, labels)]
+        columns = [*map(column_of, shown), *held, *idle_for, *view.FIGURES, *map(column_of, labels)]
         keys = [*view.KEYS, *labels]
     with usage_errors("--sort"):
-        orders = parse_order(sort, columns, keys, (*view.NUMBERS, "idle"))
+        orders = parse_order(sort, [*columns, view.HELD, view.IDLE], keys, (*view.NUMBERS, "idle"))
     with usage_errors("--selector"):
         selects = parse_selector(selector)
     chosen, node = tables.split(namespaces), setup.typed.get("--node-name")

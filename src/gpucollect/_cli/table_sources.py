@@ -20,7 +20,7 @@ from gpucollect._runtime.readings import to_report
 from gpucollect._runtime.worker.collector import CommandCollector
 from gpucollect._sources import agents, kubernetes
 
-_TIMEOUT = 30.0
+TIMEOUT = 30.0
 _DEMO_NODE = "demo"
 
 
@@ -31,7 +31,8 @@ class TableSources:
         self._reader = kubernetes.reader_of(replace(self._kubernetes, node_name=None))
         self.vendors = self._reader.vendors
         self.names_a_cluster = kubernetes.names_a_cluster(self._kubernetes)
-        names_exporters = self._settings(agents.SOURCE).is_given
+        self.agents: agents.Settings = self._settings(agents.SOURCE)
+        names_exporters = self.agents.is_given
         self.is_remote = names_exporters and not setup.is_demo
         if setup.is_demo and (names_exporters or self.names_a_cluster):
             warn("--demo is given, so no cluster or exporter is read")
@@ -55,7 +56,7 @@ class TableSources:
         # A node's config file may be reused here, so what does not concern the tables is let pass.
         names = {spec.name for spec in specs} | {one.name for one in setup.plugins if one.settings}
         given = {name: setup.given[name] for name in names & setup.given.keys()}
-        return setup.collector_of(specs, given, _TIMEOUT, **place)
+        return setup.collector_of(specs, given, TIMEOUT, **place)
 
     def _is_wanted(self, spec: SourceSpec) -> bool:
         options, name = self._setup.options, spec.name

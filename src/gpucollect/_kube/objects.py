@@ -108,6 +108,14 @@ class Condition(_Part):
     type: str = ""
     status: str | bool = ""
     reason: str = ""
+    message: str | None = None
+
+
+class Toleration(_Part):
+    key: str | None = None
+    operator: str | None = None
+    value: Any = None
+    effect: str | None = None
 
 
 class PodSpec(_Part):
@@ -118,6 +126,12 @@ class PodSpec(_Part):
     resource_claims: list[ClaimReference] = []
     resources: Resources | None = None
     overhead: Quantities | None = None
+    node_selector: dict[str, Any] | None = None
+    tolerations: list[Toleration] | None = None
+
+    def __post_init__(self) -> None:
+        if self.node_name:  # They only tell why a pod waits, and every pod has tolerations.
+            self.node_selector = self.tolerations = None
 
 
 class PodStatus(_Part):
@@ -130,7 +144,12 @@ class PodStatus(_Part):
     conditions: list[Condition] = []
 
     def __post_init__(self) -> None:
-        self.conditions = [one for one in self.conditions if one.type == "PodResizePending"]
+        self.conditions = [
+            one
+            for one in self.conditions
+            if one.type == "PodResizePending"
+            or (one.type == "PodScheduled" and str(one.status) != "True")
+        ]
 
 
 class Pod(Named):

@@ -28,9 +28,13 @@ def parse_selector(text: str) -> Callable[[Labels], bool]:
     return lambda labels: all(test(labels) for test in tests)
 
 
+def label_text(value: object) -> str:
+    """A value may be unquoted in YAML."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def _holds(key: str, word: str, values: list[str], labels: Labels) -> bool:
-    value = labels.get(key)
-    text = str(value).lower() if isinstance(value, bool) else str(value)  # Unquoted in YAML.
+    text = label_text(labels.get(key))
     match word:
         case "" | "!":
             return (key in labels) != (word == "!")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpucollect._model.groups import Tenancy
 from gpucollect._model.records import Job
 from gpucollect._model.snapshot import Snapshot
-from gpucollect._model.sums import is_idle, sum_if_known, tidy, total_use
+from gpucollect._model.sums import idle_together, is_idle, sum_if_known, tidy, total_use
 from gpucollect._model.tables import JobUse
 
 
@@ -42,4 +42,5 @@ def job_uses(snapshot: Snapshot) -> Iterator[JobUse]:
             utilization_method=busy_method,
             memory_method=memory_method,
             idle=bool(held) and is_idle(busy, busy_method),
+            idle_duration_seconds=idle_together(row.idle_duration_seconds for row in rows),
         )

@@ -47,6 +47,12 @@ def is_idle(utilization: float | None, method: Method) -> bool:
     return utilization == 0 and method != "fallback"
 
 
+def idle_together(durations: Iterable[float | None]) -> float | None:
+    """How long all have been idle at once. `None` if that is not known of each."""
+    seconds = list(durations)
+    return None if None in seconds else min(cast(list[float], seconds), default=None)
+
+
 def tidy(ratio: float) -> float:
     """Drop the noise that float arithmetic leaves, as in 0.1 + 0.2."""
     return round(ratio, 12)

@@ -22,6 +22,8 @@ class Demand(NamedTuple):
     workload: str | None = None
     workload_kind: str | None = None
     labels: Mapping[str, Any] = {}
+    cards: Mapping[str, Amount | None] = {}
+    """What it has of each card, where its scheduler records that."""
 
 
 class Offer(NamedTuple):
@@ -35,6 +37,10 @@ class Offer(NamedTuple):
     """Otherwise a lack of demands does not mean that nothing is requested."""
     is_gone: bool
     """Only pods name the node, which they outlive for a while."""
+    largest: Amount | None = None
+    """The most that one more container could get: of memory or cores, on one card."""
+    cards: Mapping[str, "Offer"] = {}
+    """Its parts, where the scheduler names them."""
 
 
 class Balance(NamedTuple):
@@ -69,6 +75,7 @@ class PodUse(Struct, kw_only=True):
     workload: str | None = None
     workload_kind: str | None = None
     gpu_held: float | None = None
+    idle_duration_seconds: float | None = None
     labels: Mapping[str, str] = {}
     """The pod's, by their keys or by their names in Prometheus."""
 
@@ -97,3 +104,4 @@ class JobUse(Struct, kw_only=True):
     utilization_method: Method
     memory_method: Method
     idle: bool
+    idle_duration_seconds: float | None = None

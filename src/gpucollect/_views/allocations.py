@@ -8,35 +8,46 @@ from gpucollect._model.sums import Amount
 from gpucollect._model.tables import Balance, Demand, Offer
 from gpucollect._views.levels import keys_of, label_cells
 from gpucollect._views.table import Column, Order, Row, in_order
-from gpucollect._views.words import figure, rough_size
+from gpucollect._views.words import figure, in_unit
 
-LEVELS = ("resource", "node", "namespace", "workload", "pod")
+LEVELS = ("resource", "node", "card", "namespace", "workload", "pod")
 FIGURES = ("requested", "limit", "allocatable", "free")
 KEYS = ("resource", "node", *FIGURES, "unit", "scheduled", "notes", "namespace", "pod")
+KEYS += ("largest_free",)
+_NO_CARD = "(card not known)"
 
 
-def _shown(key: str) -> Column:
+def _shown(key: str, heading: str = "") -> Column:
     def show(row: Row) -> str:
         value = row[key]
         if value == "":  # It does not apply at this level.
             return ""
-        text = rough_size(value) if row["unit"] == "bytes" else figure(value, 3)
-        text += "%" if row["unit"] == "percent" else ""
-        whole = row["allocatable"]
+        text, whole = in_unit(value, row["unit"]), row["allocatable"]
         if key == "requested" and whole:
             return f"({figure(100 * value / whole, 0)}%) {text}"
         return text
 
-    return Column(key.upper(), key, show)
+    return Column(heading or key.upper(), key, show)
 
 
-COLUMNS = (Column("RESOURCE", "name"), *map(_shown, FIGURES), Column("NOTES", "notes"))
+COLUMNS = (
+    Column("RESOURCE", "name"),
+    *map(_shown, FIGURES),
+    _shown("largest_free", "LARGEST"),
+    Column("NOTES", "notes"),
+)
 
 
 class Branch(NamedTuple):
     row: dict[str, Any]
     children: "list[Branch]"
     has_capacity: bool
+
+
+def with_nodes(levels: Sequence[str]) -> list[str]:
+    """A card's name is its own only on its node."""
+    nested = (own for level in levels for own in (["node", level] if level == "card" else [level]))
+    return list(dict.fromkeys(nested))
 
 
 def keys_for(levels: Iterable[str]) -> list[str]:
@@ -66,7 +77,7 @@ def tree(
             branches.append(_branch(own, bound, offers, levels[1:], labels, orders, True))
         if waiting:
             own = row | {"name": f"{name} (unscheduled)", "scheduled": False}
-            below = [level for level in levels[1:] if level != "node"]
+            below = [level for level in levels[1:] if level not in ("node", "card")]
             branches.append(_branch(own, waiting, {}, below, labels, orders, False))
     return in_order(branches, orders, lambda branch: branch.row)
 
@@ -89,12 +100,20 @@ def _branch(
         "limit": _total(demand.limit for demand in demands) if is_known else None,
         "allocatable": _total(one.allocatable for one in present) if present else None,
         "free": _total(one.free for one in present) if present else None,
+        "largest_free": _largest([one.largest for one in present]),
     }
     for label in labels:
         found = {label_cells(demand.labels, [label])[label] for demand in demands}
         row[label] = found.pop() if len(found) == 1 else None
     if not levels:
         return Branch(row, [], has_capacity)
+    if levels[0] == "card":
+        (offer,) = offers.values()
+        cards = [
+            _branch(row | own, group, below, levels[1:], labels, orders, has_capacity and has_size)
+            for own, group, below, has_size in _cards(offer, demands)
+        ]
+        return Branch(row, in_order(cards, orders, lambda branch: branch.row), has_capacity)
     level, splits_capacity = levels[0], levels[0] == "node" and has_capacity
     groups: dict[tuple[str, ...], list[Demand]] = defaultdict(list)
     groups |= {(node,): [] for node in offers if splits_capacity}
@@ -112,6 +131,24 @@ def _branch(
         child = _branch(row | own, group, below, levels[1:], labels, orders, splits_capacity)
         children.append(child)
     return Branch(row, in_order(children, orders, lambda branch: branch.row), has_capacity)
+
+
+def _cards(
+    offer: Offer, demands: Sequence[Demand]
+) -> Iterator[tuple[dict[str, Any], Sequence[Demand], dict[str, Offer], bool]]:
+    """Each card's cells, demands and offer, and whether it has a size. They add up to the node."""
+    for card, own in offer.cards.items():
+        on_it = ((one, one.cards[card]) for one in demands if card in one.cards)
+        held = [one._replace(requested=part, limit=part) for one, part in on_it if part != 0]
+        yield {"card": card, "name": card, "notes": own.notes}, held, {card: own}, True
+    rest = [one for one in demands if not one.cards.keys() & offer.cards.keys()]
+    if rest or not offer.cards:
+        yield {"card": None, "name": _NO_CARD, "notes": ""}, rest, {"": offer}, not offer.cards
+
+
+def _largest(amounts: Sequence[Amount | None]) -> float | None:
+    known = [amount for amount in amounts if amount is not None]
+    return _total([max(known)]) if known and len(known) == len(amounts) else None
 
 
 def _name(own: Row, parent: Row) -> str:
@@ -146,7 +183,7 @@ def drawn(
     for branch in branches:
         is_last = branch is branches[-1]
         start = "" if indent is None else indent + marks[is_last]
-        blanks = {} if branch.has_capacity else {"allocatable": "", "free": ""}
+        blanks = {} if branch.has_capacity else {"allocatable": "", "free": "", "largest_free": ""}
         yield branch.row | blanks | {"name": start + branch.row["name"]}
         below = "" if indent is None else indent + marks[2 + is_last]
         yield from drawn(branch.children, marks, below)

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
+from gpucollect._model.account import TenantAccount
 from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.problems import HOST_PIDS_HIDDEN, UNNAMED_DEVICES, Problem
 from gpucollect._model.records import METHOD_FIELD, Allocation, Device, Quantity, Tenant
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._text import some
 from gpucollect._views.arithmetic import working
-from gpucollect._views.words import device_name, ratio, size
+from gpucollect._views.words import ailment, device_name, duration, ratio, size
 
 Line = tuple[int, str, str]
 """Its depth, a heading, and text. The text is foreign, and must be made safe for a terminal."""
@@ -22,14 +23,18 @@ class NotFound(LookupError):
     pass
 
 
-def node_page(snapshot: Snapshot) -> Iterator[Line]:
+def node_page(snapshot: Snapshot, *, is_one_look: bool = False) -> Iterator[Line]:
     is_cluster = snapshot.mode == "cluster"
     yield 0, "", "Cluster" if is_cluster else f"Node {snapshot.node}"
     states = (f"{s.name} {s.state}" for s in snapshot.sources if s.state != "inactive")
     yield 1, "sources", ", ".join(states) or "none is active"
+    if is_one_look and any(device.up is not None for device in snapshot.devices):
+        yield 1, "not seen", "faults that are over; --exporter URL asks an exporter that saw them"
+    hit = _hit(snapshot)
     for card in snapshot.by_device():
         yield BLANK
         yield 0, "", _placed(card.device) if is_cluster else device_name(card.device)
+        yield from _health(card.device, hit)
         yield 1, "memory", _balance(card)
         if card.device.doubt and any(
             one.unreadable_allocations is not None for one in snapshot.sources
@@ -159,11 +164,43 @@ def _balance(card: Occupancy) -> str:
     return f"{used} = {size(attributed)} by tenants + {rest} unattributed"
 
 
+def _health(device: Device, hit: Sequence[TenantAccount]) -> Iterator[Line]:
+    yield from ((1, "condition", ailment(one)) for one in device.conditions)
+    for one in _on(device, hit):
+        ended = "" if one.gone_at is None else ", which has since left the card"
+        yield 1, "hit", f"{one.tenant.name}{ended}: {_faults(one)}"
+
+
+def _over_time(tenancy: Tenancy, snapshot: Snapshot) -> Iterator[Line]:
+    row = tenancy.usage
+    if row.idle_duration_seconds:
+        yield 1, "idle", f"for {duration(row.idle_duration_seconds)}"
+    for one in _on(tenancy.device, _hit(snapshot)):
+        if (one.tenant, one.partition) == (row.tenant, row.partition) and one.gone_at is None:
+            yield 1, "faults", _faults(one)
+
+
+def _hit(snapshot: Snapshot) -> list[TenantAccount]:
+    """Only a collector that was running at the time knows who was on a card when a fault came."""
+    accounts = snapshot.account.devices if snapshot.account else ()
+    return [row for one in accounts for row in one.tenants if row.faults]
+
+
+def _on(device: Device, rows: Sequence[TenantAccount]) -> list[TenantAccount]:
+    return [row for row in rows if row.device_id == device.id and row.node == device.node]
+
+
+def _faults(account: TenantAccount) -> str:
+    counts = account.faults.items()
+    return ", ".join(code if n == 1 else f"{code} ({n} times)" for code, n in counts)
+
+
 def _device(card: Occupancy, snapshot: Snapshot) -> Iterator[Line]:
     device = card.device
     yield 0, "", _placed(device)
     state = {True: "read", False: f"not read: {device.error}", None: "only listed"}[device.up]
     yield 1, "source", f"{device.source or 'none'} ({state})"
+    yield from _health(device, _hit(snapshot))
     yield 1, "memory", _balance(card)
     yield 1, "utilization", ratio(device.utilization_ratio)
     if device.tenants is not None:
@@ -204,6 +241,7 @@ def _tenant(tenancy: Tenancy, snapshot: Snapshot) -> Iterator[Line]:
         yield 1, "processes", some([f"pid {p.pid}" for p in tenancy.processes], most=20)
     for heading, quantity in _QUANTITIES.items():
         yield 1, heading, _working(tenancy, quantity, snapshot)
+    yield from _over_time(tenancy, snapshot)
     unread = [h for h in snapshot.allocations if h.device_id is None and h.node == row.node]
     if row.self_reported and row.memory_method == "unknown":
         yield 1, "caution", f"the count in its {row.source} file is impossible or being written"

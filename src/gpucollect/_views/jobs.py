@@ -10,3 +10,4 @@ COLUMNS = (
     *(Column(key.upper(), key) for key in ("job", "user", "account", "queue", "nodes")),
     *(pods.HELD, pods.BUSY, pods.MEMORY, pods.ALLOCATED, pods.METHOD),
 )
+IDLE_COLUMNS = (*COLUMNS[:6], pods.IDLE, *COLUMNS[6:])

@@ -2,10 +2,12 @@
 
 from gpucollect._model.tables import PodUse
 from gpucollect._views.table import Column, Order
-from gpucollect._views.words import figure, marked, rough_size
+from gpucollect._views.words import duration, figure, marked, rough_size
 
 KEYS = tuple(key for key in PodUse.__struct_fields__ if key != "labels")
-NUMBERS = [key for key in KEYS if key.startswith(("gpu_", "memory_")) and "method" not in key]
+NUMBERS = [
+    key for key in KEYS if key.startswith(("gpu_", "memory_", "idle_")) and "method" not in key
+]
 LEVELS = ("namespace", "workload", "node", "pod")
 NAMES = ("namespace", "pod", "container", "node", "workload", "workload_kind")
 LARGEST_FIRST = [
@@ -29,6 +31,7 @@ MEMORY = Column(
 ALLOCATED = Column(
     "GMEM/A", "memory_allocated_bytes", lambda r: rough_size(r["memory_allocated_bytes"])
 )
+IDLE = Column("IDLE-FOR", "idle_duration_seconds", lambda r: duration(r["idle_duration_seconds"]))
 METHOD = Column("METHOD", "method")
 COUNT = Column("PODS", "pods", lambda r: str(r["pods"]))
 FIGURES = (

@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.records import Process
 from gpucollect._model.snapshot import Snapshot
@@ -11,18 +13,19 @@ from gpucollect._model.tables import Description
 from gpucollect._text import printable
 from gpucollect._views.overview import Sum, Totals, capacity, cards_by_node, holds, totals, trouble
 from gpucollect._views.table import UNKNOWN, Row, width_of
-from gpucollect._views.words import figure, marked
+from gpucollect._views.words import ailment, figure, marked
 
 KEYS = (
     *("node", "device_uuid", "vendor", "model", "index", "memory_total_bytes"),
     *("memory_allocated_bytes", "memory_used_bytes", "utilization_ratio", "trouble", "consumers"),
-    *("temperature_celsius", "power_watts"),
+    *("temperature_celsius", "power_watts", "conditions"),
 )
 WIDTH = 80
 _BAR = 20
 _FIGURES = 34
 _METHOD = 12
 _GIB = 1 << 30
+_COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
 
 
 class Style(NamedTuple):
@@ -40,7 +43,8 @@ def rows(snapshot: Snapshot) -> Iterator[Row]:
             memory = capacity(card), d.memory_allocated_bytes, card.memory_used_bytes
             what = node, d.id, d.vendor, d.model, d.index
             state = d.utilization_ratio, trouble(d), tenants, d.temperature_celsius, d.power_watts
-            yield dict(zip(KEYS, (*what, *memory, *state), strict=True))
+            codes = " ".join(dict.fromkeys(one.code for one in d.conditions))
+            yield dict(zip(KEYS, (*what, *memory, *state, codes), strict=True))
 
 
 class Screen:
@@ -71,16 +75,16 @@ class Screen:
         for source in snapshot.sources:
             down = [f"down: {source.error}"] if source.state == "down" else []
             for cause in (*down, *source.warnings):
-                yield from self._in_red(f"{source.name}: {cause}")
+                yield from self._notice(f"{source.name}: {cause}")
 
     def _line(self, name: str, *cells: str) -> str:
         return (_fit(name, self._left) + _columns(*cells)).rstrip()
 
-    def _in_red(self, text: str, indent: str = "") -> list[str]:
+    def _notice(self, text: str, indent: str = "", colour: str = "red") -> list[str]:
         text = printable(text)
         width = self._style.width // (1 if width_of(text) == len(text) else 2)
         lines = textwrap.wrap(text, width, initial_indent=indent, subsequent_indent=indent + "  ")
-        return [self._style.paint(line, "red") for line in lines]
+        return [self._style.paint(line, colour) for line in lines]
 
     def _heading(self, name: str, totals: Totals) -> str:
         def total(figures: Sum) -> str:
@@ -102,7 +106,10 @@ class Screen:
         figures = _columns(*map(_gib, memory), _percent(device.utilization_ratio), *sensors)
         bar = _bar(*memory, self._style, is_open=not device.closed)
         yield f"{_fit(f'{number:>2} {name}', room)} [{bar}]{figures}"
-        yield from self._in_red(trouble(device) or "", "   ")
+        # Its conditions have lines of their own.
+        yield from self._notice(trouble(replace(device, conditions=())) or "", "   ")
+        for one in device.conditions:
+            yield from self._notice(f"! {ailment(one)}", "   ", _COLOURS[one.severity])
         for part in (*device.partitions, None):
             if part:
                 sizes = _gib(part.memory_used_bytes), "", _gib(part.memory_total_bytes)
@@ -114,7 +121,7 @@ class Screen:
 
     def _tenant(self, tenancy: Tenancy, indent: str) -> Iterator[str]:
         row, held = tenancy.usage, tenancy.allocation
-        methods = dict.fromkeys((row.memory_method, row.utilization_method))
+        methods = dict.fromkeys((row.utilization_method, row.memory_method))
         method = "/".join(name[: _METHOD if len(methods) == 1 else 4] for name in methods)
         used = marked(_gib(row.memory_bytes), row.memory_method)
         busy = marked(_percent(row.utilization_ratio), row.utilization_method)

@@ -1,6 +1,6 @@
 """Figures and names as people read them."""
 
-from gpucollect._model.records import Device
+from gpucollect._model.records import Condition, Device
 
 _UNITS = (("TiB", 40), ("GiB", 30), ("MiB", 20))
 
@@ -37,6 +37,30 @@ def figure(value: float, decimals: int = 2) -> str:
     if value and not float(text):
         return f"<{10**-decimals:g}"
     return text.rstrip("0").removesuffix(".") if decimals else text
+
+
+def in_unit(value: float, unit: str) -> str:
+    """An amount of a Kubernetes resource."""
+    text = rough_size(value) if unit == "bytes" else figure(value, 3)
+    return f"{text}%" if unit == "percent" else text
+
+
+def duration(seconds: float) -> str:
+    """In its two largest units, as kubectl gives an age."""
+    minutes, hours, days = (int(seconds // size) for size in (60, 3600, 86400))
+    if days:
+        return f"{days}d{hours % 24}h" if hours % 24 else f"{days}d"
+    if hours:
+        return f"{hours}h{minutes % 60}m" if minutes % 60 else f"{hours}h"
+    return f"{minutes}m" if minutes else f"{int(seconds)}s"
+
+
+def ailment(condition: Condition) -> str:
+    """An agent's series gives only the code and the severity."""
+    where = f" in partition {condition.partition}" if condition.partition else ""
+    times = f", {condition.count} times" if condition.count > 1 else ""
+    name = f"{condition.code}{where} ({condition.severity}{times})"
+    return f"{name}: {condition.message}" if condition.message else name
 
 
 def marked(text: str, method: str) -> str:

@@ -1,7 +1,7 @@
 """What each node offers and each pod asks for, resource by resource."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
@@ -10,6 +10,7 @@ from gpucollect._kube.scheduler.dra_demand import DraOffers, dra_demands
 from gpucollect._kube.scheduler.groups import Groups
 from gpucollect._kube.scheduler.hami.pods import node_of
 from gpucollect._kube.scheduler.hami.register import RegisteredCard, registered_cards
+from gpucollect._kube.scheduler.pieces import Piece, divided
 from gpucollect._kube.scheduler.requests import (
     Requests,
     in_base_units,
@@ -17,6 +18,7 @@ from gpucollect._kube.scheduler.requests import (
     unknown_resources,
 )
 from gpucollect._kube.scheduler.rivals import Rivals
+from gpucollect._kube.scheduler.rooms import Amounts, Room, rooms_of
 from gpucollect._kube.selector import Labels
 from gpucollect._kube.workloads import described
 from gpucollect._model.sums import Amount
@@ -61,17 +63,16 @@ class Market:
         self._closed: dict[tuple[str, str], list[tuple[str, Amount]]] = defaultdict(list)
         self._rivals = Rivals(self._vendors)
         self._groups = Groups(contents.pods.values())
-        self._requests: dict[str, list[Requests]] = defaultdict(list)
+        self._grants: dict[str, list[dict[str, Amounts]]] = defaultdict(list)
+        self._pieces: dict[tuple[str, str], dict[str, Piece]] = defaultdict(dict)
         self._cards = {name: self._add_node(node) for name, node in contents.nodes.items()}
         for pod in contents.pods.values():
             if not containers.is_finished(pod):
                 self._add_pod(pod)
-        for name, cards in self._cards.items():
-            for kind, card in cards:
-                if card.closed or card.health is False:
-                    self._close(name, kind, card)
+        self.rooms = {name: self._add_rooms(name) for name in contents.nodes}
         slices = DraOffers(self._dra)
         self._closed |= slices.closed
+        self._pieces |= slices.pieces
         self._dra_units = slices.units
         for (resource, node), count in slices.amounts.items():
             self._offers[resource][node] = count
@@ -105,7 +106,8 @@ class Market:
         if selects_node and not selected:
             self.warnings.append("no node matches -l")
         for name in sorted(shown):
-            offers = self._offers_of(name)
+            unit = self._dra_units.get(name) or meaning_of(name, self._vendors).unit
+            offers = self._offers_of(name, unit)
             offers = {n: offer for n, offer in offers.items() if not selects_node or n in selected}
             offers = {n: offer for n, offer in offers.items() if only_node in (None, n)}
             demands = [
@@ -114,18 +116,19 @@ class Market:
                 if demand.node in offers or not (demand.node or only_node)
                 if not namespaces or demand.namespace in namespaces
             ]
-            unit = self._dra_units.get(name) or meaning_of(name, self._vendors).unit
             yield Balance(name, unit, offers, demands)
 
-    def _offers_of(self, resource: str) -> dict[str, Offer]:
+    def _offers_of(self, resource: str, unit: str) -> dict[str, Offer]:
         contents, offered, found = self._contents, self._offers[resource], {}
-        taken: dict[str, list[Amount | None]] = {node: [] for node in offered}
+        taken: dict[str, list[Demand]] = {node: [] for node in offered}
         for demand in self._demands[resource]:
             if demand.node:
-                taken.setdefault(demand.node, []).append(demand.requested)
+                taken.setdefault(demand.node, []).append(demand)
         knows_pods = bool(contents.pods) or not contents.errors
         knows_all = contents.has_all_namespaces and not contents.lost
-        for name, amounts in taken.items():
+        is_of_cards = unit != "devices" and self._vendors.resource(resource)
+        for name, demands in taken.items():
+            amounts = [demand.requested for demand in demands]
             whole, node, free = offered.get(name), contents.nodes.get(name), None
             closed = self._closed.get((resource, name), [])
             rival = self._rivals.of(resource, name, [kind for kind, _ in self._cards.get(name, ())])
@@ -135,20 +138,30 @@ class Market:
             more = (*(reason for reason, _ in closed), rival and f"pods may hold it as {rival}")
             notes = ", ".join(dict.fromkeys(filter(None, (own, *more))))
             is_gone = node is None and whole is None
-            found[name] = Offer(whole, free, notes, knows_pods, is_gone)
+            # Memory that is spread over cards which nobody names has no known largest piece.
+            largest = None if is_of_cards and free else free
+            offer = Offer(whole, free, notes, knows_pods, is_gone, largest)
+            pieces = self._pieces.get((resource, name))
+            found[name] = divided(offer, pieces, demands, unit) if pieces else offer
         return found
 
-    def _close(self, node: str, kind: HamiType, card: RegisteredCard) -> None:
-        """Nothing more is to be had of this card, and what it has given leaves the others free."""
-        memory = card.devmem * self._vendors.bytes_per_unit(kind)
-        # An unhealthy card is no part of what is allocatable.
-        sizes = (0, 0, 0) if card.health is False else (card.count, memory, card.devcore)
-        taken = [requests.on_card(card.id) for requests in self._requests[node]]
-        slots = next((name for name in kind.resources if node in self._offers.get(name, ())), None)
-        reason = f"a card is {card.closed or 'unhealthy'}"
-        for position, resource in enumerate((slots, *kind.amounts)):
-            rest = sizes[position] - sum(amounts[position] for amounts in taken)
-            self._closed[resource or "", node].append((reason, rest))
+    def _add_rooms(self, node: str) -> list[Room]:
+        cards = self._cards[node]
+        counts = {name for kind, _ in cards for name in kind.resources}
+        offered = {n: self._offers[n][node] for n in counts if node in self._offers.get(n, ())}
+        rooms = rooms_of(cards, self._grants[node], offered, self._vendors)
+        for room in rooms:
+            for resource, size, taken in zip(room.resources, room.size, room.taken, strict=True):
+                place = resource or "", node
+                # An unhealthy card is no part of what is allocatable.
+                allocatable = 0 if room.card.health is False else size
+                if size:
+                    piece = Piece(allocatable, bool(room.closure), room.refusal)
+                    self._pieces[place][room.card.id] = piece
+                # Nothing more is to be had of it, and what it has given leaves the others free.
+                if room.closure:
+                    self._closed[place].append((f"a card is {room.closure}", allocatable - taken))
+        return rooms
 
     def _add_node(self, node: Node) -> list[tuple[HamiType, RegisteredCard]]:
         home, status = node.metadata.name, node.status
@@ -176,8 +189,8 @@ class Market:
         registered = {kind for kind, _ in self._cards.get(home, ())}
         node = self._contents.nodes.get(home)
         requests = Requests(pod, self._vendors, self._groups, node, registered)
-        if requests.is_granted:
-            self._requests[home].append(requests)
+        if granted := requests.by_card():
+            self._grants[home].append(granted)
         names = set(filter(self._choice.may_show, requests.names | {"pods"}))
         extended = pod.status.extended_resource_claim_status
         if extended and all(self._dra.claims_of(pod)):  # Its claim is counted in their place.
@@ -193,12 +206,30 @@ class Market:
                 asked = None, None
             if asked != (0, 0):
                 owner = requests.node_for(name), pod.namespace, pod.metadata.name
-                self._demands[name].append(described(pod, Demand(name, *owner, *asked)))
+                cards = _on_cards(name, granted, self._cards.get(home, ()))
+                self._demands[name].append(
+                    described(pod, Demand(name, *owner, *asked, cards=cards))
+                )
+
+
+def _on_cards(
+    resource: str, granted: Mapping[str, Amounts], cards: Iterable[tuple[HamiType, RegisteredCard]]
+) -> dict[str, Amount | None]:
+    return {
+        card.id: granted[card.id][1 + kind.amounts.index(resource) if is_amount else 0]
+        for kind, card in cards
+        if card.id in granted
+        if (is_amount := resource in kind.amounts) or resource in kind.resources
+    }
+
+
+def is_ready(node: Node) -> bool:
+    return all(str(one.status) == "True" for one in node.status.conditions if one.type == "Ready")
 
 
 def _notes_on(node: Node) -> str:
     notes = ["cordoned"] if node.spec.unschedulable else []
-    if any(c.type == "Ready" and str(c.status) != "True" for c in node.status.conditions):
+    if not is_ready(node):
         notes.append("not ready")
     taints = [
         f"{taint.key}={taint.value}".removesuffix("=") + f":{taint.effect}"

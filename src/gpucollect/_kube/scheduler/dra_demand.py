@@ -19,6 +19,7 @@ from gpucollect._kube.scheduler.dra import (
     sizes_of,
     text_attributes,
 )
+from gpucollect._kube.scheduler.pieces import Piece
 from gpucollect._kube.scheduler.rivals import PASSED_THROUGH
 from gpucollect._kube.workloads import described
 from gpucollect._model.sums import Amount, sum_if_known
@@ -44,6 +45,7 @@ class DraOffers:
         self.units: dict[str, str] = {}
         self.closed: dict[tuple[str, str], list[tuple[str, Amount]]] = defaultdict(list)
         """For each device that cannot be had, the reason and how much of it nobody has."""
+        self.pieces: dict[tuple[str, str], dict[str, Piece]] = defaultdict(dict)
         for key, offer in dra.offers.items():
             if not is_accelerator_driver(key[0]):
                 continue
@@ -55,6 +57,7 @@ class DraOffers:
                 unit = "bytes" if is_memory(capacity) else "units" if capacity else "devices"
                 self.units[resource] = unit
                 _add(self.amounts, place, None if offer.device.consumes_counters else size)
+                self.pieces[place][key[2]] = Piece(size, bool(reason), reason)
                 if reason:
                     rest = (size or 0) - sum(parts.get(resource) or 0 for parts in taken)
                     self.closed[place].append((f"{key[2]} is {reason}", max(rest, 0)))
@@ -125,6 +128,7 @@ def _claimed(contents: Contents, dra: Dra) -> Iterator[Demand]:
     for name, claim in sorted(contents.claims.items()):
         pod = owners.get(name)
         counts: dict[tuple[str, str | None], Amount | None] = {}
+        cards: dict[tuple[str, str | None], Parts] = defaultdict(dict)
         for result in results_of(claim):
             key = key_of(result)
             if (key, result.share_id) not in seen and is_accelerator_driver(key[0]):
@@ -133,13 +137,13 @@ def _claimed(contents: Contents, dra: Dra) -> Iterator[Demand]:
                 node = offer.node if offer else pod and pod.spec.node_name
                 for resource, amount in _parts(key, result, dra).items():
                     _add(counts, (resource, node or key[1]), amount)
+                    _add(cards[resource, node or key[1]], key[2], amount)
         if pod and claim.status.allocation is None:
             counts |= {(resource, None): count for resource, count in awaited_by(claim).items()}
         holder = pod.metadata.name if pod else f"claim {claim.metadata.name}"
         for (resource, node), count in counts.items():
-            yield described(
-                pod, Demand(resource, node, name.partition("/")[0], holder, count, count)
-            )
+            demand = Demand(resource, node, name.partition("/")[0], holder, count, count)
+            yield described(pod, demand._replace(cards=cards[resource, node]))
 
 
 def awaited_by(claim: ResourceClaim) -> dict[str, int | None]:

@@ -20,7 +20,15 @@ from gpucollect._model.groups import Tenancy
 from gpucollect._model.problems import WRONG_SIZE
 from gpucollect._model.records import METHOD_FIELD, Method, Quantity, Usage
 from gpucollect._model.snapshot import Snapshot
-from gpucollect._model.sums import is_idle, least_firm, pod_peak, sum_if_known, tidy, total_use
+from gpucollect._model.sums import (
+    idle_together,
+    is_idle,
+    least_firm,
+    pod_peak,
+    sum_if_known,
+    tidy,
+    total_use,
+)
 from gpucollect._model.tables import PodUse
 from gpucollect._vendors.table import VendorTable, is_accelerator_driver
 
@@ -211,6 +219,7 @@ def _row(
     busy, busy_method = _use(parts, "utilization_ratio")
     memory, memory_method = _use(parts, "memory_bytes")
     allocated = _entitled(parts, "memory_bytes")
+    durations = (r.idle_duration_seconds for r in _counting(parts, "utilization_ratio"))
     ceiling = cards * (limit or 0) / request if cards and request else cards
     return PodUse(
         namespace=pod.namespace,
@@ -230,6 +239,7 @@ def _row(
         utilization_method=busy_method,
         memory_method=memory_method,
         idle=is_idle(busy, busy_method) and any(part.holds for part in parts),
+        idle_duration_seconds=None if busy is None else idle_together(durations),
         gpu_held=(share := sum_if_known(part.share for part in parts)) and tidy(share),
     )
 
@@ -254,15 +264,20 @@ def total_of(uses: Sequence[PodUse]) -> PodUse:
         utilization_method=busy,
         memory_method=memory,
         idle=all(use.idle for use in placed),
+        idle_duration_seconds=idle_together(use.idle_duration_seconds for use in placed),
     )
 
 
 def _use(parts: Sequence[_Part], field: Quantity) -> tuple[float | None, Method]:
-    """The sum, with the least firm of its methods. A container that does not run uses nothing."""
-    rows = [r for p in parts for r in p.used if p.is_running or getattr(r, field) is not None]
+    """The sum, with the least firm of its methods."""
     is_covered = any(not part.name and part.used for part in parts)
     is_missing = any(part.is_running and part.name and not part.used for part in parts)
-    return total_use([] if is_missing and not is_covered else rows, field)
+    return total_use([] if is_missing and not is_covered else _counting(parts, field), field)
+
+
+def _counting(parts: Sequence[_Part], field: Quantity) -> list[Usage]:
+    """A container that does not run uses nothing."""
+    return [r for p in parts for r in p.used if p.is_running or getattr(r, field) is not None]
 
 
 def _entitled(parts: Sequence[_Part], field: str) -> float | None:

@@ -1,6 +1,6 @@
 """What a pod asks for, added up as the scheduler does, in base units."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from gpucollect._kube.objects import Container, Node, Pod, Quantities, Resources
 from gpucollect._kube.scheduler.dra import uses_claims
 from gpucollect._kube.scheduler.groups import Groups, schedulers_of
 from gpucollect._kube.scheduler.hami import pods as hami
+from gpucollect._kube.scheduler.rooms import Amounts
 from gpucollect._model.problems import DESCRIBE_THE_RESOURCE
 from gpucollect._model.quantity import amount_of
 from gpucollect._model.sums import Amount, pod_peak
@@ -124,18 +125,20 @@ class Requests:
             except ValueError as error:
                 self._unreadable[scheduler.resource] = str(error)
 
-    def on_card(self, card: str) -> tuple[Amount, ...]:
-        """The slots, bytes and cores that HAMi has given the pod of one card."""
-        slots, sizes, cores = (Counter[str]() for _ in range(3))
-        live = containers.live_containers(self._pod)
+    def by_card(self) -> dict[str, Amounts]:
+        """What HAMi has given the pod of each card."""
+        cards: dict[str, dict[str, Amounts]] = defaultdict(lambda: defaultdict(Amounts))
+        live = containers.live_containers(self._pod) if self._grants else []
         for kind, container, entry in self._grants:
-            if entry.card == card and (container is None or container in live):
-                owner = container.name if container else ""
-                slots[owner] += 1
-                sizes[owner] += entry.memory * self._vendors.bytes_per_unit(kind)
-                cores[owner] += entry.cores
+            if container is None or container in live:
+                own, owner = cards[entry.card], container.name if container else ""
+                memory = entry.memory * self._vendors.bytes_per_unit(kind)
+                own[owner] = own[owner].plus(Amounts(1, memory, entry.cores))
         inits = containers.init_stages(self._pod)
-        return tuple(pod_peak(amounts, inits) for amounts in (slots, sizes, cores))
+        return {
+            card: Amounts(*(pod_peak({n: a[i] for n, a in own.items()}, inits) for i in range(3)))
+            for card, own in cards.items()
+        }
 
     def of_pod(self, name: str) -> Asked:
         if name in self._unreadable:

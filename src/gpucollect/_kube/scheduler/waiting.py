@@ -1,0 +1,207 @@
+"""Weigh a pod that waits for a node against what each node has free."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+
+from gpucollect._kube import containers
+from gpucollect._kube.contents import Contents
+from gpucollect._kube.objects import Node, Pod, Taint, Toleration
+from gpucollect._kube.scheduler.demand import Market, ResourceChoice, is_ready
+from gpucollect._kube.scheduler.dra import uses_claims
+from gpucollect._kube.scheduler.groups import Groups
+from gpucollect._kube.scheduler.hami.pods import node_of
+from gpucollect._kube.scheduler.requests import Requests
+from gpucollect._kube.scheduler.rooms import Amounts, Room
+from gpucollect._kube.selector import label_text
+from gpucollect._model.sums import Amount
+from gpucollect._model.tables import Balance
+from gpucollect._model.waiting import CardAsk, Chance, Quantity, Spare, Wait
+from gpucollect._vendors.table import VendorTable
+
+_NEVER_WEIGHED = (
+    *("CPU and memory", "affinity and topology spread", "volumes and ports"),
+    "quotas, queues and priorities",
+)
+_OF_HAMI = "HAMi's choice of cards by type, UUID or NUMA node, and its rounding up to a slice"
+_OF_DRA = "the selectors of its DRA claims"
+_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+_PERCENTAGE = "-percentage"
+
+
+def pending_pod(contents: Contents, name: str) -> Pod | None:
+    """By NAMESPACE/POD, or by a name that only one such pod has."""
+    named = (pod for pod in contents.pods.values() if name in (pod.full_name, pod.metadata.name))
+    found = [pod for pod in named if pod.status.phase == "Pending" or _is_a_manifest(pod)]
+    return found[0] if len(found) == 1 else None
+
+
+def _is_a_manifest(pod: Pod) -> bool:
+    return not (pod.status.phase or node_of(pod))
+
+
+def wait_of(pod: Pod, contents: Contents, vendors: VendorTable) -> Wait:
+    """The nodes that offer what it asks for, the best first."""
+    market = Market(contents, ResourceChoice(vendors, ()))
+    needs: dict[str, tuple[Amount | None, Balance]] = {}
+    for balance in market.balances([pod.namespace], None):
+        if own := [one.requested for one in balance.demands if one.pod == pod.metadata.name]:
+            needs[balance.resource] = None if None in own else sum(filter(None, own)), balance
+    chances: list[Chance] = []
+    if needs and not node_of(pod) and all(amount is not None for amount, _ in needs.values()):
+        fitter = _Fitter(pod, Requests(pod, vendors, Groups(()), None), needs)
+        weighed = (fitter.on(node, market.rooms[name]) for name, node in contents.nodes.items())
+        chances = sorted(filter(None, weighed), key=lambda one: (-one.nearness, one.node))
+    verdict = next((one for one in pod.status.conditions if one.type == "PodScheduled"), None)
+    return Wait(
+        pod=pod.full_name,
+        node=node_of(pod) or None,
+        needs=[Quantity(name, one.unit, amount) for name, (amount, one) in needs.items()],
+        chances=chances,
+        nodes=len(contents.nodes),
+        message=(verdict.message or verdict.reason) if verdict else "",
+        unweighed=[
+            *_NEVER_WEIGHED,
+            *([_OF_HAMI] if any(one.asks for one in chances) else []),
+            *([_OF_DRA] if uses_claims(pod) else []),
+        ],
+        warnings=market.warnings,
+    )
+
+
+class _Fitter:
+    def __init__(
+        self, pod: Pod, requests: Requests, needs: Mapping[str, tuple[Amount | None, Balance]]
+    ) -> None:
+        self._pod, self._requests, self._needs = pod, requests, needs
+
+    def on(self, node: Node, rooms: Sequence[Room]) -> Chance | None:
+        """`None` if the node does not offer all that the pod asks for."""
+        name, counted = node.metadata.name, dict(self._needs)
+        chance = Chance(name, barrier=next(_barriers(self._pod, node), None))
+        for resources in dict.fromkeys(room.resources for room in rooms if room.size.memory):
+            own = (*resources, f"{resources[1]}{_PERCENTAGE}")
+            # Where a plain plugin counts the pod's devices, HAMi's cards are not for it.
+            if resources[1] and counted.keys() & own:
+                counted = {key: need for key, need in counted.items() if key not in own}
+                cards = [room for room in rooms if room.resources == resources]
+                chance = _worse(chance, self._in_parts(name, cards))
+        for resource, (amount, balance) in counted.items():
+            offer = balance.offers.get(name)
+            if chance.asks and not balance.offers and balance.unit != "devices":
+                continue  # HAMi reads some amounts that no node lists.
+            if offer is None or offer.allocatable == 0:
+                return None
+            spare = Spare(None, [Quantity(resource, balance.unit, offer.free)])
+            found = Chance(name, spare=[spare], nearness=_part(offer.free, amount))
+            if offer.free is not None and found.nearness < 1:
+                found = found._replace(shortage=f"too little {resource} is free")
+            elif offer.largest is None:  # Enough in all, perhaps, but not known to be in one piece.
+                found = found._replace(is_known=False, nearness=min(found.nearness, 0.5))
+            chance = _worse(chance, found)
+        return chance
+
+    def _in_parts(self, node: str, rooms: Sequence[Room]) -> Chance:
+        """HAMi gives each container in turn its cards, and init containers end before the rest."""
+        resources = rooms[0].resources
+        asks = dict(self._asks(resources))
+        inits = containers.init_stages(self._pod)
+        stages = [[*sidecars, init] for init, sidecars in inits.items()]
+        stages.append([name for name in asks if name not in inits])
+        results = (_fitted(node, [asks[n] for n in stage if n in asks], rooms) for stage in stages)
+        worst = min(results, key=lambda one: (one.nearness, not one.spare))
+        offers = (own.offers.get(node) for n, (_, own) in self._needs.items() if n in resources)
+        # What was not seen can only leave less room.
+        if not worst.shortage and any(offer and offer.largest is None for offer in offers):
+            worst = worst._replace(is_known=False, nearness=0.5, spare=[])
+        return worst._replace(asks=list(asks.values()))
+
+    def _asks(self, resources: Sequence[str | None]) -> Iterator[tuple[str, CardAsk]]:
+        names = (*resources, f"{resources[1]}{_PERCENTAGE}")
+        for container in containers.all_containers(self._pod):
+            asked = (self._requests.of_container(container, n).request if n else 0 for n in names)
+            count, memory, cores, percent = asked
+            if count or memory or cores or percent:
+                count = max(int(count), 1)
+                # A container that names no memory gets all of the card's.
+                part = None if memory else min(Fraction(percent, 100 * count), Fraction(1)) or 1
+                each = Fraction(memory, count), part, Fraction(cores, count)
+                yield container.name, CardAsk(container.name, count, *each)
+
+
+def _fitted(node: str, asks: Sequence[CardAsk], rooms: Sequence[Room]) -> Chance:
+    """The largest goes first, into the fullest cards that take it."""
+    chance, by_id = Chance(node), {room.card.id: room for room in rooms}
+    for ask in sorted(asks, key=lambda ask: _memory(ask, rooms[0]), reverse=True):
+        ranked = sorted(by_id.values(), key=lambda room: (-_nearness(ask, room), room.left.memory))
+        chosen = ranked[: ask.cards]
+        spare = [_spare(ask, room) for room in chosen]
+        if len(chosen) < ask.cards:
+            return Chance(node, "too few cards", spare=spare, nearness=0)
+        if spare[-1].obstacle:
+            shortage = "no card has room" if ask.cards == 1 else "too few cards have room"
+            return Chance(node, shortage, spare=spare, nearness=_nearness(ask, chosen[-1]))
+        for room in chosen:
+            taken = room.taken.plus(Amounts(1, _memory(ask, room), ask.cores))
+            by_id[room.card.id] = room._replace(taken=taken)
+        chance = chance if chance.spare else chance._replace(spare=spare)
+    return chance
+
+
+def _memory(ask: CardAsk, room: Room) -> Amount:
+    return ask.memory if ask.memory_ratio is None else ask.memory_ratio * room.size.memory
+
+
+def _nearness(ask: CardAsk, room: Room) -> float:
+    """1 only if it fits."""
+    memory = _memory(ask, room)
+    if room.obstacle(memory, ask.cores) is None:
+        return 1
+    cores = _part(room.left.cores, min(ask.cores, room.size.cores))
+    return 0 if room.refusal else min(_part(room.left.memory, memory), cores, 1 - 1e-9)
+
+
+def _part(have: Amount | None, need: Amount | None) -> float:
+    return float(min(Fraction(have or 0) / need, 1)) if need else 1
+
+
+def _spare(ask: CardAsk, room: Room) -> Spare:
+    left = [Quantity("memory", "bytes", room.left.memory)]
+    if ask.cores and room.size.cores:
+        left.append(Quantity("cores", "units", room.left.cores))
+    return Spare(room.card.id, left, room.obstacle(_memory(ask, room), ask.cores))
+
+
+def _worse(first: Chance, second: Chance) -> Chance:
+    return first._replace(
+        shortage=first.shortage or second.shortage,
+        is_known=first.is_known and second.is_known,
+        nearness=min(first.nearness, second.nearness),
+        spare=[*first.spare, *second.spare],
+        asks=[*first.asks, *second.asks],
+    )
+
+
+def _barriers(pod: Pod, node: Node) -> Iterator[str]:
+    """What keeps the pod off the node, however much room it has."""
+    labels = node.metadata.labels
+    for key, value in (pod.spec.node_selector or {}).items():
+        if key not in labels or label_text(labels[key]) != label_text(value):
+            yield f"without the label {key}={label_text(value)}"
+    tolerations = pod.spec.tolerations or ()
+    if node.spec.unschedulable and not any(_tolerates(one, _CORDON) for one in tolerations):
+        yield "cordoned"
+    if not is_ready(node):
+        yield "not ready"
+    for taint in node.spec.taints:
+        is_firm = taint.effect != "PreferNoSchedule"
+        if is_firm and not any(_tolerates(one, taint) for one in tolerations):
+            yield f"tainted {taint.key}, which the pod does not tolerate"
+
+
+def _tolerates(toleration: Toleration, taint: Taint) -> bool:
+    if toleration.effect and toleration.effect != taint.effect:
+        return False
+    if toleration.operator == "Exists":
+        return not toleration.key or toleration.key == taint.key
+    is_equal = label_text(toleration.value or "") == label_text(taint.value or "")
+    return toleration.key == taint.key and is_equal
