@@ -1,8 +1,13 @@
 """What ails a card, from a plugin's records to the series and the pages."""
 
+import pytest
+
 from gpucollect import Condition, Reading, build_snapshot
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
+from support import nvml
+from support.cli import rows, run
+from support.cluster import gpu_node, gpu_pod, save
 from support.sources import card, snapshot_of, spec
 
 HOT = Condition(code="hot", message="it is hot", fix="cool it")
@@ -44,3 +49,51 @@ def test_a_fault_is_a_problem_with_its_fix_and_information_is_none():
     snapshot = build_snapshot({"a": with_conditions(HOT, note)}, node="n1")
     (problem,) = (one for one in snapshot.problems if one.subject == "c0")
     assert (problem.message, problem.fix) == ("device c0 has hot (warning): it is hot", "cool it")
+
+
+@pytest.fixture
+def sick_exporter(driver, serve, tmp_path):
+    """`train` is on a card when it gets hot and has XID 48. `late` comes afterwards."""
+    well = nvml.card(0, reasons="0x0"), nvml.card(1, reasons="0x0")
+    driver.set(*well)
+    objects = [gpu_node(nvml.uuid(0), nvml.uuid(1)), gpu_pod("train", nvml.uuid(0), 4096)]
+    flags = "--source=nvidia", "--node-name=n1", "-f", save(tmp_path, *objects)
+    exporter = serve(*flags)
+    exporter.scrape_until(lambda s: s.find("device_power_watts") and s.find("container_shares"))
+    driver.set(*well, {"0.reasons": "0x48", "xids": "0:48 0:48"})
+    exporter.scrape_until(lambda s: s.by("fault", "container_faults_total").get("xid-48") == 2)
+    save(tmp_path, *objects, gpu_pod("late", nvml.uuid(0), 4096))
+    exporter.scrape_until(lambda series: series.find("container_shares", pod="late"))
+    return exporter
+
+
+def test_a_running_exporter_says_what_a_fresh_look_cannot(sick_exporter):
+    def lines(*arguments):
+        return [" ".join(line.split()) for line in run(*arguments).stdout.splitlines()]
+
+    fresh = "\n".join(lines("explain", "--source=nvidia"))
+    assert ("thermal-throttling" in fresh, "xid-48" in fresh) == (True, False)
+    assert "--exporter URL" in fresh
+    asked = "explain", "--exporter", f"{sick_exporter.url}/metrics"
+    page = lines(*asked)
+    assert [line for line in page if line.startswith(("condition", "hit"))] == [
+        "condition xid-48 (critical, 2 times): the driver reported XID 48: "
+        "a memory error that ECC could not correct",
+        "condition thermal-throttling (warning): heat is holding its clocks down",
+        "hit team/train/main: "
+        + next(line for line in lines(*asked, "train") if "faults" in line)[7:],
+    ]
+    assert "xid-48 (2 times)" in next(line for line in page if line.startswith("hit"))
+    assert not any(line.startswith("faults") for line in lines(*asked, "team/late"))
+    assert lines(*asked, "1")[-1] == "No problem was found."
+    afar = "top", "--exporter", sick_exporter.url
+    assert {"! xid-48 (critical)", "! thermal-throttling (warning)"} <= set(lines(*afar))
+    assert [row["conditions"] for row in rows(*afar)] == ["xid-48 thermal-throttling", ""]
+
+
+def test_an_exporter_that_is_none_is_named_and_costs_only_itself(npu, serve):
+    npu.page = "some_metric 1\n"
+    assert npu.url.split("/")[2] in run("explain", "--exporter", npu.url, status=1).stderr
+    both = run("explain", "--exporter", npu.url, "--exporter", serve("--demo").url, "pretrain-0")
+    assert "thermal-throttling" in both.stdout
+    assert len(both.stderr.splitlines()) == 1

@@ -48,12 +48,8 @@ def explain(setup: Setup, target: str | None) -> None:
     pages, failures = [], []
     for snapshot in snapshots:
         try:
-            page = (
-                target_page(snapshot, name)
-                if name
-                else node_page(snapshot, is_one_look=is_one_look)
-            )
-            pages.append([*page])
+            whole = node_page(snapshot, is_one_look=is_one_look)
+            pages.append(target_page(snapshot, name) if name else [*whole])
         except NotFound as error:
             failures.append(str(error))
     if not pages and (wait := _wait_of(setup, name)):
