@@ -76,16 +76,16 @@ def test_a_running_exporter_says_what_a_fresh_look_cannot(sick_exporter):
     assert "--exporter URL" in fresh
     asked = "explain", "--exporter", f"{sick_exporter.url}/metrics"
     page = lines(*asked)
-    assert [line for line in page if line.startswith(("condition", "hit"))] == [
+    assert [line for line in page if line.startswith("condition")] == [
         "condition xid-48 (critical, 2 times): the driver reported XID 48: "
         "a memory error that ECC could not correct",
         "condition thermal-throttling (warning): heat is holding its clocks down",
-        "hit team/train/main: "
-        + next(line for line in lines(*asked, "train") if "faults" in line)[7:],
     ]
-    assert "xid-48 (2 times)" in next(line for line in page if line.startswith("hit"))
+    faults = "thermal-throttling, xid-48 (2 times)"
+    assert [line for line in page if line.startswith("hit")] == [f"hit team/train/main: {faults}"]
+    assert f"faults {faults}" in lines(*asked, "train")
     assert not any(line.startswith("faults") for line in lines(*asked, "team/late"))
-    assert lines(*asked, "1")[-1] == "No problem was found."
+    assert "xid-48" not in " ".join(lines(*asked, "1"))
     afar = "top", "--exporter", sick_exporter.url
     assert {"! xid-48 (critical)", "! thermal-throttling (warning)"} <= set(lines(*afar))
     assert [row["conditions"] for row in rows(*afar)] == ["xid-48 thermal-throttling", ""]

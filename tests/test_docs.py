@@ -110,7 +110,8 @@ def test_the_transcripts_of_the_tables(page):
     def without_loads(text):
         return re.sub(r"\d\.\d\d +(\S+) +\d+ +\d+", r"\1", text)
 
-    transcript = blocks((ROOT / page).read_text(), "console")[0]
+    transcripts = blocks((ROOT / page).read_text(), "console")
+    transcript = "".join(one for one in transcripts if one.startswith("$ gpucollect "))
     commands = [part.partition("\n") for part in transcript.split("$ gpucollect ")[1:]]
     assert commands
     for command, _, expected in commands:

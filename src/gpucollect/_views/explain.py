@@ -191,7 +191,7 @@ def _on(device: Device, rows: Sequence[TenantAccount]) -> list[TenantAccount]:
 
 
 def _faults(account: TenantAccount) -> str:
-    counts = account.faults.items()
+    counts = sorted(account.faults.items())
     return ", ".join(code if n == 1 else f"{code} ({n} times)" for code, n in counts)
 
 
