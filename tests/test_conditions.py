@@ -97,3 +97,8 @@ def test_an_exporter_that_is_none_is_named_and_costs_only_itself(npu, serve):
     both = run("explain", "--exporter", npu.url, "--exporter", serve("--demo").url, "pretrain-0")
     assert "thermal-throttling" in both.stdout
     assert len(both.stderr.splitlines()) == 1
+
+
+def test_a_namesake_on_another_node_is_not_called_sick():
+    pages = (run("explain", "--demo", "--cluster", f"pretrain-{n}").stdout for n in range(2))
+    assert ["thermal-throttling" in page for page in pages] == [True, False]

@@ -22,15 +22,16 @@ from support.cluster import (
     pod,
     save,
 )
+from support.dra import claim, claiming, offer, resource_slice
 
 MEMORY, CORES = "nvidia.com/gpumem", "nvidia.com/gpucores"
 SAYS = "0/2 nodes are available: 2 NodeUnfitPod."
 
 
 def hami_node(name, *cards, gib=24, **spec):
-    offer = offering(name, {"nvidia.com/gpu": 10 * len(cards)}, **spec)
-    offer["metadata"]["annotations"] = gpu_node(*cards, devmem=gib << 10)["metadata"]["annotations"]
-    return offer
+    item = offering(name, {"nvidia.com/gpu": 10 * len(cards)}, **spec)
+    item["metadata"]["annotations"] = gpu_node(*cards, devmem=gib << 10)["metadata"]["annotations"]
+    return item
 
 
 def waiting(*limits, init=(), **spec):
@@ -159,6 +160,24 @@ def test_a_pod_that_asks_for_no_card_or_has_a_node_is_told_so(explained):
     assert explained(*FRAGMENTED, waiting({"cpu": 1}))["needs"] == ["no accelerator"]
     placed = plain_pod("big", on="n2", phase="Pending")
     assert "fits on" not in explained(*FRAGMENTED, placed)
+
+
+def test_dra_devices_are_cards_and_a_waiting_claim_is_weighed(explained, tmp_path):
+    objects = (
+        *(offering("n1", {"cpu": 8}), resource_slice("n1", offer("gpu-0"), offer("gpu-1"))),
+        *(claim("held", "n1", only="gpu-1"), claiming("a", "held")),
+        claim("waits", "n1", first="", second="") | {"status": {}},
+        claiming("big", "waits", "") | {"status": {"phase": "Pending"}},
+    )
+    found = rows("allocations", "-f", save(tmp_path, *objects), "-g", "card")
+    assert [(row["card"], row["free"]) for row in found] == [
+        ("gpu-0", 1),
+        ("gpu-1", 0),
+        (None, None),
+    ]
+    page = explained(*objects)
+    assert (page["needs"], page["best"]) == (["gpu.nvidia.com 2"], ["n1: 1 of gpu.nvidia.com free"])
+    assert "selectors of its DRA claims" in page["not weighed"][0]
 
 
 def test_the_objects_can_be_piped(tmp_path):

@@ -56,9 +56,9 @@ def target_page(snapshot: Snapshot, target: str) -> list[Line]:
     nameless = [h for h in snapshot.allocations if h.device_id is None and is_meant(h.tenant)]
     lines = [line for tenancy in meant for line in (*_tenant(tenancy, snapshot), BLANK)]
     lines += (line for held in nameless for line in (*_nameless(held), BLANK))
-    shown = {tenancy.device.id for tenancy in meant}
+    shown = {(tenancy.device.node, tenancy.device.id) for tenancy in meant}
     if any(t.device.up is False for t in meant):  # A lost card may not give its ID.
-        shown |= {device.id for device in snapshot.devices if device.healthy is False}
+        shown |= {(one.node, one.id) for one in snapshot.devices if one.healthy is False}
     numbered = [card for card in cards if target == str(card.device.index)]
     if lines and numbered:
         both = f"{target} is both a job and a card; ask for job/{target} or card/{target} alone"
@@ -66,9 +66,12 @@ def target_page(snapshot: Snapshot, target: str) -> list[Line]:
     if not lines or len(numbered) == 1:
         card = _find_card(cards, target.removeprefix("card/"), snapshot)
         lines += *_device(card, snapshot), BLANK
-        shown.add(card.device.id)
-    others = {device.id for device in snapshot.devices} - shown
-    return [*lines, *problems([one for one in snapshot.problems if one.subject not in others])]
+        shown.add((card.device.node, card.device.id))
+    # Cards on different nodes can have one ID, and a source's own problem names no node.
+    others: set[tuple[str | None, str]] = {(d.node, d.id) for d in snapshot.devices} - shown
+    others |= {(None, name) for _, name in others} - {(None, name) for _, name in shown}
+    own = [one for one in snapshot.problems if (one.node, one.subject) not in others]
+    return [*lines, *problems(own)]
 
 
 def _naming(snapshot: Snapshot, target: str) -> Callable[[Tenant], bool]:
