@@ -62,6 +62,7 @@ def sick_exporter(driver, serve, tmp_path):
     exporter.scrape_until(lambda s: s.find("device_power_watts") and s.find("container_shares"))
     driver.set(*well, {"0.reasons": "0x48", "xids": "0:48 0:48"})
     exporter.scrape_until(lambda s: s.by("fault", "container_faults_total").get("xid-48") == 2)
+    driver.set(*well, {"0.reasons": "0x48"})  # The stand-in replays its events to a new process.
     save(tmp_path, *objects, gpu_pod("late", nvml.uuid(0), 4096))
     exporter.scrape_until(lambda series: series.find("container_shares", pod="late"))
     return exporter

@@ -149,11 +149,11 @@ def test_the_tree_marks_nodes_and_keeps_waiting_pods_out_of_the_totals(tmp_path)
     )
     lines = run("allocations", "-f", cluster, "--sort", "requested").stdout.splitlines()
     assert [" ".join(line.split()) for line in lines] == [
-        "RESOURCE REQUESTED LIMIT ALLOCATABLE FREE NOTES",
-        "nvidia.com/gpu (12%) 1 1 8 7",
-        "├─ n2 (25%) 1 1 4 3 cordoned",
+        "RESOURCE REQUESTED LIMIT ALLOCATABLE FREE LARGEST NOTES",
+        "nvidia.com/gpu (12%) 1 1 8 7 4",
+        "├─ n2 (25%) 1 1 4 3 3 cordoned",
         "│ └─ team/a 1 1",
-        "└─ n1 (0%) 0 0 4 4 tainted gpu=yes:NoSchedule",
+        "└─ n1 (0%) 0 0 4 4 4 tainted gpu=yes:NoSchedule",
         "nvidia.com/gpu (unscheduled) 1 1",
         "└─ team/waiting 1 1",
     ]

@@ -98,3 +98,17 @@ def test_someone_confined_to_a_namespace_still_gets_it(sign_in):
     assert (row["requested"], row["allocatable"], row["free"]) == (5, None, None)
     assert "give -n" in run("pods", status=1).stderr
     assert "HTTP 403" in run("pods", "-n", "other", status=1).stderr
+
+
+def test_explain_reads_a_pending_pod_from_the_current_kubeconfig(cluster, sign_in):
+    says = {"type": "PodScheduled", "status": "False", "message": "0/6 nodes are available"}
+    big = in_namespace("queue", plain_pod("big", {GPU: "101"}, on="", phase="Pending"))
+    big["status"]["conditions"] = [says]
+    cluster.create(big)
+    sign_in("lister")
+    page = run("explain", "queue/big").stdout
+    cluster.delete(big)
+    assert "6 nodes: too little nvidia.com/gpu is free" in page
+    assert "n0: 95 of nvidia.com/gpu free" in page
+    assert says["message"] in page
+    assert "is on node n0" in run("explain", "team/known", status=1).stderr

@@ -23,7 +23,7 @@ def test_a_bar_is_divided_into_used_allocated_and_free():
         agent.tenant("GPU-a", "名" * 90, memory_used_bytes=GIB)
         lines = run("top", "--exporter", agent.url).stdout.splitlines()
     assert f"[{'█' * 5}{'▒' * 10}{'·' * 5}]" in lines[2]
-    assert lines[3].split()[-4:] == ["meas/unkn", "1", "-", "n/a"]
+    assert lines[3].split()[-4:] == ["unkn/meas", "1", "-", "n/a"]
     assert f"[{'?' * 20}]" in lines[4]
     assert "unreadable" in lines[5]
     assert f"[{'█' * 5}{' ' * 15}]" in lines[6]  # Who holds it is not known, so nothing is free.

@@ -82,6 +82,12 @@ def test_cards_add_up_to_their_node_and_one_without_cores_is_no_piece(tmp_path):
     assert "no cores are left" in run(*flags, "-g", "card").stdout
 
 
+def test_a_cordoned_nodes_room_is_not_the_clusters(tmp_path):
+    objects = save(tmp_path, *FRAGMENTED, hami_node("off", "GPU-e", unschedulable=True))
+    (row,) = rows("allocations", "-f", objects, "-r", "gpumem", "-g", "resource")
+    assert row["largest_free"] == 10 * GIB
+
+
 def test_a_pod_on_an_unknown_card_leaves_no_card_free(tmp_path):
     objects = hami_node("n1", "GPU-a"), plain_pod("round"), offering("n2", {"nvidia.com/gpu": 4})
     found = rows(

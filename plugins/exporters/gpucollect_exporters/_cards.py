@@ -33,11 +33,12 @@ class ScrapeReader:
         source: str,
         mapping: Mapping,
         settings: Settings,
-        conditions: defaultdict[tuple[str | None, str], CardConditions],
         scrape: Scrape,
         expects_all: bool,
+        earlier: dict[tuple[str | None, str], CardConditions] | None = None,
     ) -> None:
-        self._conditions = conditions
+        """`earlier` carries each card's events from one scrape to the next."""
+        self._conditions = {} if earlier is None else earlier
         self.source, self.mapping, self.settings = source, mapping, settings
         self._scrape, self.expects_all = scrape, expects_all
         self._damaged = {one.subject for one in scrape.problems if one.code == "skipped-line"}
@@ -97,7 +98,8 @@ class ScrapeReader:
         figures = Figures(self.mapping, fresh, OF_CARDS, self._damaged)
         slices = _grouped(fresh, self.mapping.labels.partition)
         partitions = tuple(self._partition(*one, warnings) for one in slices.items())
-        conditions = self._conditions[node, name].update(fresh)
+        known = self._conditions.setdefault((node, name), CardConditions(self.mapping))
+        conditions = known.update(fresh)
         device = replace(device, **figures.values, partitions=partitions, conditions=conditions)
         if not (figures.values or device.partitions):
             causes = "; ".join(figures.problems) or "none of its samples holds a reading"

@@ -1,7 +1,6 @@
 """The source behind every mapping, and the estimate that a mapping can opt in to."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,7 +9,6 @@ from msgspec.structs import replace
 from gpucollect import Allocation, Device, Reading, Unavailable, Usage, estimate_by_memory
 from gpucollect.upstream import Settings
 from gpucollect_exporters._cards import ScrapeReader
-from gpucollect_exporters._conditions import CardConditions
 from gpucollect_exporters._mapping import Mapping
 
 
@@ -20,8 +18,9 @@ class MappedExporter:
             raise Unavailable(f"set --{name}.url or --{name}.prometheus-url")
         self._upstream, self._origin = settings.connect(name)
         self._families = mapping.families
-        seen = defaultdict[tuple[str | None, str], CardConditions](lambda: CardConditions(mapping))
-        self._reader = partial(ScrapeReader, name, mapping, settings, seen, expects_all=not shipped)
+        self._reader = partial(
+            ScrapeReader, name, mapping, settings, expects_all=not shipped, earlier={}
+        )
 
     def read(self, timeout: float) -> Reading:
         reading = self._reader(self._upstream.fetch(self._families, timeout)).reading(time.time())

@@ -114,7 +114,11 @@ def _wait_of(setup: Setup, name: str) -> Wait | None:
         warn(f"cannot tell whether it is a Pending pod: {describe(error)}")
         return None
     pod = pending_pod(contents, name)
-    return pod and wait_of(pod, contents, sources.vendors)
+    if pod is None and name in contents.pods and not setup.options.cluster:
+        home = contents.pods[name].spec.node_name
+        if home and home != setup.options.node_name:
+            warn(f"{name} is on node {home}: give --exporter with its agent, or --cluster")
+    return wait_of(pod, contents, sources.vendors) if pod else None
 
 
 def _settled_snapshot(collector: Collector) -> Snapshot:

@@ -39,6 +39,8 @@ class Offer(NamedTuple):
     """Only pods name the node, which they outlive for a while."""
     largest: Amount | None = None
     """The most that one more container could get: of memory or cores, on one card."""
+    is_open: bool = True
+    """The node is ready, and not cordoned."""
     cards: Mapping[str, "Offer"] = {}
     """Its parts, where the scheduler names them."""
 

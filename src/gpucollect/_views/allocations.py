@@ -12,8 +12,10 @@ from gpucollect._views.words import figure, in_unit
 
 LEVELS = ("resource", "node", "card", "namespace", "workload", "pod")
 FIGURES = ("requested", "limit", "allocatable", "free")
-KEYS = ("resource", "node", *FIGURES, "unit", "scheduled", "notes", "namespace", "pod")
-KEYS += ("largest_free",)
+KEYS = (
+    *("resource", "node", *FIGURES, "unit", "scheduled", "notes", "namespace", "pod"),
+    "largest_free",
+)
 _NO_CARD = "(card not known)"
 
 
@@ -100,7 +102,7 @@ def _branch(
         "limit": _total(demand.limit for demand in demands) if is_known else None,
         "allocatable": _total(one.allocatable for one in present) if present else None,
         "free": _total(one.free for one in present) if present else None,
-        "largest_free": _largest([one.largest for one in present]),
+        "largest_free": _largest([o.largest if o.is_open or row["node"] else 0 for o in present]),
     }
     for label in labels:
         found = {label_cells(demand.labels, [label])[label] for demand in demands}

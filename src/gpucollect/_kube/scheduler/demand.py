@@ -138,9 +138,10 @@ class Market:
             more = (*(reason for reason, _ in closed), rival and f"pods may hold it as {rival}")
             notes = ", ".join(dict.fromkeys(filter(None, (own, *more))))
             is_gone = node is None and whole is None
+            is_open = node is None or (is_ready(node) and not node.spec.unschedulable)
             # Memory that is spread over cards which nobody names has no known largest piece.
             largest = None if is_of_cards and free else free
-            offer = Offer(whole, free, notes, knows_pods, is_gone, largest)
+            offer = Offer(whole, free, notes, knows_pods, is_gone, largest, is_open)
             pieces = self._pieces.get((resource, name))
             found[name] = divided(offer, pieces, demands, unit) if pieces else offer
         return found
@@ -207,9 +208,8 @@ class Market:
             if asked != (0, 0):
                 owner = requests.node_for(name), pod.namespace, pod.metadata.name
                 cards = _on_cards(name, granted, self._cards.get(home, ()))
-                self._demands[name].append(
-                    described(pod, Demand(name, *owner, *asked, cards=cards))
-                )
+                demand = Demand(name, *owner, *asked)._replace(cards=cards)
+                self._demands[name].append(described(pod, demand))
 
 
 def _on_cards(

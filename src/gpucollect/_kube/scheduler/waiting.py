@@ -161,7 +161,7 @@ def _nearness(ask: CardAsk, room: Room) -> float:
 
 
 def _part(have: Amount | None, need: Amount | None) -> float:
-    return float(min(Fraction(have or 0) / need, 1)) if need else 1
+    return min(float(Fraction(have or 0) / need), 1.0) if need else 1
 
 
 def _spare(ask: CardAsk, room: Room) -> Spare:
