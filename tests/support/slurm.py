@@ -5,8 +5,9 @@ import shutil
 _SCONTROL = """#!/bin/sh
 cd "$(dirname "$0")"
 echo "$*" >> calls
-if [ -e down ]; then echo 'slurm_load_jobs error: Unable to contact slurm controller' >&2; exit 1; fi
-cat "job-$4" 2>/dev/null || { echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1; }
+fail() { echo "slurm_load_jobs error: $1" >&2; exit 1; }
+if [ -e down ]; then fail 'Unable to contact slurm controller'; fi
+cat "job-$4" 2>/dev/null || fail 'Invalid job id specified'
 """
 
 
@@ -20,7 +21,8 @@ def record(job, gres, *, user="alice", account="physics", first="JobName=run", m
         "   JobState=RUNNING Reason=None Dependency=(null)\n"
         "   StartTime=2026-11-01T10:00:00 EndTime=Unknown Deadline=N/A\n"
         "   Partition=main AllocNode:Sid=login:7\n   ReqNodeList=(null) ExcNodeList=(null)\n"
-        f"   NumNodes=1 NumCPUs=1\n   JOB_GRES=gpu:1\n{details}   Command=/home/{user}/run\n{more}\n"
+        f"   NumNodes=1 NumCPUs=1\n   JOB_GRES=gpu:1\n{details}"
+        f"   Command=/home/{user}/run\n{more}\n"
     )
 
 

@@ -42,7 +42,7 @@ class Keeper:
         self._last_death = (-_MENTION_SECONDS, "")
         self._last_marks: Sequence[Mark] = ()
         self.stuck: set[Mark] = set()
-        """The calls that have hung, and been blamed, in a worker that is kept for its other cards."""
+        """The calls that hang, and have been blamed, in a worker kept for its other cards."""
         self._patience = _PATIENCE_SECONDS
         self._failing_since: float | None = None
         self._failing_limit = _FAILING_SECONDS
