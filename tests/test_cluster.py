@@ -196,7 +196,8 @@ def test_a_mistake_gets_one_line(flags, cause):
     assert cause in line
 
 
-def test_every_chip_of_a_large_cluster_is_split():
+def test_every_chip_of_a_large_cluster_is_split(timers):
+    timers({"gpucollect._runtime.collector._ESTIMATE_SECONDS": 60})
     usage = collect_json("--demo", "--cluster", "--demo.nodes=2000", "--timeout=120")["usage"]
     assert sum(row["memory_method"] == "proportional" for row in usage) == 2000
 

@@ -15,6 +15,7 @@ from support.programs import PIP_HOME, ROOT, check, eventually, require, spawn
 from support.series import Series
 
 BUILT_IN = {"agents", "ascend", "demo", "hami-core", "kubelet", "kubernetes", "nvidia"} | {
+    "slurm",
     "amd",
     "cambricon",
     "dcgm",

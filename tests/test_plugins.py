@@ -95,6 +95,7 @@ def test_the_built_ins_are_plugins_like_any_other():
         "kubelet": "disabled",
         "kubernetes": "disabled",
         "nvidia": "disabled",
+        "slurm": "disabled",
     }
 
 

@@ -55,6 +55,7 @@ WHOLE = {
 def test_the_source_is_down_while_its_page_is_cut(serve):
     with WebServer(WHOLE["no length"]) as upstream:
         server = serve("--source=dcgm", "--dcgm.url", upstream.url, "--timeout=60")
+        server.scrape()  # The collection that starts with the server may still be under way.
         for name, upstream.answer in CUT.items():
             series = server.scrape()
             assert series.value("source_up") == 0, name

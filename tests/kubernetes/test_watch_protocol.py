@@ -180,4 +180,5 @@ def test_a_changed_pod_is_the_only_one_read_again(monkeypatch):
     monkeypatch.setattr(hami, "grants", lambda pod, *rest: read.append(pod) or grants(pod, *rest))
     pods[4] = convert(gpu_pod("p4", "GPU-a", 2, on="n1"), Pod)
     held = reader.reading([], pods, Dra([], [])).allocations
-    assert (read, sum(one.memory_bytes for one in held)) == ([pods[4]], 10 << 20)
+    assert {pod.metadata.name for pod in read} == {"p4"}
+    assert sum(one.memory_bytes for one in held) == 10 << 20

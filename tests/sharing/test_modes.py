@@ -215,14 +215,13 @@ def test_chosen_labels_are_exported_for_tenants_only(driver, flags):
     pod["metadata"]["labels"] |= {"app.kubernetes.io/name": 'x"\n', "secret": "s"}
     given = flags(pod, plain_pod("web", {}))
     chosen = ("--kubernetes.pod-labels=team", "--kubernetes.pod-labels=app.kubernetes.io/name")
-    assert collect(*given, *chosen).labels("pod_info") == {
-        "node": "n1",
-        "namespace": "team",
-        "pod": "a",
+    plain = {"node": "n1", "namespace": "team", "pod": "a", "workload": "a", "workload_kind": "Pod"}
+    plain["uid"] = pod["metadata"]["uid"]
+    assert collect(*given, *chosen).labels("pod_info") == plain | {
         "label_team": "",
         "label_app_kubernetes_io_name": 'x"\n',
     }
-    assert not collect(*given).find("pod_info")
+    assert collect(*given).labels("pod_info") == plain
 
 
 def test_volcanos_register_and_memory_factor(tmp_path):

@@ -105,3 +105,12 @@ def save(folder, *objects, name="cluster.json"):
     path = folder / name
     path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
     return path
+
+
+def owned(item, owner, labels=None):
+    """`owner` is `[API VERSION/]KIND/NAME`, or empty."""
+    *version, kind, name = f"/{owner}".split("/")
+    reference = {"apiVersion": "/".join(version[1:]) or "v1", "kind": kind, "name": name}
+    own = item["metadata"] | {"creationTimestamp": "2026-11-01T00:00:00Z"}
+    own["ownerReferences"] = [reference | {"controller": True}] if owner else []
+    return item | {"metadata": own | {"labels": own["labels"] | (labels or {})}}

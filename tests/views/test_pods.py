@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpucollect._views.pods import COLUMNS
+from gpucollect._views.pods import FIGURES
 from support import GIB, MIB
 from support.cli import rows, run
 from support.cluster import (
@@ -171,7 +171,7 @@ def test_idle_lists_known_zeros_largest_first(agent, table, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "column", [column for column in COLUMNS if column.show], ids=lambda c: c[0]
+    "column", [column for column in FIGURES if column.show], ids=lambda c: c[0]
 )
 def test_every_figure_sorts_as_a_number_with_unknowns_last(column):
     for suffix in ("", ":asc"):

@@ -10,8 +10,9 @@ from gpucollect import Job
 _FREE_TEXT = re.compile(
     r"\b(JobName|Command|WorkDir|Std(In|Out|Err)|\w*Comment|SubmitLine|Extra|MailUser)=.*"
 )
-_DETAIL = re.compile(r"^\s*Nodes=(\S+) .*\bGRES(?:_IDX)?=(\S*)", re.MULTILINE)
-_GRES = re.compile(r"(?:^|,)(?:gres[/:])?(gpu|shard|mps)\b([^,(]*)(?:\(([^)]*)\))?")
+_DETAIL = re.compile(r"^ *Nodes=(\S+) .*\bGRES(?:_IDX)?=(\S*).*\n?", re.MULTILINE)
+_DETAILS = re.compile(f"(?:{_DETAIL.pattern})+", re.MULTILINE)
+_GRES = re.compile(r"(?:^|,)(?:gres[/:])?(gpu|shard|mps)(?![\w.-])([^,(]*)(?:\(([^)]*)\))?")
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
 _PART = re.compile(r"(\d{1,15})/(\d{1,15})")
 _ENDED = {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY"}
@@ -33,28 +34,38 @@ class Answer(NamedTuple):
 
 
 def parse(text: str, name: str, node_names: Collection[str]) -> Answer:
-    """What job `name` holds on this node. Text that leaves that in doubt is a `ValueError`."""
-    records = re.split(r"^(?=JobId=)", _FREE_TEXT.sub("", text), flags=re.MULTILINE)[1:]
-    # The number of an array or of a heterogeneous job brings all of its parts.
+    """What job `name` holds on this node. Text that leaves that in doubt is a `ValueError`.
+
+    With line breaks, a job's name or comment can pass for Slurm's own lines, or for whole records.
+    The true lines are still there, so a forgery shows as a second value.
+    """
+    text = _FREE_TEXT.sub("", text)
+    records = re.split(r"^(?=JobId=)", text, flags=re.MULTILINE)[1:]
     own = [one for one in records if not name.isdecimal() or _field(one, "JobId") == name]
-    if len(own) != 1:
-        raise ValueError(f"scontrol printed {len(own)} records of it")
+    # The number of an array or of a heterogeneous job brings all of its parts.
+    parts = [one for one in records if name in _values(one, "(?:Array|Het)JobId")]
+    if len(own) != 1 or records not in (own, parts):
+        raise ValueError(f"scontrol printed {'several records' if own else 'no record'} of it")
     record = own[0]
     job = Job(
         id=name,
         uid=f"{name}@{_field(record, 'StartTime') or ''}",
         known_as=known if (known := _listed_name(record)) != name else None,
-        user=(_field(record, "UserId") or "").partition("(")[0] or None,
-        account=_field(record, "Account"),
+        user=(_field(text, "UserId") or "").partition("(")[0] or None,
+        account=_field(record, "Account") if len(_values(text, "Account")) == 1 else None,
         queue=_field(record, "Partition"),
     )
     has_ended = _field(record, "JobState") in _ENDED
     return Answer(job, () if has_ended else tuple(_grants(_gres_here(record, node_names))))
 
 
+def _values(text: str, key: str) -> set[str]:
+    return set(re.findall(rf"(?<!\S){key}=(\S*)", text))
+
+
 def _field(record: str, key: str) -> str | None:
-    values = set(re.findall(rf"(?<!\S){key}=(\S*)", record))
-    if len(values) > 1:  # A line break in a job's name can start a line that looks like Slurm's.
+    values = _values(record, key)
+    if len(values) > 1:
         raise ValueError(f"its record has several values for {key}")
     return next((value for value in values if value not in ("", "(null)")), None)
 
@@ -69,9 +80,9 @@ def _listed_name(record: str) -> str | None:
 
 
 def _gres_here(record: str, node_names: Collection[str]) -> str:
+    if len(_DETAILS.findall(record)) != 1:
+        raise ValueError("its record does not have one list of its nodes' resources")
     details = _DETAIL.findall(record)
-    if not details:
-        raise ValueError("its record does not list its nodes' resources")
     if len(details) == 1:
         return str(details[0][1])
     for name in node_names:

@@ -3,6 +3,7 @@
 import shutil
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from gpucollect_slurm._settings import Settings
 
 _LOOK_SECONDS = 2.0
 _RETRY_SECONDS = 30.0
+_RECHECK_SECONDS = 60.0
 _ANSWER_SECONDS = 30.0
 _FIRST_WAIT_SECONDS = 3.0
 _NO_SUCH_JOB = "Invalid job id"
@@ -41,6 +43,7 @@ class Slurm:
         self._devices = [n.strip() for names in settings.devices for n in names.split(",")]
         self._answers: dict[Folder, Answer | _Refusal] = {}
         self._failure: str | None = None
+        self._rechecked = time.monotonic()
         self._closed, self._has_looked = threading.Event(), threading.Event()
         self._is_first_read = True
         threading.Thread(target=self._follow, name="gpucollect-slurm", daemon=True).start()
@@ -97,14 +100,22 @@ class Slurm:
     def _ask_about_new_jobs(self) -> None:
         folders = job_folders(self._settings.cgroup_path).values()
         self._answers = {f: self._answers[f] for f in folders if f in self._answers}
-        for folder in folders:
-            if folder not in self._answers and not self._closed.is_set():
+        for folder in (*(f for f in folders if f not in self._answers), *self._emptied()):
+            if not self._closed.is_set():
                 try:
                     self._answers[folder] = self._ask(folder)
                 except (OSError, RuntimeError) as error:
                     self._failure = str(error)
                     return
         self._failure = None
+
+    def _emptied(self) -> list[Folder]:
+        """A holder with no process at all may have ended and left its folder behind."""
+        if time.monotonic() - self._rechecked < _RECHECK_SECONDS:
+            return []
+        self._rechecked = time.monotonic()
+        held = (f for f, one in self._answers.items() if isinstance(one, Answer) and one.grants)
+        return list(filter(is_empty, held))
 
     def _ask(self, folder: Folder) -> Answer | _Refusal:
         own = folder.node, self._settings.collector.node_name or "", socket.gethostname()

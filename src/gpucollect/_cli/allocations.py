@@ -45,8 +45,9 @@ def allocations(
 ) -> None:
     """Show what is requested, allocatable and free, by resource, node and pod."""
     # It reads only Kubernetes objects, so no other source's flag can act.
-    others = (f"--{name}.*" for name in setup.specs if name not in ("kubernetes", "demo"))
-    tables.refuse_idle_flags(setup, *others, "--host-users", "--path.*")
+    others = tables.flags_of_sources(setup, but=("kubernetes", "demo"))
+    refused = *others, *tables.OF_METRICS, "--host-users", "--path.*"
+    tables.check_flags(setup, refused=refused, ignored=["--agents.*"])
     with usage_errors("--group-by"):
         default = ["node,pod" if output == "table" else "node"]
         # Amounts of different resources cannot be added, so the resource always comes first.

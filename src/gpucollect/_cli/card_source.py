@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpucollect._cli.setup import Setup
 from gpucollect._cli.table_sources import TableSources
-from gpucollect._cli.tables import warn
+from gpucollect._cli.tables import OF_METRICS, flags_of_sources, warn
 from gpucollect._model.records import UNKNOWN_NODE
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._runtime.collector import Collector
@@ -23,7 +23,11 @@ class CardSource:
         self.names = {} if self.is_elsewhere else {UNKNOWN_NODE: socket.gethostname()}
         # A variable or a config file names the node that we are on, which is not what is asked for.
         self._only_node = setup.typed.get("--node-name") if self.is_elsewhere else None
+        self.idle_flags = [*OF_METRICS, "--kubernetes.pod-labels"]
+        if self.is_elsewhere:
+            self.idle_flags += "--host-users", "--path.*"
         if sources.is_remote and not setup.options.cluster:
+            self.idle_flags += "--source", *flags_of_sources(setup, but=("agents", "kubernetes"))
             if sources.names_a_cluster:
                 warn("only the exporters are read; add --cluster to join Kubernetes objects")
             self._collector: Collector = sources.collector(only_exporters=True)

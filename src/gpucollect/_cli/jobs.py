@@ -35,9 +35,9 @@ def jobs(
     """
     with usage_errors("--sort"):
         orders = parse_order(sort, view.COLUMNS, view.KEYS, ["idle"])
-    tables.refuse_idle_flags(setup, "--host-users")
     log.disabled = True  # The warnings below say all that the log would.
     with CardSource(setup) as source:
+        tables.check_flags(setup, refused=(*source.idle_flags, "--host-users"))
         snapshot = source.snapshot()
     warnings = (f"{one.name}: {text}" for one in snapshot.sources for text in one.warnings)
     tables.warn(*tables.failures_of(snapshot), *warnings)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ LISTED = (
     *("--kubernetes.files", "--kubernetes.kubeconfig", "--kubernetes.context", "--node-name"),
 )
 """The flags in a table's --help. It accepts those of every source."""
+OF_METRICS = "--schema", "--drop-metrics"
 
 
 output_option = click.option(
@@ -55,12 +56,21 @@ def table_options(command: Command) -> Command:
     return output_option(command)
 
 
-def refuse_idle_flags(setup: Setup, *more: str) -> None:
-    """A flag that cannot act must not seem to. `more` are those of this command, with `*`."""
+def check_flags(setup: Setup, *, refused: Sequence[str] = (), ignored: Sequence[str] = ()) -> None:
+    """A flag that cannot act must not seem to. Both lists are patterns of such flags.
+
+    Those that the manual has people copy from another command are `ignored`, with a warning.
+    """
     for flag in setup.typed:
-        if any(fnmatchcase(flag, pattern) for pattern in ("--schema", "--drop-metrics", *more)):
-            name = SHORT_FLAGS.get(flag, flag)
+        name = SHORT_FLAGS.get(flag, flag)
+        if any(fnmatchcase(flag, pattern) for pattern in ignored):
+            warn(f"{name} is ignored: it changes nothing in this command")
+        elif any(fnmatchcase(flag, pattern) for pattern in refused):
             raise click.UsageError(f"{name} would change nothing in this command; leave it out")
+
+
+def flags_of_sources(setup: Setup, *, but: Collection[str]) -> list[str]:
+    return [f"--{name}.*" for name in setup.specs if name not in but]
 
 
 def failures_of(snapshot: Snapshot) -> list[str]:

@@ -41,8 +41,8 @@ def top(setup: Setup, output: str, once: bool, interval: str) -> None:
         paint=lambda text, colour: click.style(text, fg=colour) if has_colour and text else text,
     )
     log.disabled = True  # The view says all that the log would.
-    tables.refuse_idle_flags(setup)
     source = CardSource(setup, host_users=True)
+    tables.check_flags(setup, ignored=source.idle_flags)
     procfs = Procfs(setup.path.procfs or DEFAULT_PROCFS, rootfs=setup.path.rootfs or "/")
 
     def lines(snapshot: Snapshot) -> list[str]:

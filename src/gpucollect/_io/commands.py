@@ -3,16 +3,17 @@
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from gpucollect._io.files import read_at_most
 from gpucollect._text import one_line
 
 _LARGEST_OUTPUT = 64 << 20
 _LAST_WORDS = 300
+_LOOK_SECONDS = 0.05
 
 
 def run_command(command: Sequence[str | os.PathLike[str]], timeout: float) -> str:
@@ -33,24 +34,35 @@ def run_command(command: Sequence[str | os.PathLike[str]], timeout: float) -> st
             start_new_session=True,
         )
         try:
-            status = process.wait(max(timeout, 0))
-            outcome = f"was ended by signal {-status}" if status < 0 else f"failed ({status})"
-        except subprocess.TimeoutExpired:
-            status, outcome = 1, "gave no answer in time"
+            failure = _wait(process, time.monotonic() + timeout, (output, errors))
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             with suppress(subprocess.TimeoutExpired):  # One that is stuck in a driver cannot end.
                 process.wait(0.2)
-        if status:
+        if failure:
             last = errors if errors.seek(0, os.SEEK_END) else output
             last.seek(max(last.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
             words = one_line(last.read(_LAST_WORDS).decode(errors="replace"))
-            raise RuntimeError(f"{name} {outcome}: {words}".removesuffix(": "))
+            raise RuntimeError(f"{name} {failure}: {words}".removesuffix(": "))
         output.seek(0)
-        return read_at_most(output.read, _LARGEST_OUTPUT, f"{name}'s output").decode(
-            errors="replace"
-        )
+        return output.read(_LARGEST_OUTPUT).decode(errors="replace")
+
+
+def _wait(process: subprocess.Popen[bytes], deadline: float, files: Sequence[BinaryIO]) -> str:
+    """How it failed, if it did."""
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(min(max(deadline - time.monotonic(), 0), _LOOK_SECONDS))
+        status = process.returncode
+        if any(os.fstat(file.fileno()).st_size > _LARGEST_OUTPUT for file in files):
+            return f"printed more than {_LARGEST_OUTPUT >> 20} MiB"
+        if status:
+            return f"was ended by signal {-status}" if status < 0 else f"failed ({status})"
+        if status == 0:
+            return ""
+        if time.monotonic() >= deadline:
+            return "gave no answer in time"
 
 
 def _file_in_memory() -> BinaryIO:

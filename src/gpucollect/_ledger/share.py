@@ -16,9 +16,10 @@ def with_shares(
     device: Device, holdings: Mapping[Slot, Allocation], claimants: Collection[Slot]
 ) -> dict[Slot, Allocation]:
     """`claimants` were given all of their device or partition, though perhaps together."""
-    if all(held.share_ratio is not None for held in holdings.values()):  # An agent gave them.
-        shares = {slot: held.share_ratio for slot, held in holdings.items()}
-    else:
+    shares = {slot: held.share_ratio for slot, held in holdings.items()}
+    # An agent's shares stand, those that it did not know included, unless others know of more.
+    agents = {held.source for held in holdings.values() if held.share_ratio is not None}
+    if any(held.source not in agents for held in holdings.values()):
         together = Counter(partition for _, partition in claimants)
         shares = {
             slot: _share(device, held, together[slot[1]] if slot in claimants else 1)
@@ -44,9 +45,11 @@ def _share(device: Device, held: Allocation, claimants: int) -> float | None:
     if held.partition is None and (held.exclusive or (claimants > 1 and memory is None)):
         return 1
     size = device.memory_allocatable_bytes or device.memory_total_bytes
+    if memory is None and compute is None:
+        return held.memory_ratio
     if memory is None:
         # A record of HAMi's always reserves memory, so its cores alone would be too little.
-        return held.memory_ratio if compute is None else None if held.cores is not None else compute
+        return compute if held.cores is None else None
     if not size or (held.partition and compute is None):
         return None
     return min(max(memory / size, compute or 0), 1)

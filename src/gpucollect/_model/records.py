@@ -137,7 +137,7 @@ class Process(Struct, frozen=True, kw_only=True):
     exited: bool = False
     """The driver lists it, but the host no longer has it."""
     proxy: bool = False
-    """It runs other tenants' work under its own name, as NVIDIA's MPS server does."""
+    """It runs other tenants' work under its own name, as an MPS server does."""
     user: str | None = None
     """Who runs it. The collector looks this up for a job's processes."""
     container_name: str | None = None

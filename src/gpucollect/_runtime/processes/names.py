@@ -1,6 +1,7 @@
 """The names of users and of containers. Either can take long to look up, so no scrape waits."""
 
 import pwd
+import re
 import time
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
@@ -14,11 +15,13 @@ from msgspec import Struct
 
 from gpucollect._io.files import read_file
 from gpucollect._io.threads import DaemonThreads
+from gpucollect._model.records import SHORT_ID
 
 # A directory server can hang, and so can a home folder on NFS.
 _WAIT_SECONDS = 0.3
 _KEPT_SECONDS = 60.0
 _LARGEST_FILE = 16 << 20
+_ENGINE_ID = re.compile(f"[0-9a-f]{{{SHORT_ID}}}")
 _PODMAN_LISTS = ("containers.json", "volatile-containers.json")
 
 
@@ -43,6 +46,8 @@ class HostNames:
         return self._get(number, partial(self._user, number)) or str(number)
 
     def container(self, short_id: str, user: int | None) -> str | None:
+        if not _ENGINE_ID.fullmatch(short_id):  # LXC's container 101 is not Docker's 101f9c....
+            return None
         return self._get(short_id, partial(self._container, short_id, user))
 
     def rest(self) -> None:
