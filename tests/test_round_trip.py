@@ -1,12 +1,13 @@
 """What an agent serves, a cluster exporter serves again, whatever Prometheus did to the labels."""
 
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gpucollect import (
     Allocation,
     Device,
+    Job,
     Metric,
     Partition,
     Pod,
@@ -45,6 +46,8 @@ TENANTS = st.sampled_from(
         Tenant(pod="0a1b-uid", container="0123456789ab"),
         Tenant(container="0123456789ab"),
         Tenant(hpc_job="7"),
+        Tenant(namespace="team", pod="a", container="one", hpc_job="8"),
+        Tenant(user="alice"),
     ]
 )
 PARTITION = st.builds(
@@ -97,13 +100,18 @@ USAGE = st.builds(
     **dict.fromkeys(("memory_bytes", "memory_limit_bytes"), maybe(SIZE)),
     **dict.fromkeys(("utilization_ratio", "utilization_limit_ratio"), maybe(RATIO)),
     **dict.fromkeys(("memory_method", "utilization_method"), METHOD),
+    container_name=maybe(TEXT),
+)
+POD = Pod(
+    namespace="team", name="a", labels={"app.io/team": "x"}, workload="w", workload_kind="Job"
 )
 READINGS = st.builds(
     Reading,
     devices=st.tuples(DEVICE | LISTED),
     allocations=maybe(st.lists(ALLOCATION, max_size=4).map(tuple)),
     usage=st.lists(USAGE, max_size=3, unique_by=lambda row: row.tenant).map(tuple),
-    pods=st.just((Pod(namespace="team", name="a", labels={"app.io/team": "x"}),)),
+    pods=st.just((POD,)),
+    jobs=st.just((Job(id="7", known_as="4_1", user="bob", account="a,b", queue="main"),)),
 )
 BY_UID = Reading(usage=(Usage(device_id="c0", vendor="acme", tenant=Tenant(pod="0a1b-uid")),))
 TARGET = {"namespace": "monitoring", "pod": "agent-x", "container": "agent", "vendor": "acme"}
@@ -131,7 +139,7 @@ def relayed(samples):
 def test_every_series_and_every_total_comes_back():
     seen = set()
 
-    @settings(max_examples=600)
+    @settings(max_examples=600, phases=[Phase.explicit, Phase.generate])
     @given(READINGS, TARGETS, st.booleans())
     @example(BY_UID, {"pod"}, False)
     def check(reading, target, honor):

@@ -11,6 +11,9 @@ from msgspec.structs import replace
 from gpucollect._model.records import Allocation, Device, Slot
 from gpucollect._model.sums import held_at_once, tidy
 
+# Shares that an agent has scaled down to 1 may add up to this much more.
+_ROUNDING = 1e-9
+
 
 def with_shares(
     device: Device, holdings: Mapping[Slot, Allocation], claimants: Collection[Slot]
@@ -27,7 +30,8 @@ def with_shares(
         }
         if any(held.init for held in holdings.values()):
             shares = _at_each_pods_peak(holdings, shares)
-    total = max(sum(filter(None, shares.values())), 1)
+    total = sum(filter(None, shares.values()))
+    total = total if total > 1 + _ROUNDING else 1
     return {
         slot: replace(holdings[slot], share_ratio=share and tidy(share / total))
         for slot, share in shares.items()

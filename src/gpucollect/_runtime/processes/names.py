@@ -22,6 +22,7 @@ _WAIT_SECONDS = 0.3
 _KEPT_SECONDS = 60.0
 _LARGEST_FILE = 16 << 20
 _ENGINE_ID = re.compile(f"[0-9a-f]{{{SHORT_ID}}}")
+_ENGINE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 _PODMAN_LISTS = ("containers.json", "volatile-containers.json")
 
 
@@ -91,7 +92,8 @@ class HostNames:
             *(n for path in filter(None, dockers) for n in self._in_docker(path, short_id)),
             *(n for store in stores for n in self._in_podman(store, short_id)),
         )
-        return next(filter(None, names), None)
+        # A user writes the files of their own engine, so only what an engine would allow counts.
+        return next(filter(_ENGINE_NAME.fullmatch, names), None)
 
     def _in_docker(self, data_root: str, short_id: str) -> Iterator[str]:
         with suppress(OSError):
