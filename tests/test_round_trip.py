@@ -20,8 +20,8 @@ from gpucollect import (
     upstream,
 )
 from gpucollect._outputs.exposition import Exposition
-from gpucollect._outputs.native import NATIVE, TABLE
-from gpucollect._sources.agents.series import to_reading
+from gpucollect._outputs.native import NATIVE
+from gpucollect._sources.agents.series import NAMES, to_reading
 from support.cli import collect, rows
 from support.cluster import GPU, GPU_KEY, RUNNING, container, gpu_node, pod, save
 
@@ -156,7 +156,9 @@ def test_every_series_and_every_total_comes_back():
         seen.update(sample.name for sample in served)
 
     check()
-    assert seen >= {r.metric.name for r in TABLE if not r.metric.name.startswith(NOT_RELAYED)}
+    # A single snapshot has no account, and so no time of idleness.
+    of_one = NAMES - {"gpucollect_container_idle_duration_seconds"}
+    assert seen >= {name for name in of_one if not name.startswith(NOT_RELAYED)}
 
 
 def test_a_starting_pods_peak_is_the_same_from_afar(serve, tmp_path):

@@ -12,8 +12,9 @@ from gpucollect._runtime.processes.cgroup import parse_cgroup
 from gpucollect._views.table import width_of
 from support import GIB
 from support.cli import collect, render, rows, run
-from support.cluster import gpu_node, gpu_pod
+from support.cluster import gpu_node, gpu_pod, save
 from support.node import codes, gpu, holders
+from support.nvml import uuid
 from support.procfs import ON_HOST, in_pod
 from support.programs import eventually
 from support.sources import spec
@@ -182,3 +183,24 @@ def test_a_job_in_a_pod_has_both_names_and_the_card_is_held_once(node, jobs):
     host = {("slurmd", ""): None} if jobs[1:] else {}
     assert figures == {("slurmd", job): 0.25 for job in jobs} | host
     assert ([held[1:] for held in holders(snapshot)], codes(snapshot)) == ([(0, 40)], [])
+
+
+@pytest.mark.parametrize(("jobs", "of_the_pod"), [([7], 0.07), ([7, 8], None)])
+def test_the_tables_never_give_one_jobs_use_as_its_pods(
+    procfs, driver, serve, tmp_path, jobs, of_the_pod
+):
+    for job in jobs:
+        procfs.add(100 + job, in_pod("slurmd") + f"/slurmstepd.scope/job_{job}/step_0")
+    driver.set(*cards([{"pid": 100 + n, "card": 0, "mib": 1, "percent": n} for n in jobs]))
+    objects = "-f", save(tmp_path, gpu_node(uuid(0)), gpu_pod("slurmd", uuid(0), 81920))
+    agent = "--exporter", serve("--node-name=n1", f"--path.procfs={procfs.root}", *objects).url
+    for flags in (agent, (*agent, *objects)):
+        (row,) = rows("pods", *flags)
+        assert (row["gpu_used"], row["gpu_held"]) == (of_the_pod, 1)
+    assert [row["gpu_used"] for row in rows("jobs", *agent)] == [job / 100 for job in jobs]
+
+
+@pytest.mark.parametrize("schema", ["hami", "hami-legacy", "dcgm"])
+def test_a_schema_that_has_no_label_for_users_gives_them_no_series(host, schema):
+    plain, more = (collect(*host, f"--schema={schema}", *own) for own in ([], ["--host-users"]))
+    assert more.stable().keys() == plain.stable().keys()

@@ -47,9 +47,9 @@ def test_jobs(here):
     ]
 
 
-def test_a_job_that_the_controller_hides_has_no_totals(here, tmp_path):
+def test_a_job_that_the_controller_hides_has_only_its_processes_use(here, tmp_path):
     (tmp_path / "job-1").unlink()
-    assert figures(*here)["1"] == ("root", None, None, None, False)
+    assert figures(*here)["1"] == ("root", None, None, 0.7, False)
     assert "PrivateData" in run("jobs", *here).stderr
 
 

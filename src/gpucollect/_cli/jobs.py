@@ -52,4 +52,5 @@ def jobs(
     elif rows:
         tables.print_lines(as_table(rows, view.COLUMNS))
     else:
-        tables.warn("no job is known to be idle" if idle else "no job holds or uses an accelerator")
+        none = "no such job" if users or accounts else "no job"
+        tables.warn(f"{none} is known to be idle" if idle else f"{none} holds or uses a device")

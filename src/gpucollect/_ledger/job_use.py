@@ -11,17 +11,18 @@ from gpucollect._model.tables import JobUse
 
 
 def job_uses(snapshot: Snapshot) -> Iterator[JobUse]:
-    """A job that holds a card which cannot be told has no totals."""
+    """Of a job that holds a card which cannot be told, only its processes give any total."""
     found: dict[str, list[Tenancy]] = defaultdict(list)
     for (_, tenant), tenancies in snapshot.by_tenant().items():
         found[tenant.hpc_job] += tenancies
     unplaced = [held for held in snapshot.allocations if held.device_id is None]
+    unseen = {device.node for device in snapshot.devices if not device.processes_complete}
     described = {job.id: job for job in snapshot.jobs}
     names = {*found, *(held.tenant.hpc_job for held in unplaced)} - {""}
     for name in sorted(names, key=lambda name: (len(name), name)):
         own, job = found[name], described.get(name) or Job(id=name)
         elsewhere = {held.node for held in unplaced if held.tenant.hpc_job == name}
-        rows = [] if elsewhere else [tenancy.usage for tenancy in own]
+        rows = [] if elsewhere & unseen else [tenancy.usage for tenancy in own]
         busy, busy_method = total_use(rows, "utilization_ratio")
         memory, memory_method = total_use(rows, "memory_bytes")
         held = [tenancy.allocation for tenancy in own if tenancy.allocation]

@@ -153,7 +153,7 @@ class PodAccounts:
         # Of one device under two names for the node, the one with figures gives the use.
         own = sorted(own, key=lambda t: (t.usage.memory_bytes is not None, t.device.node == home))
         for one in own:
-            place = one.tenant.container, one.device.id, one.usage.partition
+            place = one.tenant.container, one.tenant.hpc_job, one.device.id, one.usage.partition
             rivals = filter(None, (one.allocation, places.get(place, one).allocation))
             held = max(
                 rivals, key=lambda a: (a.memory_bytes is not None, a.node == home), default=None
