@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from gpucollect import Partition, Reading, build_snapshot
 from support.cli import collect, rows
 from support.cluster import gpu_node, gpu_pod, save
+from support.kubelet import holding
+from support.nvml import uuid
 from support.sources import card, holds
 
 SLICE = Partition(id="1", compute_ratio=0.125, memory_total_bytes=250)
@@ -57,3 +59,10 @@ def test_the_metric_and_the_table_agree(tmp_path):
     series = collect("--node-name=n1", "--source=kubernetes", "-f", objects)
     listed = {row["pod"]: row["gpu_held"] for row in rows("pods", "-f", objects)}
     assert series.by("pod", "container_share_ratio") == listed == {"a": 0.3, "b": 0.5}
+
+
+def test_a_replica_is_one_of_those_that_its_card_offers(node):
+    replicas = [f"{uuid(0)}::{n}" for n in range(4)]
+    node.kubelet.offers = {"nvidia.com/gpu": replicas}
+    node.kubelet.pods = [holding("a", replicas[0]), holding("b", *replicas[1:3])]
+    assert [held.share_ratio for held in node.snapshot().allocations] == [0.25, 0.5]

@@ -4,6 +4,8 @@ import pytest
 
 from support import GIB
 from support.cli import collect, rows, run
+from support.docs import blocks
+from support.programs import ROOT
 from support.slurm import Slurm, record
 from support.workloads import cards
 
@@ -41,10 +43,8 @@ def test_jobs(here):
     assert figures(*here) == JOBS
     assert [*figures(*here, "--idle")] == ["3", "4_8"]
     assert [*figures(*here, "-u", "alice", "--account=biology", "--sort=held")] == ["4_8", "4_7"]
-    assert [line.split() for line in run("jobs", *here).stdout.splitlines()[:2]] == [
-        ["JOB", "USER", "ACCOUNT", "QUEUE", "NODES", "HELD", "GPU", "GMEM", "GMEM/A", "METHOD"],
-        ["1", "alice", "physics", "main", "n1", "1", "0.70", "10", "GiB", "80", "GiB", "measured"],
-    ]
+    (transcript,) = blocks((ROOT / "docs/on-slurm.md").read_text(), "console")
+    assert "$ gpucollect jobs\n" + run("jobs", *here).stdout == transcript
 
 
 def test_a_job_that_the_controller_hides_has_only_its_processes_use(here, tmp_path):
