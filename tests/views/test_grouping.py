@@ -140,6 +140,7 @@ def test_this_nodes_flags_cannot_act_on_an_exporter(agent, flag):
 def test_flags_that_are_shared_with_another_command_only_get_a_warning(objects, agent):
     for plain, more in (
         (("allocations", *objects), agent),
+        (("allocations", *objects), ("--timeout=9",)),
         (("top", *agent), ("--schema=dcgm",)),
         (("top", *agent), ("--kubernetes.pod-labels=team",)),
     ):

@@ -47,7 +47,7 @@ def allocations(
     # It reads only Kubernetes objects, so no other source's flag can act.
     others = tables.flags_of_sources(setup, but=("kubernetes", "demo"))
     refused = *others, *tables.OF_METRICS, "--host-users", "--path.*"
-    tables.check_flags(setup, refused=refused, ignored=["--agents.*"])
+    tables.check_flags(setup, refused=refused, ignored=("--agents.*", "--source", "--timeout"))
     with usage_errors("--group-by"):
         default = ["node,pod" if output == "table" else "node"]
         # Amounts of different resources cannot be added, so the resource always comes first.
