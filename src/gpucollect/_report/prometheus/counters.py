@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from gpucollect._report.frames import OF_A_DEVICE, OF_A_TENANT, Frame, Who
@@ -63,8 +63,10 @@ class Counters:
             (_view(one.metric), self.labels.who(one.metric), one.last)
             for one in ask("timestamp({})", _HELD)
         }
-        # A tenant that holds nothing can begin again without upsetting the sum of what is held.
-        reset = {_view(one.metric) for one in ask(f"resets({{}}{window}) > 0", _BUSY)}
+        # Only a tenant that holds nothing can begin again without upsetting the sum of shares.
+        has_guests = any(map(_is_guest, (c for own in tenants.values() for c in own.values())))
+        resets = ask(f"resets({{}}{window}) > 0", _BUSY) if has_guests else []
+        reset = {_view(one.metric) for one in resets}
         endings = {}
         for view, device in devices.items():
             time = times.get(view, end)
@@ -107,3 +109,7 @@ class Counters:
 
 def _view(labels: Labels) -> View:
     return View(card_of(labels), target_of(labels))
+
+
+def _is_guest(counters: Mapping[str, float]) -> bool:
+    return any(counters.values()) and not counters.get("held_seconds")

@@ -19,25 +19,24 @@ _GAUGES = (
 
 
 class Descriptions:
-    """A card's model is remembered from day to day, since it has none while it is down."""
-
-    def __init__(self, server: PastPrometheus, tenant_labels: TenantLabels) -> None:
-        self._server, self._labels = server, tenant_labels
+    def __init__(
+        self, server: PastPrometheus, tenant_labels: TenantLabels, start: float, end: float
+    ) -> None:
+        self._server, self._labels, self._start, self._end = server, tenant_labels, start, end
         self.cluster_exporters: set[Target] = set()
-        self._models: dict[Card, str] = {}
+        self.models: dict[Card, str] = {}
         self._pods: dict[tuple[str, ...], Pod] = {}
         self._jobs: dict[tuple[str, str], Job] = {}
-        self._peaks: dict[tuple[Card, Who], dict[str, Any]] = {}
+        self._peaks: dict[tuple[Card, Who], dict[str, Any]] = defaultdict(dict)
         self._sizes: dict[Card, float] = {}
 
-    def read(self, start: float, end: float) -> None:
-        self._pods, self._jobs = {}, {}
-        found = self._over("last_over_time", self._server.selector(_INFOS), start, end)
+    def read(self) -> None:
+        found = self._over("last_over_time", self._server.selector(_INFOS))
         # Where two series describe one thing, the one that says more comes last and stands.
         for series in sorted((one.metric for one in found), key=len):
             name, node = series.pop("__name__"), labels.node_of(series)
             if name == "gpucollect_device_info" and own(series, "model"):
-                self._models[labels.card_of(series)] = own(series, "model")
+                self.models[labels.card_of(series)] = own(series, "model")
             elif name == "gpucollect_exporter_info" and own(series, "mode") == "cluster":
                 self.cluster_exporters.add(labels.target_of(series))
             elif name == "gpucollect_pod_info":
@@ -57,15 +56,13 @@ class Descriptions:
                 self._jobs[node, job.id] = job
 
     def subject(self, card: Card, kind: Kind, who: Who | None) -> Subject:
-        model = self._models.get(card)
+        model = self.models.get(card)
         if who is None:
             return subject_of(kind, card, model)
         pod = self._pods.get((uid_of_pod(who),)) or self._pods.get((card.node, *who[:2]))
         return subject_of(kind, card, model, who, pod, self._jobs.get((card.node, who.hpc_job)))
 
-    def read_peaks(self, start: float, end: float) -> None:
-        self._peaks = defaultdict(dict)
-
+    def read_peaks(self) -> None:
         def note(field: str, found: list[Series]) -> None:
             for one in found:
                 key = labels.card_of(one.metric), self._labels.who(one.metric)
@@ -75,19 +72,20 @@ class Descriptions:
             return self._server.selector([f"gpucollect_{name}"], matchers)
 
         for field in _GAUGES:
-            note(field, self._over("max_over_time", selector(f"container_{field}"), start, end))
+            note(field, self._over("max_over_time", selector(f"container_{field}")))
         for method in "memory_method", "utilization_method":
             estimates = selector("container_info", **{method: "proportional"})
-            note("is_estimated", self._over("last_over_time", estimates, start, end))
+            note("is_estimated", self._over("last_over_time", estimates))
         field = "idle_duration_seconds"
-        note(field, self._server.series(selector(f"container_{field}"), end))
+        note(field, self._server.series(selector(f"container_{field}"), self._end))
         for size in "total", "allocatable":
-            found = self._over("max_over_time", selector(f"device_memory_{size}_bytes"), start, end)
+            found = self._over("max_over_time", selector(f"device_memory_{size}_bytes"))
             self._sizes |= {labels.card_of(one.metric): one.last for one in found}
 
     def peaks(self, card: Card, who: Who) -> Peaks | None:
         known = self._peaks.get((card, who._replace(uid="")))
         return Peaks(card_memory_bytes=self._sizes.get(card), **known) if known else None
 
-    def _over(self, function: str, selector: str, start: float, end: float) -> list[Series]:
-        return self._server.series(f"{function}({selector}[{end - start:.0f}s])", end)
+    def _over(self, function: str, selector: str) -> list[Series]:
+        window = f"[{self._end - self._start:.0f}s]"
+        return self._server.series(f"{function}({selector}{window})", self._end)

@@ -6,12 +6,15 @@ smaller ones, down to one whose every sample is fetched. PromQL's `increase` wou
 extrapolates, and loses what came before a series' first sample.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import pairwise
+from contextlib import closing
+from functools import partial
+from itertools import islice, pairwise
 
 from msgspec.structs import replace
 
+from gpucollect._io.threads import DaemonThreads
 from gpucollect._ledger.account import LONGEST_GAP_SECONDS
 from gpucollect._model.lines import Kind, Line, Period, Subject
 from gpucollect._report.frames import Frame, Step, Who, has_fallen
@@ -27,41 +30,60 @@ _LOOKBACK_SECONDS = 300
 _SCRAPE_SECONDS = 120
 _RAW_SECONDS = 1800
 _PARTS = 4
+_DAYS_AHEAD = 2
 _CARDS_IN_A_QUERY = 100
 
 
 def read_lines(
     server: PastPrometheus, period: Period, progress: Callable[[int, int], None], *, peaks: bool
 ) -> Iterator[Line]:
-    days = list(days_of(period))
-    reader = _Reader(server, period.start.timestamp(), peaks)
-    for done, (_, start, end) in enumerate(days):
-        progress(done, len(days))
-        yield from reader.day(start, end)
+    days = [(start, end) for _, start, end in days_of(period)]
+    counters = Counters(server)
+
+    def fetch(start: float, end: float) -> tuple[dict[View, Ending], Descriptions]:
+        known = Descriptions(server, counters.labels, start, end)
+        if endings := counters.endings(start, end, ()):
+            known.read()
+        if endings and peaks:
+            known.read_peaks()
+        return endings, known
+
+    reader = _Reader(counters, period.start.timestamp(), peaks)
+    # Prometheus gives each query one core, so it works on the next days while we add this one up.
+    with closing(DaemonThreads("gpucollect-report", _DAYS_AHEAD)) as threads:
+        calls = (threads.submit(partial(fetch, *day)) for day in days)
+        ahead = deque(islice(calls, _DAYS_AHEAD))
+        for done, day in enumerate(days):
+            progress(done, len(days))
+            endings, known = ahead.popleft().result()
+            ahead.extend(islice(calls, 1))
+            yield from reader.day(*day, endings, known)
     progress(len(days), len(days))
 
 
 class _Reader:
-    def __init__(self, server: PastPrometheus, start: float, peaks: bool) -> None:
-        self._counters = Counters(server)
-        self._known = Descriptions(server, self._counters.labels)
+    _known: Descriptions
+
+    def __init__(self, counters: Counters, start: float, peaks: bool) -> None:
+        self._counters = counters
         self._start = self._midnight = start
         self._wants_peaks = peaks
-        before = self._counters.endings(start - _LOOKBACK_SECONDS, start, ())
+        before = counters.endings(start - _LOOKBACK_SECONDS, start, ())
         self._latest = {view: one.latest for view, one in before.items() if one.latest}
         self._counted: dict[Card, list[tuple[float, float]]] = defaultdict(list)
+        self._models: dict[Card, str] = {}
 
-    def day(self, start: float, end: float) -> Iterator[Line]:
-        self._midnight = start
-        if endings := self._counters.endings(start, end, ()):
-            self._known.read(start, end)
-            if self._wants_peaks:
-                self._known.read_peaks(start, end)
-            # A cluster exporter that has lost a node's agent may give its cards other IDs.
-            of_agents = {view.card for view in endings if not self._is_cluster(view)}
-            nodes = {card[:2] for card in of_agents}
-            cards = {v.card for v in endings if v.card in of_agents or v.card[:2] not in nodes}
-            yield from self._window(start, end, cards, endings)
+    def day(
+        self, start: float, end: float, endings: dict[View, Ending], known: Descriptions
+    ) -> Iterator[Line]:
+        self._midnight, self._known = start, known
+        # A card may have no model while it is down.
+        self._models = known.models = self._models | known.models
+        # A cluster exporter that has lost a node's agent may give its cards other IDs.
+        of_agents = {view.card for view in endings if not self._is_cluster(view)}
+        nodes = {card[:2] for card in of_agents}
+        cards = {v.card for v in endings if v.card in of_agents or v.card[:2] not in nodes}
+        return self._window(start, end, cards, endings)
 
     def _window(
         self, start: float, end: float, cards: Collection[Card], endings: dict[View, Ending]
