@@ -26,6 +26,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/python tools/check_examples.py
 	$(BIN)/lint-imports
 
 # Rewrite the golden scrapes after a deliberate change. Read the diff.

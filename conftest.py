@@ -25,11 +25,15 @@ _FOR_TESTS = ("GPUCOLLECT_SAMPLES", "GPUCOLLECT_UPDATE_GOLDEN")
 
 @pytest.fixture(autouse=True)
 def sealed_off(monkeypatch, tmp_path_factory):
-    """No test can find a cluster, a node name or a setting that it did not set up."""
+    """No test can find a cluster, a card, a node name or a setting that it did not set up."""
     for name in os.environ:
         if name.startswith(_OUTSIDE_WORLD) and name not in _FOR_TESTS:
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp() / "no-home"))
+    no_cards = str(tmp_path_factory.getbasetemp() / "no-sysfs")
+    monkeypatch.setattr("gpucollect_drm._SYSFS", no_cards)
+    for source in ("AMDGPU", "INTEL_GPU"):
+        monkeypatch.setenv(f"GPUCOLLECT_{source}_SYSFS_PATH", no_cards)
     # Without cached bytecode, every child process would spend half of its time compiling.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
 

@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 
+from support.chart import pod_of, rendered
 from support.cli import http_get
 from support.docs import blocks
 from support.programs import PIP_HOME, ROOT, check, eventually, require, spawn
@@ -16,10 +17,12 @@ from support.series import Series
 
 BUILT_IN = {"agents", "ascend", "demo", "hami-core", "kubelet", "kubernetes", "nvidia"} | {
     "amd",
+    "amdgpu",
     "cambricon",
     "dcgm",
     "hygon",
     "intel",
+    "intel-gpu",
     "metax",
 }
 
@@ -132,10 +135,10 @@ def test_the_tutorial(shell, tmp_path):
     """Its blocks run in order: files are written, commands run, and transcripts must match."""
     text = (ROOT / "docs/plugins.md").read_text().partition("## Going further")[0]
     steps = re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert {language for language, _ in steps} == {"sh", "python", "console"}
+    assert {language for language, _ in steps} == {"sh", "python", "console", "yaml"}
     folder = tmp_path / "gpucollect-acme"
     for language, code in steps:
-        if language == "python":
+        if language in ("python", "yaml"):
             (folder / code.partition("\n")[0].removeprefix("# ")).write_text(code)
         elif language == "sh":
             shell(code, cwd=folder if folder.exists() else tmp_path)
@@ -143,12 +146,17 @@ def test_the_tutorial(shell, tmp_path):
             command, _, expected = code.removeprefix("$ ").partition("\n")
             assert shell(command, cwd=folder).split() == expected.split()
 
+    pod = pod_of(rendered(f"--values={folder}/acme.yaml")["DaemonSet", "gpucollect-acme"])
+    assert pod["initContainers"][0]["args"] == ["gpucollect-acme==0.1.0"]
+    (flag,) = (word for word in pod["containers"][0]["args"] if word.startswith("--acme."))
+    assert "/opt/acme/bin/acme-smi is not installed" in shell(f"gpucollect plugins {flag}")
 
-def test_the_amdgpu_example(shell, tmp_path):
-    example = "examples/amdgpu-sysfs"
+
+def test_the_example_plugin(shell, tmp_path):
+    example = "examples/intel-npu"
     shutil.copytree(ROOT / example, tmp_path / example)
     (script,) = blocks((ROOT / example / "README.md").read_text(), "sh")
     install, test, _ = script.splitlines()  # The last line would read this machine's own cards.
-    assert "7 passed" in shell(f"{install}\n{test}")
-    assert re.search(r"amdgpu +gpucollect-amdgpu-sysfs", shell("gpucollect plugins --demo"))
+    assert "2 passed" in shell(f"{install}\n{test}")
+    assert re.search(r"intel-npu +gpucollect-intel-npu", shell("gpucollect plugins --demo"))
     assert Series(shell("gpucollect collect --demo")).value("source_up") == 1

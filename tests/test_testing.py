@@ -5,8 +5,10 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 
 import pytest
+from msgspec.structs import replace
 
 import gpucollect
 import gpucollect.kubernetes
@@ -22,6 +24,12 @@ from support.sources import Scripted, spec
 
 GOOD = Reading(devices=(device(),))
 LOAD = Metric(name="gpucollect_fixed_load_ratio", help="Load.")
+ERRORS = Metric(name="gpucollect_fixed_errors_total", help="Errors.", type="counter")
+HALF = Partition(id="p", compute_ratio=0.5, memory_total_bytes=8 * GIB)
+
+
+def cut_up(*processes, **fields):
+    return device(partitions=[HALF, replace(HALF, id="q", **fields)], processes=processes)
 
 
 def test_a_sound_source_passes_and_is_closed():
@@ -46,6 +54,22 @@ def test_a_sound_source_passes_and_is_closed():
         ([device(power_watts=183500)], "milliwatts"),
         ([device(temperature_celsius=61500)], "millidegrees"),
         ([device(memory_used_bytes=17 * GIB)], "more memory than it has"),
+        ([cut_up(memory_total_bytes=8 << 40)], "'q' has 8 TiB, on a card of 16 GiB"),
+        ([cut_up(memory_total_bytes=16 * GIB)], "24 GiB together, on a card of 16 GiB"),
+        ([cut_up(memory_total_bytes=None, memory_used_bytes=17 * GIB)], "'q' has 17 GiB"),
+        ([cut_up(compute_ratio=1)], "150% of its compute"),
+        ([cut_up(Process(pid=7, memory_bytes=6082000 << 20))], "7 has 5.8 TiB, on a card"),
+        ([cut_up(Process(pid=7, partition="p", memory_bytes=9 * GIB))], "in a partition of 8 GiB"),
+        ([cut_up(Process(pid=7, partition="p", utilization_ratio=0.9))], "multiply a fraction"),
+        ([cut_up(Process(pid=7, partition="r"))], "partition 'r', but the card has 'p', 'q'"),
+        ([cut_up(Process(pid=7), Process(pid=7))], "7 is listed twice"),
+        ([device(), usage("a", partition="p")], "Usage of default/a/main.*the card has none"),
+        ([device(), usage("a", memory_bytes=17 * GIB)], "has 17 GiB, on a card"),
+        ([cut_up(), allocation("a", partition="p", compute_ratio=1)], "in a partition of 0.5"),
+        ([device(), allocation("a", memory_bytes=4 << 40)], "Allocation.*4 TiB"),
+        ([device(samples=[Sample(name=ERRORS.name, value=-1)])], "is -1, but a counter"),
+        ([device(samples=[Sample(name=ERRORS.name, value=2**64 - 1)])], "mark for no reading"),
+        ([device(samples=[Sample(name=LOAD.name, value=-1)])], "mark for no reading"),
         ([device(), device()], "'card-0' is reported twice.*duplicate"),
         ([device(samples=[Sample(name="gpucollect_fixed_x", value=1)])], "not declared; add"),
         ([device(), allocation("a", "0")], "names none of its devices"),
@@ -58,12 +82,32 @@ def test_a_sound_source_passes_and_is_closed():
 )
 def test_a_wrong_reading_fails_with_advice(records, advice):
     with pytest.raises(AssertionError, match=advice):
-        check_source(fixed_source(*records, metrics=[LOAD]))
+        check_source(fixed_source(*records, metrics=[LOAD, ERRORS]))
 
 
 def test_small_but_true_figures_pass():
     idle = device(memory_used_bytes=458752, utilization_ratio=1, power_watts=700)
     assert check_source(fixed_source(idle, device("b", memory_used_bytes=0))) is None
+
+
+def test_figures_that_just_fit_pass():
+    thirds = [Partition(id=name, compute_ratio=0.334, memory_total_bytes=5 * GIB) for name in "abc"]
+    card = device(partitions=thirds, processes=[Process(pid=7, partition=p) for p in "ab"])
+    oversold = device("b", memory_allocatable_bytes=32 * GIB)
+    assert (
+        check_source(fixed_source(card, oversold, allocation("a", "b", memory_bytes=30 * GIB)))
+        is None
+    )
+
+
+@pytest.mark.parametrize(("counts", "falls"), [([5, 4], True), ([5, 6], False)])
+def test_a_counter_may_fall_only_at_a_restart(counts, falls):
+    def opened(settings):
+        values = itertools.chain(counts, itertools.repeat(counts[-1]))
+        return Scripted(lambda: Reading(devices=(device(energy_joules=next(values)),)))
+
+    with pytest.raises(AssertionError, match="energy_joules fell") if falls else nullcontext():
+        check_source(SourceSpec(name="a", open=opened))
 
 
 def test_ids_must_be_the_same_in_each_read_and_after_a_restart():
@@ -180,3 +224,52 @@ def test_builders_and_queries():
 def test_a_snapshot_renders_as_its_source_does():
     snapshot = gpucollect.build_snapshot([GOOD], node="n1")
     assert render(snapshot).value("gpucollect_device_utilization_ratio", node="n1") == 0.5
+
+
+def test_the_stand_in_node_names_containers_jobs_and_the_host(tmp_path):
+    processes = [Process(pid=pid, memory_bytes=(pid - 10) * GIB) for pid in (11, 12, 13, 14)]
+    card = device(memory_used_bytes=10 * GIB, processes=processes)
+    node = testing.Node(tmp_path)
+    node.pod("ml/train/worker", {"acme.example/gpu": ["card-0::0"]})
+    node.pod("ml/train/sidecar")
+    node.process(11, pod="ml/train/worker")
+    node.process(12, pod="ml/train/sidecar")
+    node.process(13, job="812")
+    node.process(14)
+    series = node.render(fixed_source(card, host_pids=True, resources=["acme.example/gpu"]))
+    used = series.find("gpucollect_container_memory_used_bytes")
+    names = [one.labels.get("container") or one.labels["hpc_job"] for one in used]
+    assert dict(zip(names, (one.value / GIB for one in used), strict=True)) == {
+        "worker": 1,
+        "sidecar": 2,
+        "812": 3,
+    }
+    assert series.value("gpucollect_device_memory_unattributed_bytes") == 4 * GIB
+    assert series.value("gpucollect_device_tenants") == 1
+
+
+def test_the_stand_in_node_reads_a_plugins_vendor_and_follows_changes(tmp_path):
+    memory = gpucollect.Resource("acme.example/mem", "bytes", scale=GIB, per_device=True)
+    vendor = gpucollect.Vendor(
+        name="test",
+        resources=[gpucollect.Resource("acme.example/gpu"), memory],
+        id_patterns=[r"(?P<device>card-\d)(?P<share>/\d)"],
+        annotations=["acme.example/got"],
+    )
+    node = testing.Node(tmp_path)
+    with node.collector(fixed_source(device(), device("card-1"), vendors=[vendor])) as collector:
+        assert collector.snapshot().allocations == ()
+        notes = {"acme.example/got": "card-1/0"}
+        node.pod(
+            "a", {"acme.example/gpu": ["card-0/0"]}, limits={memory.name: 3}, annotations=notes
+        )
+        (held,) = collector.snapshot().allocations
+    assert (held.tenant.pod, held.device_id, held.memory_bytes) == ("a", "card-1", 3 * GIB)
+
+
+def test_the_stand_in_node_names_a_mistake(tmp_path):
+    node = testing.Node(tmp_path)
+    with pytest.raises(TypeError, match="a list of IDs"):
+        node.pod("a", {"acme.example/gpu": "SN-1"})
+    with pytest.raises(ValueError, match="default/a/main is not running"):
+        node.process(7, pod="a")

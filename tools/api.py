@@ -15,6 +15,7 @@ MODULES = (
     "gpucollect_slurm",
     "gpucollect_exporters",
     "gpucollect_nvidia",
+    "gpucollect_drm",
     "gpucollect_compat",
     "gpucollect_demo",
 )

@@ -100,6 +100,13 @@ def _described(name: str, item: griffe.Object) -> Iterator[str]:
             yield f"\n`{api.signature(method.name, method)}`\n\n{api.text_of(method)}".rstrip()
 
 
+# What these come to in a `SourceSpec` that is written with no type of settings.
+_UNPARAMETERIZED = {
+    "Callable[[Settings], Source]": "Callable[[Any], Source]",
+    "type[Settings] | None": "type[Struct] | None",
+}
+
+
 def _surface() -> Iterator[str]:
     yield "# Everything that programs may rely on. `make reference` writes this file."
     yield "# A line that changes or goes away is a break, unless it only gains an optional part."
@@ -110,7 +117,8 @@ def _surface() -> Iterator[str]:
             fields, methods = api.members_of(item)
             for field in fields:
                 default = f" = {value}" if (value := api.default_of(field)) else ""
-                yield f"python {path}.{field.name}: {api.type_of(field)[0]}{default}"
+                kind = api.type_of(field)[0]
+                yield f"python {path}.{field.name}: {_UNPARAMETERIZED.get(kind, kind)}{default}"
             yield from (f"python {api.signature(f'{path}.{m.name}', m)}" for m in methods)
     yield f"plugin GPUCOLLECT_API = {API_VERSION}"
     hooks = griffe.load("gpucollect._plugins.specs.Hooks", search_paths=[api.ROOT / "src"])

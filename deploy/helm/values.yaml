@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# What all agents share: NVIDIA's, Ascend's and those in extraAgents.
+# What all agents share: those of each vendor below, and those in extraAgents.
 agents:
   schemas: [native]
   extraArgs: []
@@ -77,7 +77,38 @@ ascend:
   # this release's namespace selects by it alone.
   podLabels: {app: prometheus}
 
-# More agents, each a DaemonSet. The name is a DNS label, other than nvidia, ascend and cluster.
+# AMD's cards, read from the kernel's files. They need no exporter and no ROCm.
+amd:
+  enabled: false
+  nodeLabels:
+    feature.node.kubernetes.io/amd-gpu: "true"
+    feature.node.kubernetes.io/amd-vgpu: "true"
+  nodeSelector: {}
+  # Such as --amdgpu.integrated.
+  extraArgs: []
+  host:
+    pid: true
+    podResources: /var/lib/kubelet/pod-resources
+    # Without it, the kernel hides partitions and each process's use. The holder of a whole card
+    # still gets the card's figures.
+    privileged: true
+
+# Intel's cards, read from the kernel's files. They need no exporter and no Level Zero.
+intel:
+  enabled: false
+  nodeLabels:
+    intel.feature.node.kubernetes.io/gpu: "true"
+  nodeSelector: {}
+  # Such as --intel-gpu.integrated.
+  extraArgs: []
+  host:
+    pid: true
+    podResources: /var/lib/kubelet/pod-resources
+    # Without it or `pid`, there are only holders, heat, power and energy.
+    privileged: true
+
+# More agents, each a DaemonSet. The name is a DNS label, other than nvidia, ascend, cluster, and
+# amd or intel while that agent is enabled.
 # Every field is optional. They do not read NVIDIA's driver.
 extraAgents: {}
 #  acme:

@@ -2,9 +2,11 @@
 
 from gpucollect._testing.builders import allocation, device, fixed_source, tenant, usage
 from gpucollect._testing.conformance import check_source
+from gpucollect._testing.node import Node
 from gpucollect._testing.series import Series, render
 
 __all__ = [
+    "Node",
     "Series",
     "allocation",
     "check_source",

@@ -1,9 +1,12 @@
 """What the chart makes of its values: the released ones, more agents, and other platforms."""
 
+import re
+
 import pytest
 import yaml
 
 from support.chart import CHART, RELEASED, pod_of, rendered, values_file
+from support.cli import run
 from support.docs import blocks
 from support.programs import ROOT
 
@@ -201,3 +204,35 @@ def test_the_constraint_allows_what_the_pods_ask_for_and_no_more(tmp_path, value
     for pod, context, own in zip(pods, contexts, kinds, strict=True):
         uses_host = pod.get("hostPID") or "hostPath" in own
         assert context.get("seLinuxOptions") == ({"type": "spc_t"} if uses_host else None)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "label"),
+    [
+        ("amd", "amdgpu", "feature.node.kubernetes.io/amd-gpu"),
+        ("intel", "intel-gpu", "intel.feature.node.kubernetes.io/gpu"),
+    ],
+)
+def test_on_a_mixed_node_only_their_own_agent_reads_amds_or_intels_cards(name, source, label):
+    flags = "amd.enabled=true,intel.enabled=true,ascend.enabled=true,extraAgents.acme.enabled=true"
+    objects = rendered(f"--set={flags}", OPENSHIFT)
+    pods = {key[1]: pod_of(item) for key, item in objects.items() if key[0] == "DaemonSet"}
+    readers = [
+        n for n, p in pods.items() if f"--disable={source}" not in p["containers"][0]["args"]
+    ]
+    assert (len(pods), readers) == (5, [f"gpucollect-{name}"])
+
+    pod = pods[readers[0]]
+    (container,) = pod["containers"]
+    assert label in str(pod["affinity"])
+    assert pod["hostPID"] is container["securityContext"]["privileged"] is True
+    assert objects[SCC]["allowPrivilegedContainer"]
+    assert "--kubelet.socket=/host/pod-resources/kubelet.sock" in container["args"]
+    listed = run("plugins", *(word for word in container["args"] if word.startswith("--disable")))
+    assert re.search(rf"source {source} +inactive +no card", listed.stdout)
+
+
+def test_an_extra_agent_may_be_called_amd_unless_the_charts_own_is_on():
+    assert ("DaemonSet", "gpucollect-amd") in rendered("--set=extraAgents.amd.enabled=true")
+    with pytest.raises(AssertionError, match="is taken"):
+        rendered("--set=extraAgents.amd.enabled=true,amd.enabled=true")

@@ -54,14 +54,14 @@ def test_the_charts_init_container_adds_a_plugin(image, tmp_path, monkeypatch):
     # Python ignores the user's packages in a virtual environment, unless it sees the system's.
     settings = image / "pyvenv.cfg"
     settings.write_text(settings.read_text().replace("packages = false", "packages = true"))
-    package = shutil.copytree(ROOT / "examples/amdgpu-sysfs", tmp_path / "package")
+    package = shutil.copytree(ROOT / "examples/intel-npu", tmp_path / "package")
     flags = ("--show-only=templates/agents.yaml", f"--set=plugins.packages={{{package}}}")
     text = check(require("helm"), "template", ROOT / "deploy/helm", *flags)
     (init,) = yaml.safe_load(text)["spec"]["template"]["spec"]["initContainers"]
     for variable in init["env"]:
         monkeypatch.setenv(variable["name"], variable["value"].replace("/plugins", str(tmp_path)))
     check(image / "bin/python", *init["command"][1:], *init["args"])
-    assert "source amdgpu" in check(image / "bin/gpucollect", "plugins")
+    assert "source intel-npu" in check(image / "bin/gpucollect", "plugins", "--demo")
     assert not list(tmp_path.glob("lib/*/site-packages/gpucollect"))
 
 

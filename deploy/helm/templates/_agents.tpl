@@ -4,8 +4,13 @@ fields of an entry in extraAgents, and perhaps those that only the chart sets: s
 */}}
 {{- define "gpucollect.agents" -}}
 {{- $values := .root.Values -}}
+{{- /* The enabled agents that read sysfs, and the source of each. */ -}}
+{{- $direct := dict -}}
+{{- range $name, $source := dict "amd" "amdgpu" "intel" "intel-gpu" -}}
+{{- if (index $values $name).enabled }}{{ $_ := set $direct $name $source }}{{ end -}}
+{{- end -}}
 {{- range $name, $own := $values.extraAgents -}}
-{{- if has $name (list "nvidia" "ascend" "cluster") -}}
+{{- if or (has $name (list "nvidia" "ascend" "cluster")) (hasKey $direct $name) -}}
 {{- fail (printf "extraAgents: the name %q is taken; choose another, or set the values under %s" $name $name) -}}
 {{- else if not (regexMatch "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$" $name) -}}
 {{- fail (printf "extraAgents: the name %q must be up to 63 lower-case letters, digits and inner hyphens" $name) -}}
@@ -18,6 +23,15 @@ fields of an entry in extraAgents, and perhaps those that only the chart sets: s
 {{- $exporter := $values.ascend.npuExporter -}}
 {{- $url := printf "--ascend.url=http://%s-npu-exporter.%s.svc:%d" (include "gpucollect.name" .root) $exporter.namespace (int $exporter.port) -}}
 {{- $_ := set .agents "ascend" (set (deepCopy $values.ascend) "args" (list "--disable=nvidia" $url)) -}}
+{{- end -}}
+{{- range $name, $_ := $direct -}}
+{{- $_ := set $.agents $name (set (deepCopy (index $values $name)) "args" (list "--disable=nvidia")) -}}
+{{- end -}}
+{{- /* Every container sees sysfs, so on a mixed node the other agents would report those cards too. */ -}}
+{{- range $owner, $source := $direct -}}
+{{- range $name, $agent := omit $.agents $owner -}}
+{{- $_ := set $agent "args" (append $agent.args (printf "--disable=%s" $source)) -}}
+{{- end -}}
 {{- end -}}
 {{- end }}
 

@@ -27,7 +27,7 @@ extraAgents, and those that only the chart sets: args, env, avoid, restarts and 
 {{- if $host.hamiCore }}{{ $args = append $args "--hami-core.path=/host/hami-core" }}{{ end -}}
 {{- if $host.driverLibraries -}}
 {{- if not $host.privileged -}}
-{{- $key := eq .component "nvidia" | ternary "nvidia" (print "extraAgents." .component) -}}
+{{- $key := hasKey ($values.extraAgents | default dict) .component | ternary (print "extraAgents." .component) .component -}}
 {{- fail (printf "%s.host.driverLibraries needs %s.host.privileged, or the agent cannot open the cards" $key $key) -}}
 {{- end -}}
 {{- $env = append $env (dict "name" "LD_LIBRARY_PATH" "value" "/host/driver") -}}

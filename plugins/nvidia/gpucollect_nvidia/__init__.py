@@ -22,7 +22,7 @@ def _open(settings: _Settings | None) -> gpucollect.Source:
     return Nvidia({} if notes is None else notes, context.guard or gpucollect.CallGuard())
 
 
-SOURCE = gpucollect.SourceSpec(
+SOURCE: gpucollect.SourceSpec[_Settings | None] = gpucollect.SourceSpec(
     name="nvidia",
     open=_open,
     settings=_Settings,

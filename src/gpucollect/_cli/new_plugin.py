@@ -21,7 +21,7 @@ _TARGETS = {
     "gitignore": ".gitignore",
     "plugin.py": "src/$module/__init__.py",
     "test_plugin.py": "tests/test_plugin.py",
-    "cards.json": "tests/cards.json",
+    "tool": "tests/$name-smi",
 }
 
 
@@ -62,6 +62,7 @@ def _package(name: str) -> dict[str, str]:
         "name": name,
         "package": f"gpucollect-{name}",
         "module": f"gpucollect_{word}",
+        "domain": name.replace("_", "-"),
         "upper": word.upper(),
         "version": __version__,
     }
@@ -78,6 +79,8 @@ def _write_all_or_none(contents: Mapping[Path, str]) -> None:
             with path.open("x", encoding="utf-8") as file:
                 written.append(path)
                 file.write(text)
+            if text.startswith("#!"):
+                path.chmod(path.stat().st_mode | 0o111)
     except OSError:
         for path in written:
             path.unlink()

@@ -87,7 +87,10 @@ class Holders:
         return held.node or self._names.node, held.tenant.namespace, held.tenant.pod
 
     def _place_of(self, held: Allocation) -> Place | None:
-        return self._names.place(held.node, held.alias) if held.alias else None
+        place = self._names.place(held.node, held.alias) if held.alias else None
+        # To a device plugin a card's address is its first partition. DRA gives it for any of them.
+        is_any_part = place and held.alias == place.device.pci_bus_id and held.memory_bytes
+        return Place(place.device, None) if place and is_any_part else place
 
     def _rivals(self, held: Allocation) -> list[Allocation]:
         """What other sources say that the same pod holds."""

@@ -58,6 +58,10 @@ class _Record(NamedTuple):
         return _READ_FIRST[self.device.up], *self.naming_rank
 
     @property
+    def yields_id(self) -> bool:
+        return self.reader is not None and self.reader.spec.yields_ids
+
+    @property
     def naming_rank(self) -> tuple[int, ...]:
         return 2 if self.reader is None else self.reader.spec.second_hand, self.order
 
@@ -110,7 +114,7 @@ class _Joiner:
         """Make the entry of one device, from every source's record of it."""
         ranked = sorted(records, key=lambda record: record.rank)
         # Its series keep their name while the source that named it cannot read it.
-        namer = min(ranked, key=lambda record: record.naming_rank).device
+        namer = min(ranked, key=lambda record: (record.yields_id, record.naming_rank)).device
         names = dict.fromkeys(name for record in ranked for name in record.names)
         device = replace(
             reduce(_merge, (record.device for record in ranked)),

@@ -13,6 +13,7 @@ from gpucollect._ledger.checks import (
     given_twice,
     with_believable_sizes,
 )
+from gpucollect._ledger.doubles import without_doubles
 from gpucollect._ledger.holdings import merge_holdings, with_totals, without_totals
 from gpucollect._ledger.join import JoinedDevice, join
 from gpucollect._ledger.match import match_use_to_holders
@@ -49,6 +50,7 @@ def snapshot_from_reports(
     reports: Sequence[Report], *, node: str, time: float, cluster: bool = False
 ) -> Snapshot:
     reports = place(reports, node, cluster=cluster)
+    reports = [without_doubles(report, reports, node) for report in reports]
     reports = [with_numbers_resolved(report, reports, node) for report in reports]
     names = Names(reports, node)
     supplies = Supplies(reports, names)

@@ -13,6 +13,8 @@ GIVE_THE_SOCKET = (
     "--kubelet.socket /var/lib/kubelet/pod-resources/kubelet.sock"
 )
 HOST_PIDS_HIDDEN = "host-pids-hidden"
+PROCESSES_HIDDEN = "processes-hidden"
+"""With this, a source that has `host_pids` says that its lists may lack some processes."""
 UNNAMED_DEVICES = "unnamed-devices"
 WRONG_SIZE = "registered-size"
 DESCRIBE_THE_RESOURCE = (

@@ -24,12 +24,22 @@ _DURATION = re.compile(rf"{_NUMBER}|(?:{_NUMBER}(?:ms|s|m|h))+")
 _LONGEST_DURATION = 365 * 86400
 
 
-def context_for(specs: Sequence[SourceSpec], node: str | None, *, cluster: bool = False) -> Context:
+def context_for(
+    specs: Sequence[SourceSpec],
+    node: str | None,
+    *,
+    cluster: bool = False,
+    procfs: str | PathLike[str] = Context().procfs,
+) -> Context:
     vendors = [vendor for spec in specs for vendor in spec.vendors]
     vendors += vendors_from({name: s.vendor or s.name for s in specs for name in s.resources})
     declared = tuple(metric.name for spec in specs for metric in spec.metrics)
     return Context(
-        node_name=node, whole_cluster=cluster, vendors=tuple(vendors), declared_metrics=declared
+        node_name=node,
+        whole_cluster=cluster,
+        vendors=tuple(vendors),
+        declared_metrics=declared,
+        procfs=fspath(procfs),
     )
 
 

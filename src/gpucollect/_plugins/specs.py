@@ -1,7 +1,7 @@
 """The plugin contract: three hooks, and the records they return."""
 
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol
 
 import pluggy
 from msgspec import Struct
@@ -10,6 +10,16 @@ from gpucollect._model.records import Allocation, Device, Metric, Reading, Sampl
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins.guard import CallGuard
 from gpucollect._vendors.records import Vendor
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    # The default keeps a bare `SourceSpec` a whole type.
+    Settings = TypeVar("Settings", bound=Struct | None, default=Any)
+else:
+    from typing import TypeVar
+
+    Settings = TypeVar("Settings")
 
 API_VERSION = 1
 GROUP = "gpucollect"
@@ -53,16 +63,18 @@ class Context(Struct, frozen=True, kw_only=True):
     """In a worker, a place for plain values that outlive its crash."""
     guard: CallGuard | None = None
     """In a worker, where to mark each driver call."""
+    procfs: str = "/proc"
+    """Where the host's `/proc` is."""
 
 
-class SourceSpec(Struct, frozen=True, kw_only=True):
+class SourceSpec(Struct, Generic[Settings], frozen=True, kw_only=True):
     """A source, declared but not yet opened."""
 
     name: str
     """Starts its flags, and is its `source` label."""
-    open: Callable[[Any], Source]
-    """Called with an instance of `settings`, or with `None`."""
-    settings: type[Struct] | None = None
+    open: Callable[[Settings], Source]
+    """Called with an instance of `settings`, or with `None`. A type checker holds it to that."""
+    settings: type[Settings] | None = None
     """Each field becomes a flag, a variable and a config key, but for one of type `Context`."""
     vendor: str | None = None
     """The source answers for this vendor's devices: one that it does not report is down."""
@@ -85,6 +97,8 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     `uncertain` allocations name no device. A `relay` passes on what other collectors worked out."""
     vendors: Sequence[Vendor] = ()
     """Entries for the table of vendors, where `resources` is not enough."""
+    yields_ids: bool = False
+    """Its IDs are mere addresses, so a card goes by the ID that any other source has for it."""
 
 
 class Schema(Struct, frozen=True, kw_only=True):

@@ -77,7 +77,7 @@ class Collector:
             raise ValueError(f"timeout must be a number of seconds above 0, got {timeout}")
 
         named = (node or "").strip() or os.environ.get("NODE_NAME", "").strip() or None
-        context = context_for(specs, None if cluster else named, cluster=cluster)
+        context = context_for(specs, None if cluster else named, cluster=cluster, procfs=procfs)
         entries = VendorTable(context.vendors).entries
         self._runners = [
             Runner(

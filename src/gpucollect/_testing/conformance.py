@@ -1,5 +1,6 @@
 """Hold a source to the plugin contract."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,9 +16,10 @@ from gpucollect._model.records import Allocation, Reading, Tenant, Usage
 from gpucollect._plugins.checks import check_opened, check_sources
 from gpucollect._plugins.settings import build_settings, context_for
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
-from gpucollect._runtime.collector import DEFAULT_TIMEOUT
+from gpucollect._runtime.collector import DEFAULT_PROCFS, DEFAULT_TIMEOUT
 from gpucollect._runtime.readings import to_report
 from gpucollect._testing.builders import NODE, allocation
+from gpucollect._testing.sums import bad_counters, misfits
 from gpucollect._testing.units import unit_mistakes
 from gpucollect._text import describe
 
@@ -41,16 +43,23 @@ class _Stuck(_CannotGoOn):
     pass
 
 
-def check_source(spec: SourceSpec, settings: object = None, *, node: str = NODE) -> None:
+def check_source(
+    spec: SourceSpec,
+    settings: object = None,
+    *,
+    node: str = NODE,
+    procfs: str | os.PathLike[str] = DEFAULT_PROCFS,
+) -> None:
     """Open, read and close the source twice, and raise `AssertionError` with advice on any fault.
 
     `settings` is a mapping or the source's own Struct. Point it at a stand-in for the hardware
-    that reports a busy card: a percentage of 0 or 1 cannot be told from a ratio.
+    that reports a busy card: a percentage of 0 or 1 cannot be told from a ratio. `procfs` is for
+    a source that reads `Context.procfs`.
     """
     __tracebackhide__ = True
     problems: list[str] = []
     try:
-        for problem in _problems(spec, settings, node):
+        for problem in _problems(spec, settings, node, procfs):
             problems.append(problem)
     except _CannotGoOn as reason:
         problems.append(str(reason))
@@ -59,10 +68,13 @@ def check_source(spec: SourceSpec, settings: object = None, *, node: str = NODE)
         raise AssertionError(f"source {getattr(spec, 'name', spec)!r} does not conform:{lines}")
 
 
-def _problems(spec: SourceSpec, given: object, node: str) -> Iterator[str]:
+def _problems(
+    spec: SourceSpec, given: object, node: str, procfs: str | os.PathLike[str]
+) -> Iterator[str]:
     try:
         check_sources([spec])
-        settings = build_settings(spec, {} if given is None else given, context_for([spec], node))
+        context = context_for([spec], node, procfs=procfs)
+        settings = build_settings(spec, {} if given is None else given, context)
     except (ValueError, RuntimeError) as error:
         raise _CannotGoOn(str(error)) from None
 
@@ -73,6 +85,7 @@ def _problems(spec: SourceSpec, given: object, node: str) -> Iterator[str]:
             for _ in range(2):
                 answer = _call("read()", source.read, DEFAULT_TIMEOUT)
                 yield from _reading_problems(spec, answer, readings)
+            yield from bad_counters(readings[-2:], spec.metrics)
             if first:
                 yield from _deadline_problems(source)
         finally:
@@ -119,6 +132,7 @@ def _reading_problems(spec: SourceSpec, answer: Reading, kept: list[Reading]) ->
     if reading.devices and all(device.up is False for device in reading.devices):
         raise _CannotGoOn(f"every device is down ({reading.devices[0].error}), so none is checked")
     yield from _row_problems(reading)
+    yield from misfits(reading)
     for device in reading.devices:
         if device.up and device.error:
             yield f"Device {device.id!r} has an error but is up; give it up=False"

@@ -13,7 +13,7 @@ from gpucollect._runtime.collector import Collector
 from gpucollect._testing.builders import NODE
 from gpucollect._text import unknown_name
 
-_TIMEOUT_SECONDS = 30.0
+TIMEOUT_SECONDS = 30.0
 _MOST_LISTED = 10
 
 
@@ -80,7 +80,7 @@ def render(
     specs = [subject for subject in subjects if isinstance(subject, SourceSpec)]
     if len(specs) != len(subjects):
         raise TypeError("give SourceSpecs or one Snapshot; fixed_source() wraps a Reading")
-    with Collector(specs, node=node, settings=settings, timeout=_TIMEOUT_SECONDS) as collector:
+    with Collector(specs, node=node, settings=settings, timeout=TIMEOUT_SECONDS) as collector:
         return _rendered(collector.snapshot(), exposition)
 
 

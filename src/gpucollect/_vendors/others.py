@@ -69,6 +69,7 @@ _OTHER_COUNTS = (
 # fmt: off
 VENDORS = (
     Entry(name="amd", device_files=("/dev/kfd", "/dev/dri/"),
+        id_patterns=(r"(?P<device>[\da-f:]+\.\d|amdgpu_xcp_\d+)(?P<share>-slice-\d+)",),
         resources=(Resource("amd.com/gpu", whole=True),
                    Resource(re.compile(r"amd\.com/[a-z]px_nps\d")),
                    Resource("amd.com/gpumem", "bytes", MIB, per_device=True),

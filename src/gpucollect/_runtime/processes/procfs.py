@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpucollect._model.problems import HOST_PIDS_HIDDEN, Problem
+from gpucollect._model.problems import HOST_PIDS_HIDDEN, PROCESSES_HIDDEN, Problem
 from gpucollect._model.records import Device, Process, Reading, Tenant
 from gpucollect._model.tables import Description
 from gpucollect._runtime.processes.cgroup import Membership, parse_cgroup
@@ -75,7 +75,8 @@ class Procfs:
         exited = set(filter(self._has_exited, missing)) if missing and self._is_the_hosts() else ()
         facts = {pid: self._facts(member) for pid, member in found.items() if member}
         self._names.rest()
-        devices = tuple(_with_members(d, facts, exited, sees_all) for d in reading.devices)
+        is_whole = sees_all and all(one.code != PROCESSES_HIDDEN for one in reading.problems)
+        devices = tuple(_with_members(d, facts, exited, is_whole) for d in reading.devices)
         if sees_all or not any(device.up for device in devices):
             return replace(reading, devices=devices)
         # While the cards are idle nothing is lost yet, but their first tenant would find out.
