@@ -61,8 +61,8 @@ def held():
 
 before, states = held(), []
 for _ in range(3):
-    settings = json.loads(sys.argv[1])
-    collector = gpucollect.Collector.from_plugins(node="embedded", settings=settings, timeout=60)
+    settings, more = json.loads(sys.argv[1]), {"timeout": 60, "disable": ["drm"]}
+    collector = gpucollect.Collector.from_plugins(node="embedded", settings=settings, **more)
     with collector:
         states += [s.name for s in collector.snapshot().sources if s.up]
         during = held()

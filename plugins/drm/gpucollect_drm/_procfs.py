@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from gpucollect import Problem
@@ -58,7 +59,8 @@ class Search:
             except (FileNotFoundError, ProcessLookupError):
                 continue  # It has ended.
             except OSError:
-                self.problem = _DENIED
+                if Path(procfs, str(pid)).exists():  # One that has just ended is refused too.
+                    self.problem = _DENIED
         # Only the host has kernel threads, and `hidepid` hides them with other users' processes.
         sees_kernel = "kthreadd" in text(f"{procfs}/2/comm") + text(f"{procfs}/2/stat")
         if not sees_kernel and _HIDEPID.search(text(f"{procfs}/self/mounts")):
@@ -85,7 +87,7 @@ class Search:
 
     def _is_in_host_namespace(self) -> bool:
         try:
-            return os.readlink(f"{self._procfs}/self/ns/pid") == _HOST_NAMESPACE  # noqa: PTH115
+            return str(Path(self._procfs, "self/ns/pid").readlink()) == _HOST_NAMESPACE
         except OSError:  # This is the host's /proc, mounted elsewhere.
             return text(f"{self._procfs}/1/cgroup").endswith("/init.scope")
 
@@ -96,10 +98,8 @@ def _node(name: str, folder: int) -> str | None:
         device = os.stat(name, dir_fd=folder).st_rdev
     except OSError:
         return None
-    if os.major(device) != _DRM_MAJOR:
-        return None
     minor = os.minor(device)
     # Beyond the first 64 cards, both kinds of node share one range of numbers.
-    if minor >= _RENDER_MINORS.stop:
+    if os.major(device) != _DRM_MAJOR or minor >= _RENDER_MINORS.stop:
         return None
     return f"{'renderD' if minor in _RENDER_MINORS else 'card'}{minor}"

@@ -126,7 +126,14 @@ class DrmSource(ABC):
         for card in own:
             if card.address not in self._integrated:
                 self._integrated[card.address] = self._is_integrated(card)
-        return [c for c in own if self._reads_integrated or not self._integrated[c.address]]
+        wanted = [c for c in own if self._reads_integrated or not self._integrated[c.address]]
+        for card in wanted:  # A card keeps its index when its neighbour goes.
+            known, address = self._identities, card.address
+            if address not in known:
+                known[address] = Device(
+                    id=address, vendor=self.VENDOR, index=len(known), pci_bus_id=address
+                )
+        return wanted
 
     def _descriptors(
         self, every: Sequence[Card], cards: Sequence[Card], search: Search
@@ -181,8 +188,7 @@ class DrmSource(ABC):
         return replace(device, samples=(*device.samples, mark))
 
     def _last_known(self, card: Card) -> Device:
-        plain = Device(id=card.address, vendor=self.VENDOR, pci_bus_id=card.address)
-        return self._identities.get(card.address, plain)
+        return self._identities[card.address]
 
 
 def process_of(pid: int, clients: Sequence[Client], use: Use) -> Process:

@@ -187,10 +187,10 @@ def test_a_card_that_blocks_costs_only_itself_and_is_not_asked_again(host):
 
 
 def test_cards_come_and_go(host):
-    host.sysfs.amd()
-    host.snapshot()
     host.sysfs.amd(1)
-    assert [card.up for card in host.snapshot().devices] == [True, True]
+    host.snapshot()
+    host.sysfs.amd(0)
+    assert [(card.up, card.index) for card in host.snapshot().devices] == [(True, 1), (True, 0)]
     shutil.rmtree(host.sysfs.root / "class/drm")
     snapshot = host.snapshot()
     assert [card.up for card in snapshot.devices] == [False, False]

@@ -103,7 +103,7 @@ def test_through_a_real_socket(host, flags, kubelet):
         holding("b", "card1-1", resource="gpu.intel.com/xe"),
     ]
     series = collect(*flags, f"--kubelet.socket={kubelet.socket}")
-    assert series.use("a") == (20 * GIB, 0.8)
+    assert series.use("a") == (20 * GIB, 0.8, "exclusive", "exclusive")
     assert series.value("container_compute_allocated_ratio", pod="b", vendor="intel") == 0.5
 
 
@@ -153,9 +153,9 @@ def test_a_card_that_cannot_be_matched_is_not_counted_twice(host, flags, npu, te
 def test_a_card_that_the_exporter_lacks_is_kept(host, flags, npu):
     host.sysfs.amd(0, serial_number="S1")
     host.sysfs.amd(1, serial_number="S2")
-    npu.page = amd_page(0, "S1")
+    npu.page = amd_page(5, "S1")
     devices = collect_json(*flags, "--amd.url", npu.url)["devices"]
-    assert [device["id"] for device in devices] == ["0000:04:00.0", "n1-0"]
+    assert [(one["id"], one["index"]) for one in devices] == [("0000:04:00.0", 1), ("n1-5", 5)]
 
 
 def test_a_card_keeps_the_uuid_that_hami_registered(host, flags, tmp_path):

@@ -123,6 +123,17 @@ def test_what_a_kernel_does_not_say_is_unknown(host, text, mib):
     assert host.snapshot().devices[0].utilization_ratio is None
 
 
+def test_damaged_fdinfo_never_costs_the_card(host):
+    chance = random.Random(22)
+    share_intel(host, "a")
+    for step in range(40):
+        text = list(chance.choice([xe(1, 64, 1000 * step, rcs=step), i915(1, 64, render=step)]))
+        for _ in range(3):
+            text[chance.randrange(len(text))] = chance.choice(["", "-", ":", "\n", "\0", "²", "0"])
+        host.node.process(41, pod="a", files={INTEL: "".join(text)})
+        assert [card.up for card in host.snapshot().devices] == [True]
+
+
 def test_an_integrated_gpus_memory_is_the_systems(host):
     no_sensors = dict.fromkeys(("hwmon/hwmon2/name", "hwmon/hwmon2/energy1_input"))
     host.sysfs.intel(1, "0000:00:02.0", "i915", **no_sensors)
@@ -182,11 +193,12 @@ def test_rocm_is_not_idle_where_kfd_cannot_be_read(host, hidden):
     share_amd(host, "a", "b", gpu_busy_percent=0)
     host.sysfs.rocm(41, {1000: 8 * GIB})
     host.node.process(41, pod="a", files={"/dev/kfd": "", AMD: amdgpu(1, 0.01)})
+    host.node.process(42, pod="b", files={AMD: amdgpu(2, 64)})
     file = host.sysfs.root / "class/kfd/kfd" / hidden
     file.unlink()
     file.mkdir()
     host.snapshot()
-    assert host.use()["a"] == (None, None)
+    assert host.use() == {"a": (None, None), "b": (64, 0)}
     codes = [problem.code for problem in host.snapshot().problems]
     assert ("kfd-hidden" in codes) == hidden.startswith("topology")
 

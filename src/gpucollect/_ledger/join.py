@@ -116,9 +116,11 @@ class _Joiner:
         # Its series keep their name while the source that named it cannot read it.
         namer = min(ranked, key=lambda record: (record.yields_id, record.naming_rank)).device
         names = dict.fromkeys(name for record in ranked for name in record.names)
+        merged = reduce(_merge, (record.device for record in ranked))
         device = replace(
-            reduce(_merge, (record.device for record in ranked)),
+            merged,
             id=namer.id,
+            index=merged.index if namer.index is None else namer.index,
             node=namer.node or self._node,
             aliases=tuple(name for name in names if name != namer.id),
         )

@@ -60,6 +60,7 @@ _HCU = "hygon.com/hcumem", "hygon.com/hcucores"
 _METAX = "metax-tech.com/vmemory", "metax-tech.com/vcore"
 _MTT = "mthreads.com/sgpu-memory", "mthreads.com/sgpu-core"
 _GCU = "enflame.com/gcu-memory", "enflame.com/gcu-core"
+_FROM_THE_SECOND = "a process's time on the engines shows from the second collection on"
 _OTHER_COUNTS = (
     r"google\.com/tpu|cloud-tpus\.google\.com/v\d.*|graphcore\.ai/ipu|qualcomm\.com/qaic.*"
     r"|npu\.intel\.com/accel|aws\.amazon\.com/neurondevice"
@@ -70,6 +71,8 @@ _OTHER_COUNTS = (
 VENDORS = (
     Entry(name="amd", device_files=("/dev/kfd", "/dev/dri/"),
         id_patterns=(r"(?P<device>[\da-f:]+\.\d|amdgpu_xcp_\d+)(?P<share>-slice-\d+)",),
+        explanations={"no-process-utilization": f"ROCm's work is not timed; {_FROM_THE_SECOND}",
+                      "no-partition-figure": "the driver's files have only the whole card's"},
         resources=(Resource("amd.com/gpu", whole=True),
                    Resource(re.compile(r"amd\.com/[a-z]px_nps\d")),
                    Resource("amd.com/gpumem", "bytes", MIB, per_device=True),
@@ -108,6 +111,7 @@ VENDORS = (
                              ("hami.io/node-dcu-register", "4pd.io/node-dcu-register")),
                     HamiType("hcu", ("hygon.com/hcunum",), _HCU, ("hami.io/node-hcu-register",)))),
     Entry(name="intel", id_patterns=(r"(?P<device>card\d+)-(?P<share>\d+)",),
+        explanations={"no-process-utilization": _FROM_THE_SECOND},
         resources=(Resource("gpu.intel.com/memory.max", "bytes"),
                    Resource(re.compile(r"gpu\.intel\.com/(millicores|tiles)"), "units"),
                    Resource(re.compile(r"gpu\.intel\.com/(i915|xe)"), whole=True))),
