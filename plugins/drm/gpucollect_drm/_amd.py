@@ -48,11 +48,11 @@ class Amd(DrmSource):
         units = self._kfd.units.get(card.address, ())
         return {*card.nodes, *(node for unit in units for node in unit.nodes)}
 
-    def _identity(self, card: Card) -> Device:
+    def _with_names(self, card: Card, device: Device) -> Device:
         unique, serial = text(card.folder / "unique_id"), text(card.folder / "serial_number")
         names = *card.nodes, unique, serial, *_amd_smi_names(unique, text(card.folder / "device"))
         return replace(
-            self._last_known(card),
+            device,
             aliases=tuple(name for name in names if name.strip("0x")),
             model=text(card.folder / "product_name") or None,
             driver_version=text(self._sysfs / "module/amdgpu/version") or None,

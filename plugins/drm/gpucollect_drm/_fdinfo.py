@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -54,7 +55,8 @@ def read_clients(
     """`address` stands where the driver names no card. On xe, this wakes the card."""
     clients: dict[tuple[str, str], Client] = {}
     for descriptor in descriptors:
-        if not (lines := pairs(descriptor.fdinfo, ":")):
+        lines = pairs(descriptor.fdinfo, ":")
+        if not (lines or Path(descriptor.fdinfo).exists()):
             continue  # It has been closed.
         now = time.monotonic_ns()
         memory = _memory(lines, _SYSTEM_MEMORY if is_integrated else _OWN_MEMORY)

@@ -40,8 +40,8 @@ class Intel(DrmSource):
     def _uses_system_memory(self, card: Card) -> bool:
         return self._integrated[card.address]
 
-    def _identity(self, card: Card) -> Device:
-        return replace(self._last_known(card), aliases=card.nodes)
+    def _with_names(self, card: Card, device: Device) -> Device:
+        return replace(device, aliases=card.nodes)
 
     def _with_sensors(self, card: Card, device: Device) -> Device:
         hwmon = card.hwmon()

@@ -71,7 +71,7 @@ class DrmSource(ABC):
     def _is_integrated(self, card: Card) -> bool: ...
 
     @abstractmethod
-    def _identity(self, card: Card) -> Device:
+    def _with_names(self, card: Card, device: Device) -> Device:
         """Its names and partitions, from files that do not wake it."""
 
     @abstractmethod
@@ -101,16 +101,16 @@ class DrmSource(ABC):
         answers = self._answers(cards, self._descriptors(every, cards, search), started + timeout)
         clients = [client for answer in answers.values() for client in answer.clients]
 
-        devices, seen_before, self._seen_whole = [], self._seen_whole, set()
+        devices, seen_before = [], self._seen_whole
+        self._seen_whole = set(answers) if search.is_whole else set()
         for card in cards:
             if (answer := answers.get(card.address)) is None:
-                devices.append(replace(self._last_known(card), up=False, cause=_STUCK))
+                devices.append(replace(self._identities[card.address], up=False, cause=_STUCK))
                 continue
             own = [*{c.id: c for c in clients if c.address == card.address}.values()]
             meter, is_whole = self._meters[card.address], search.is_whole and not answer.is_asleep
             loads = meter.loads(own, started_ns if is_whole else None)
             loads = {name: {} for name in loads} if answer.is_asleep else loads
-            self._seen_whole |= {card.address} if search.is_whole else set()
             use = Use(own, loads, search, search.is_whole and card.address in seen_before)
             devices.append(self._with_use(card, answer.device, use))
         error = None if cards else "every card has left sysfs; the driver may have been unloaded"
@@ -120,20 +120,19 @@ class DrmSource(ABC):
         self._threads.close()
 
     def _wanted(self, every: Sequence[Card]) -> list[Card]:
-        own = [
-            c for c in every if c.pci_vendor == self.PCI_VENDOR and c.driver in ("", *self.DRIVERS)
-        ]
-        for card in own:
-            if card.address not in self._integrated:
-                self._integrated[card.address] = self._is_integrated(card)
-        wanted = [c for c in own if self._reads_integrated or not self._integrated[c.address]]
-        for card in wanted:  # A card keeps its index when its neighbour goes.
-            known, address = self._identities, card.address
-            if address not in known:
-                known[address] = Device(
-                    id=address, vendor=self.VENDOR, index=len(known), pci_bus_id=address
-                )
-        return wanted
+        for card in every:
+            is_ours = card.pci_vendor == self.PCI_VENDOR and card.driver in ("", *self.DRIVERS)
+            if is_ours and card.address not in self._integrated:
+                self._meet(card)
+        return [card for card in every if card.address in self._identities]
+
+    def _meet(self, card: Card) -> None:
+        """A card keeps its index when its neighbour goes."""
+        address, index = card.address, len(self._identities)
+        self._integrated[address] = self._is_integrated(card)
+        if self._reads_integrated or not self._integrated[address]:
+            device = Device(id=address, vendor=self.VENDOR, index=index, pci_bus_id=address)
+            self._identities[address] = device
 
     def _descriptors(
         self, every: Sequence[Card], cards: Sequence[Card], search: Search
@@ -164,9 +163,10 @@ class DrmSource(ABC):
         return {address: call.result() for address, call in calls.items() if call.done()}
 
     def _read(self, card: Card, descriptors: Sequence[Descriptor]) -> Answer:
-        device = self._identity(card)
+        known = self._identities[card.address]
+        device = self._with_names(card, known)
         # A card that is resetting no longer gives all of its names.
-        aliases = max(device.aliases, self._last_known(card).aliases, key=len)
+        aliases = max(device.aliases, known.aliases, key=len)
         device = self._identities[card.address] = replace(device, aliases=aliases)
         if not card.is_asleep():
             awake = self._with_sensors(card, device)
@@ -181,14 +181,12 @@ class DrmSource(ABC):
         return Answer(resting, unread_clients(descriptors, card.address), is_asleep=True)
 
     def _uses_system_memory(self, card: Card) -> bool:
+        """Whether it has no memory of its own. An APU has some set aside."""
         return False
 
     def _marked(self, device: Device, is_asleep: int) -> Device:
         mark = Sample(name=self.ASLEEP.name, value=is_asleep)
         return replace(device, samples=(*device.samples, mark))
-
-    def _last_known(self, card: Card) -> Device:
-        return self._identities[card.address]
 
 
 def process_of(pid: int, clients: Sequence[Client], use: Use) -> Process:

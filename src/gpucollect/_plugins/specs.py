@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
     # The default keeps a bare `SourceSpec` a whole type.
-    Settings = TypeVar("Settings", bound=Struct | None, default=Any)
+    Settings = TypeVar("Settings", default=Any)
 else:
     from typing import TypeVar
 
