@@ -90,6 +90,7 @@ def test_the_built_ins_are_plugins_like_any_other():
         "ascend": "disabled",
         "compat": "available",
         "demo": "up",
+        "drm": "disabled",
         "exporters": "disabled",
         "hami-core": "disabled",
         "kubelet": "disabled",

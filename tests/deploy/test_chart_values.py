@@ -236,3 +236,19 @@ def test_an_extra_agent_may_be_called_amd_unless_the_charts_own_is_on():
     assert ("DaemonSet", "gpucollect-amd") in rendered("--set=extraAgents.amd.enabled=true")
     with pytest.raises(AssertionError, match="is taken"):
         rendered("--set=extraAgents.amd.enabled=true,amd.enabled=true")
+
+
+def test_the_history_gets_a_volume_that_outlives_the_release():
+    on = "--set=cluster.enabled=true,cluster.history.enabled=true"
+    objects = rendered(on, OPENSHIFT)
+    claim = objects["PersistentVolumeClaim", "gpucollect-history"]
+    assert claim["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+    assert "persistentVolumeClaim" in objects[SCC]["volumes"]
+    pod = objects["Deployment", "gpucollect-cluster"]["spec"]["template"]["spec"]
+    (container,), (volume,) = pod["containers"], pod["volumes"]
+    assert volume["persistentVolumeClaim"] == {"claimName": "gpucollect-history"}
+    assert pod["securityContext"]["fsGroup"] == container["securityContext"]["runAsGroup"]
+    path = f"{container['volumeMounts'][0]['mountPath']}/history.db"
+    assert {"name": "GPUCOLLECT_HISTORY_FILE", "value": path} in container["env"]
+    own = rendered(on, "--set=cluster.history.existingClaim=mine")
+    assert not any(kind == "PersistentVolumeClaim" for kind, _ in own)
