@@ -24,6 +24,7 @@ BUILT_IN = {"agents", "ascend", "demo", "hami-core", "kubelet", "kubernetes", "n
     "intel",
     "intel-gpu",
     "metax",
+    "slurm",
 }
 
 

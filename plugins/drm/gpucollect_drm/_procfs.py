@@ -20,7 +20,8 @@ _HIDEPID = re.compile(r" proc \S*hidepid=")
 _DENIED = Problem(
     code="processes-hidden",
     message="some processes' open files cannot be read, so their use of the cards is not seen",
-    fix="run as root or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH; in a pod, be privileged",
+    fix="run as root or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH; in a pod, be privileged. "
+    "A security module can refuse even root",
 )
 _TOO_MANY = Problem(
     code="processes-hidden",
