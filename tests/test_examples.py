@@ -1,18 +1,21 @@
 """The programs in examples/daemons, run as their readers would run them."""
 
 import json
+import os
 import re
+import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import gpucollect_ascend
 from gpucollect import Reading, build_snapshot
 from gpucollect.testing import allocation, device
 from support import GIB
-from support.cli import http_get, run
-from support.programs import ROOT, end, eventually, spawn
+from support.cli import children_of, http_get, run
+from support.nvml import card, uuid
+from support.programs import ROOT, end, eventually, has_ended, spawn
 from support.series import Series
 
 DAEMONS = ROOT / "examples/daemons"
@@ -43,6 +46,31 @@ def test_the_asyncio_service_names_the_free_card(tmp_path):
         client.makefile() as reply,
     ):
         assert json.load(reply) == {"device": "GPU-simulated-4", "free_bytes": 80 * GIB}
+
+
+def test_the_prefork_server_has_one_collector_and_outlives_a_crash(driver, tmp_path):
+    driver.set(card(0), card(1), {"crash.1.nvmlDeviceGetPowerUsage": 1})
+    log, command = tmp_path / "log", [sys.executable, DAEMONS / "prefork_server.py", "--port=0"]
+    server = spawn([*command, "--node-name=n", "--processes=3"], log)
+    try:
+        url = eventually(lambda: re.search(r"http://[\d.:]+", log.read_text()))[0]
+        forks = children_of(server.pid)
+        eventually(lambda: json.loads(http_get(f"{url}/cards")) == {uuid(0): 0.37, uuid(1): None})
+        attached = driver.calls("nvmlDeviceGetUUID", 0)
+        for answering in forks:
+            for fork in forks:
+                os.kill(fork, signal.SIGCONT if fork == answering else signal.SIGSTOP)
+            series = Series(http_get(f"{url}/metrics"))
+            assert series.by("device_uuid", "device_up") == {uuid(0): 1, uuid(1): 0}
+        assert (len(forks), driver.calls("nvmlDeviceGetUUID", 0)) == (3, attached)
+    finally:
+        started = children_of(server.pid)
+        for child in started:
+            with suppress(ProcessLookupError):
+                os.kill(child, signal.SIGCONT)
+        status = end(server)
+    assert (status, all(map(has_ended, started))) == (0, True)
+    assert "Traceback" not in log.read_text()
 
 
 def idle_holders(*files):

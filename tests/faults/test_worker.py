@@ -158,7 +158,7 @@ def test_workers_that_cannot_be_killed_do_not_pile_up(monkeypatch):
     started = []
 
     class Stuck:
-        is_alive, answers = True, False
+        is_alive, is_inherited, answers = True, False, False
 
         def __init__(self, start, on_note):
             started.append(self)
@@ -175,7 +175,7 @@ def test_workers_that_cannot_be_killed_do_not_pile_up(monkeypatch):
             return ""
 
     monkeypatch.setattr(keeper, "WorkerProcess", Stuck)
-    source = supervisor.Supervisor(Start("p", "m", "s", b"", {}))
+    source = supervisor.Supervisor(Start("s", b"", {}))
     assert all("cannot be killed" in source.read(30).reading.error for _ in range(5))
     assert len(started) == 2
     started[0].is_alive, Stuck.answers = False, True

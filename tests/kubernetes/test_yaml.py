@@ -128,10 +128,12 @@ def test_other_kinds_pass_in_silence_and_a_kinds_case_does_not_matter(tmp_path):
     assert (held(snapshot), snapshot.sources[0].warnings) == (SIZES, ())
 
 
-def test_yaml_that_is_not_read_in_time_says_so_and_arrives_later(tmp_path, serve):
+def test_yaml_that_is_not_read_in_time_says_so_and_arrives_later(tmp_path, serve, timers):
+    # The source has 0.1 s, and a busy machine cannot make its account of that late too.
+    timers({"gpucollect._runtime.runner._SOURCE_SHARE_OF_TIMEOUT": 0.002})
     many = as_list(NODE, *PODS).replace("items:\n", "items:\n" + "- {kind: Event}\n" * 60_000)
     (tmp_path / "big").write_text(many)
-    server = serve("--node-name=n1", "--source=kubernetes", "-f", tmp_path / "big", "--timeout=0.1")
+    server = serve("--node-name=n1", "--source=kubernetes", "-f", tmp_path / "big", "--timeout=50")
     series = server.scrape_until(lambda series: series.value("source_up"))
     assert series.value("device_memory_allocated_bytes") == (71000 + 2345) * MIB
     assert f"{tmp_path}/big is still being read; save it with `-o json`" in server.log

@@ -64,7 +64,7 @@ class SourceSpec(Struct, frozen=True, kw_only=True):
     vendor: str | None = None
     """The source answers for this vendor's devices: one that it does not report is down."""
     isolate: bool = False
-    """It calls native code that can hang or crash, so the command runs it in a worker."""
+    """It calls native code that can hang or crash, so it runs in a worker where it can."""
     estimate: Callable[[Device, Sequence[Allocation]], Iterable[Usage]] | None = None
     """Divides what measured tenants leave of a device's figures among the other holders."""
     metrics: Sequence[Metric] = ()

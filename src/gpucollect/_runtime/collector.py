@@ -27,6 +27,7 @@ from gpucollect._runtime.problem_log import ProblemLog
 from gpucollect._runtime.processes.procfs import Procfs
 from gpucollect._runtime.runner import Runner
 from gpucollect._runtime.time_limit import share_of_time
+from gpucollect._runtime.worker.recipe import recipe_for, with_origins
 from gpucollect._text import unknown_name
 from gpucollect._vendors.table import VendorTable
 
@@ -47,8 +48,9 @@ class Collector:
     as a mapping or as the source's own Struct; a mistake in them is a `ValueError`. A snapshot
     is reused for `cache_seconds`. `procfs` is where the host's `/proc` is, and `rootfs` its `/`.
     With `host_users`, the users of processes outside any container or job are tenants. With
-    `cluster` it has no node of its own, and reads only the sources that can read every node. No
-    source is opened before the first `snapshot()`.
+    `cluster` it has no node of its own, and reads only the sources that can read every node. With
+    `isolate`, a source that declares it runs in a worker process, so that its driver cannot crash
+    this one. No source is opened before the first `snapshot()`.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class Collector:
         cluster: bool = False,
         host_users: bool = False,
         rootfs: str | os.PathLike[str] = "/",
+        isolate: bool = False,
     ) -> None:
         specs, settings = list(sources), settings or {}
         check_sources(specs)
@@ -75,6 +78,7 @@ class Collector:
         named = (node or "").strip() or os.environ.get("NODE_NAME", "").strip() or None
         context = context_for(specs, None if cluster else named, cluster=cluster)
         entries = VendorTable(context.vendors).entries
+        self._isolate = isolate
         self._runners = [
             Runner(
                 spec,
@@ -111,6 +115,7 @@ class Collector:
         cluster: bool = False,
         host_users: bool = False,
         rootfs: str | os.PathLike[str] = "/",
+        isolate: bool = False,
     ) -> Self:
         """A collector over the installed plugins' sources: all of them, or `only` those named."""
         if isinstance(only, str) or isinstance(disable, str):
@@ -118,17 +123,17 @@ class Collector:
         plugins = discovery.discover(disable, lambda plugin: (settings or {}).get(plugin.name, {}))
         discovery.warn_of_failures(plugins)
         specs = discovery.select_sources(plugins, only, disable)
-        settings = discovery.settings_in_use(settings or {}, plugins, specs)
         return cls(
-            specs,
+            with_origins(specs, plugins, settings or {}),
             node=node,
-            settings=settings,
+            settings=discovery.settings_in_use(settings or {}, plugins, specs),
             timeout=timeout,
             cache_seconds=cache_seconds,
             procfs=procfs,
             cluster=cluster,
             host_users=host_users,
             rootfs=rootfs,
+            isolate=isolate,
         )
 
     @property
@@ -212,10 +217,19 @@ class Collector:
             return partial(_refuse, Unavailable, str(missing))
         except BrokenSettings as broken:
             return partial(_refuse, RuntimeError, str(broken))
-        return self._in_worker(spec, given, context) or (lambda: spec.open(settings))
+        if self._isolate and spec.isolate:
+            return _in_worker(spec.name, recipe_for(spec, given, context))
+        return lambda: spec.open(settings)
 
-    def _in_worker(self, spec: SourceSpec, given: object, context: Context) -> Any:
-        """What opens the source in a worker. A library starts no process behind its host's back."""
+
+def _in_worker(name: str, recipe: bytes) -> Callable[[], Any]:
+    # These register a hook for forks, which a host that wants no worker is spared.
+    from gpucollect._runtime.worker.supervisor import Supervisor
+    from gpucollect._runtime.worker.wire import Start
+
+    # There is one for good, so that its counts outlive a time in which the source is inactive.
+    supervisor = Supervisor(Start(name, recipe, {}))
+    return lambda: supervisor
 
 
 def _refuse(kind: type[Exception], reason: str) -> NoReturn:

@@ -1,4 +1,4 @@
-"""The worker's side: load one plugin, open one source, and read it when asked."""
+"""The worker's side: open one source, and read it when asked."""
 
 import fcntl
 import os
@@ -18,7 +18,6 @@ from gpucollect._io.stderr import never_waiting_stream
 from gpucollect._ledger.validate import checked
 from gpucollect._model.records import Reading, failed
 from gpucollect._plugins.checks import check_opened
-from gpucollect._plugins.loading import load_one
 from gpucollect._plugins.settings import build_settings
 from gpucollect._plugins.specs import Source, SourceSpec, Unavailable
 from gpucollect._runtime.worker.marks import MarkingGuard
@@ -28,10 +27,14 @@ from gpucollect._runtime.worker.wire import Answer, Note, Request, Start, packed
 def main(channel_number: int, lifeline: int, mailbox: int, board: int) -> NoReturn:
     _die_with_parent(lifeline)
     search_rarely()
+    # A host program's choices are inherited, and would hide a crash's thread or a child's status.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     sys.stdout = sys.stderr = never_waiting_stream()
     for descriptor in (channel_number, mailbox, board):
         os.set_inheritable(descriptor, False)
     channel = socket.socket(fileno=channel_number)
+    channel.setblocking(True)  # It is not, if the host has called `socket.setdefaulttimeout`.
     worker = _Worker(channel, os.fdopen(mailbox, "wb"), MarkingGuard(board))
     with suppress(EOFError, OSError):
         worker.serve()
@@ -85,12 +88,12 @@ class _Worker:
             return Answer(failed(error))
 
     def _open(self, start: Start) -> Source:
-        of_plugin, of_source, context = pickle.loads(start.settings)
+        load, given, context = pickle.loads(start.recipe)
         if self._spec is None:
-            self._spec = load_one(start.plugin, start.target, start.source, of_plugin)
+            self._spec = load()
             self._notes = _Notes(self._mailbox, start.notes)
         context = replace(context, worker_notes=self._notes, guard=self._guard)
-        settings = build_settings(self._spec, of_source, context)
+        settings = build_settings(self._spec, given, context)
         self._source = check_opened(self._spec.open(settings))
         return self._source
 

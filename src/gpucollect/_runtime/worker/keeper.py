@@ -42,7 +42,7 @@ class Keeper:
         self._last_death = (-_MENTION_SECONDS, "")
         self._last_marks: Sequence[Mark] = ()
         self.stuck: set[Mark] = set()
-        """The calls that have hung, and been blamed, in a worker that is kept for its other cards."""
+        """The calls that have hung, and been blamed, in a worker kept for its other cards."""
         self._patience = _PATIENCE_SECONDS
         self._failing_since: float | None = None
         self._failing_limit = _FAILING_SECONDS
@@ -53,6 +53,8 @@ class Keeper:
         return [f"{cause}, and was replaced"] if is_recent else []
 
     def answer(self, deadline: float) -> Answer:
+        if self._worker and self._worker.is_inherited:
+            self.stop(gently=False)
         self._unkillable = [worker for worker in self._unkillable if worker.is_alive]
         while (orders := self._blame.orders(self._only)) and (
             self._worker or self._may_start(deadline)

@@ -7,8 +7,9 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -30,9 +31,13 @@ _PIPE_BYTES = 64 << 10
 
 class WorkerProcess:
     def __init__(self, start: Start, on_note: Callable[[str, Any], None]) -> None:
-        self._on_note = on_note
-        self._board = new_board()
+        self._on_note, self._parent = on_note, os.getpid()
         self._start: Start | None = start
+        with _standard_streams_open():
+            self._spawn(start.source)
+
+    def _spawn(self, source: str) -> None:
+        self._board = new_board()
         self._channel, theirs = socket.socketpair()
         # Nothing is ever written to it: it closes when this process ends, however that happens.
         watched, self._lifeline = os.pipe()
@@ -45,11 +50,12 @@ class WorkerProcess:
         descriptors = theirs.fileno(), watched, for_notes, self._board
         kept_from_forks.add(self._lifeline)
         try:
-            arguments = (f"gpucollect-worker-{start.source}", *map(str, descriptors))
+            arguments = (f"gpucollect-worker-{source}", *map(str, descriptors))
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-c", _PROGRAM, *arguments, *sys.path],
                 stdin=subprocess.DEVNULL,
                 stdout=_STANDARD_ERROR,  # What a plugin prints is not a result.
+                stderr=_STANDARD_ERROR,
                 pass_fds=descriptors,
                 process_group=0,  # Ctrl-C is for the exporter, which then closes us in order.
             )
@@ -65,13 +71,18 @@ class WorkerProcess:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that the worker belongs to."""
+        return os.getpid() != self._parent
+
     def marks(self) -> list[Mark]:
         return marks_on(self._board)
 
     def ask(self, request: Request, give_up_at: float) -> Answer:
         """`EOFError` or `OSError` if it dies, and `TimeoutError` if it stays silent."""
         if self._start is not None:
-            self._channel.sendall(packed(self._start))
+            self._send(self._start)
             self._start = None
         try:
             return self._exchange(request, give_up_at)
@@ -80,6 +91,9 @@ class WorkerProcess:
 
     def stop(self, *, gently: bool) -> str:
         """End it, and say how it ended. One that is stuck inside the kernel stays alive."""
+        if self.is_inherited:
+            self._let_go()
+            return ""
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_WR)
         with suppress(subprocess.TimeoutExpired):
@@ -90,16 +104,24 @@ class WorkerProcess:
         status = self._process.poll() or 0
         if status < 0:
             return f"was killed by signal {-status} ({signal.strsignal(-status)})"
-        return f"exited with status {status}"
+        # The status reads 0 too if the host has ignored it, or taken it in our place.
+        return f"exited with status {status}" if status else "ended"
+
+    def _send(self, message: Start | Request) -> None:
+        """A host that does not ignore SIGPIPE would be killed for writing to a dead worker."""
+        self._channel.sendall(packed(message), getattr(socket, "MSG_NOSIGNAL", 0))
 
     def _kill(self) -> None:
+        # A host that waits for any child frees a dead worker's number, perhaps long before we look.
+        if not self.is_alive and Path(f"/proc/{self._process.pid}").exists():
+            return
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_KILL_SECONDS)
 
     def _exchange(self, request: Request, give_up_at: float) -> Answer:
-        self._channel.sendall(packed(request))
+        self._send(request)
         while not self._answers.poll(1 if self._mail else _NOTES_MILLISECONDS):  # Half a note.
             self._take_notes()  # Or the pipe could fill, and block the worker.
             if not self.is_alive:  # A child that it forked keeps the channel open.
@@ -123,3 +145,14 @@ class WorkerProcess:
         kept_from_forks.discard(self._lifeline)
         for descriptor in (self._lifeline, self._mailbox, self._board):
             os.close(descriptor)
+
+
+@contextmanager
+def _standard_streams_open() -> Iterator[None]:
+    """In a daemon that has closed them, our descriptors would take their numbers."""
+    with ExitStack() as stack:
+        descriptor = 0
+        while descriptor < _STANDARD_ERROR:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            stack.callback(os.close, descriptor)
+        yield

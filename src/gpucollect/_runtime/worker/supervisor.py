@@ -108,7 +108,7 @@ class Supervisor:
         return reading
 
     def _dismiss(self, trial: _Trial) -> None:
-        """It does not wait, since a worker that is stuck in the kernel would make the scrape late."""
+        """It does not wait, since a worker stuck in the kernel would make the scrape late."""
         if trial.call:
             trial.thread.submit(partial(trial.keeper.stop, gently=False))
         trial.call, trial.failures = None, 0

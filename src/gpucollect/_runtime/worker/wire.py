@@ -15,12 +15,9 @@ _LENGTH = struct.Struct("!I")
 
 
 class Start(Struct):
-    plugin: str
-    target: str
-    """Its entry point's value."""
     source: str
-    settings: bytes
-    """Pickled: what the user gave for the plugin and for the source, and the context."""
+    recipe: bytes
+    """What `recipe_for` gave."""
     notes: dict[str, Any]
 
 
