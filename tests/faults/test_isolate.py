@@ -32,7 +32,7 @@ def children():
 
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
-    while os.path.exists(f"/proc/{pid}/fd/0"):
+    while list(pathlib.Path(f"/proc/{pid}").glob("task/*/fd/0")):
         time.sleep(0.01)
 
 def from_plugins(isolate=True, only=("nvidia",), **more):

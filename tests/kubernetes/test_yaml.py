@@ -1,6 +1,7 @@
 """YAML as kubectl writes it is read, and half of it is not believed."""
 
 import subprocess
+from itertools import islice
 
 import pytest
 import yaml
@@ -134,9 +135,10 @@ def test_yaml_that_is_not_read_in_time_says_so_and_arrives_later(tmp_path, serve
     many = as_list(NODE, *PODS).replace("items:\n", "items:\n" + "- {kind: Event}\n" * 60_000)
     (tmp_path / "big").write_text(many)
     server = serve("--node-name=n1", "--source=kubernetes", "-f", tmp_path / "big", "--timeout=50")
-    series = server.scrape_until(lambda series: series.value("source_up"))
-    assert series.value("device_memory_allocated_bytes") == (71000 + 2345) * MIB
-    assert f"{tmp_path}/big is still being read; save it with `-o json`" in server.log
+    errors = list(islice(iter(lambda: server.snapshot().sources[0].error, None), 1000))
+    assert all(error.startswith(f"{tmp_path}/big is still being read; ") for error in errors)
+    assert "save it with `-o json`" in errors[-1]
+    assert server.scrape().value("device_memory_allocated_bytes") == (71000 + 2345) * MIB
 
 
 def test_yaml_that_does_not_fit_in_memory_says_so(tmp_path):

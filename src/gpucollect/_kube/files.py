@@ -20,7 +20,7 @@ class Files:
         self._streams: dict[str, bytes] = {}
         self.may_pass = False
         """The last failure can end with no change to the file."""
-        self.current = ""
+        self.current = names[0] if names else ""
         """The file that is being read, or was last."""
         self._is_yaml = False
 
