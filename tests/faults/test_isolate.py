@@ -10,8 +10,9 @@ import gpucollect
 from gpucollect._runtime.worker.process import WorkerProcess
 from gpucollect._runtime.worker.wire import Start
 from gpucollect.testing import fixed_source
+from support.docs import blocks
 from support.nvml import card, uuid
-from support.programs import end
+from support.programs import ROOT, end
 
 # It has no `if __name__ == "__main__"`, so a worker that imported it would run it again.
 HOST = """
@@ -64,6 +65,23 @@ def made_on_the_spot(isolate=True):
 @g.hookimpl
 def gpucollect_sources():
     return [g.SourceSpec(name="acme", open=lambda s: Acme(s), settings=Settings, isolate=True)]
+"""
+GUARDED = """
+import msgspec, os, gpucollect as g
+
+class Settings(msgspec.Struct):
+    collector: g.Context = g.Context()
+
+class Acme:
+    def __init__(self, settings):
+        self.guard = settings.collector.guard
+    def read(self, timeout):
+        return g.Reading(devices=[read_card(self.guard, index) for index in range(3)])
+    def close(self): ...
+
+@g.hookimpl
+def gpucollect_sources():
+    return [g.SourceSpec(name="acme", open=Acme, settings=Settings, isolate=True)]
 """
 CRASH = {"crash.1.nvmlDeviceGetPowerUsage": 1}
 
@@ -194,3 +212,16 @@ def test_a_stranger_that_has_a_dead_workers_number_is_not_killed():
     worker._process.pid = stranger.pid
     worker.stop(gently=False)
     assert end(stranger) == -15
+
+
+def test_the_manuals_guard_contains_a_crash_in_any_plugin(install, host):
+    section = (ROOT / "docs/plugins.md").read_text().partition("### Mark each driver call")[2]
+    example = blocks(section, "python")[0].partition("assert")[0]
+    example = example.replace("250.0", "(os.abort() if index == 1 else 250)")
+    example = example.replace("61.0", "(os.abort() if index == 2 else 61)")
+    install("acme", example + GUARDED)
+    said = host("""
+with from_plugins(only=["acme"]) as collector:
+    say([[d.up, d.power_watts, d.temperature_celsius] for d in collector.snapshot().devices])
+""")
+    assert said == [[[True, 250, 61], [False, None, None], [True, 250, None]]]
