@@ -1,6 +1,12 @@
 """Look things up in a scrape, through prometheus-client's parser."""
 
+import re
+
 from prometheus_client.parser import text_string_to_metric_families
+
+_RUNS_ON = re.compile(
+    r"duration|_(observed|held|unheld|busy|idle|unknown)_seconds|(container|unattributed)_energy"
+)
 
 
 class Series:
@@ -44,11 +50,11 @@ class Series:
         return (*figures, info["memory_method"], info["utilization_method"])
 
     def stable(self, **labels):
-        """Every series with these labels, but for timings."""
+        """Every series with these labels, but for timings and the account, which runs on."""
         return {
             (sample.name, *sorted(sample.labels.items())): sample.value
             for sample in self.samples
-            if labels.items() <= sample.labels.items() and "duration" not in sample.name
+            if labels.items() <= sample.labels.items() and not _RUNS_ON.search(sample.name)
         }
 
     def _one(self, name, labels):
