@@ -73,6 +73,7 @@ def snapshot_from_reports(
         warnings_of(report, joined, faults[report.spec.name], evidence.suspects)
         for report in reports
     ]
+    equipped = {name for report in reports for name in report.reading.equipped_nodes}
     snapshot = Snapshot(
         node=node,
         mode="cluster" if cluster else "node",
@@ -84,6 +85,7 @@ def snapshot_from_reports(
         jobs=jobs_among(rows, reports, (card.device for card in cards), node),
         sources=tuple(_status(*pair, unplaced) for pair in zip(reports, warnings, strict=True)),
         metrics=tuple(metric for report in reports for metric in report.spec.metrics),
+        unread_nodes=tuple(sorted(equipped.difference(card.device.node for card in cards))),
     )
     failed = [problem for card in cards for problem in card.failed_checks]
     return replace(snapshot, problems=all_problems(snapshot, reports, warnings, failed))

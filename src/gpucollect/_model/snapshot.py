@@ -71,6 +71,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """The counters, from a `Collector` or from `accumulate`."""
     outputs: tuple[OutputStatus, ...] = ()
     """Those that `gpucollect serve` sends snapshots to."""
+    unread_nodes: tuple[str, ...] = ()
+    """Nodes that are known to have devices, of which no source gives any. Totals lack them."""
 
     def by_device(self) -> list[Occupancy]:
         """Each device with its tenants."""

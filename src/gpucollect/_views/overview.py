@@ -20,7 +20,7 @@ class Sum(Struct):
 class Totals(Struct):
     cards: int
     troubled: int
-    """Cards that cannot be read, are unhealthy, or are closed to new tenants."""
+    """Cards that cannot be read, are unhealthy, have a fault, or are closed to new tenants."""
     capacity: Sum
     requested: Sum
     used: Sum
@@ -51,6 +51,10 @@ def trouble(device: Device) -> str | None:
     return unreadable or ("unhealthy" if device.healthy is False else device.closed)
 
 
+def is_in_trouble(device: Device) -> bool:
+    return trouble(device) is not None or any(one.severity != "info" for one in device.conditions)
+
+
 def holds(tenancy: Tenancy) -> bool | None:
     """`None` where nobody knows who holds the card."""
     return bool(tenancy.allocation) or (None if tenancy.device.tenants is None else False)
@@ -62,19 +66,19 @@ def totals(listed: Sequence[Occupancy]) -> Totals:
     cards = [
         c for c in listed if not (c.device.placeholder and (c.device.node, c.device.vendor) in read)
     ]
-    busy = _sum(card.device.utilization_ratio for card in cards)
+    busy = known_sum(card.device.utilization_ratio for card in cards)
     mean = busy.value and tidy(busy.value / (len(cards) - busy.missing))
     return Totals(
         cards=len(cards),
-        troubled=sum(trouble(card.device) is not None for card in cards),
-        capacity=_sum(map(capacity, cards)),
-        requested=_sum(card.device.memory_allocated_bytes for card in listed),
-        used=_sum(card.memory_used_bytes for card in cards),
+        troubled=sum(is_in_trouble(card.device) for card in cards),
+        capacity=known_sum(map(capacity, cards)),
+        requested=known_sum(card.device.memory_allocated_bytes for card in listed),
+        used=known_sum(card.memory_used_bytes for card in cards),
         utilization=Sum(mean, busy.missing),
     )
 
 
-def _sum(figures: Iterable[float | None]) -> Sum:
+def known_sum(figures: Iterable[float | None]) -> Sum:
     values = list(figures)
     known = [value for value in values if value is not None]
     return Sum(sum(known) if known else None, len(values) - len(known))

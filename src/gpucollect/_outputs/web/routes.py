@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._outputs.exposition import Exposition
-from gpucollect._views import page
+from gpucollect._views.page import document
+from gpucollect._views.page.data import overview
 
 TEXT = "text/plain; charset=utf-8"
 _JSON = "application/json"
@@ -53,8 +54,8 @@ def routes(
         _OPENMETRICS: partial(exposition.text, openmetrics=True),
     }
     return {
-        "/": Route("text/html; charset=utf-8", lambda _: Response(*page.document(node))),
-        "/ui/overview.json": as_json(page.overview),
+        "/": Route("text/html; charset=utf-8", lambda _: Response(*document(node))),
+        "/ui/overview.json": as_json(overview),
         "/metrics": Route(_METRICS, _Rendered(take, metrics, timeout)),
         "/api/v1/snapshot": as_json(Snapshot.to_json),
         # Neither probe reads a device: a restart cures no card, and would hide the evidence.

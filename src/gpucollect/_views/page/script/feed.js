@@ -1,0 +1,95 @@
+// Fetches ui/overview.json, and knows when what it has is old.
+//
+// A large cluster is asked less often, so that an open page cannot keep its exporter busy. In
+// between, the health probe, which costs next to nothing, shows that the exporter has stopped
+// answering, and that it is back.
+
+const REFRESH_MS = 5000;
+const LONGEST_PAUSE_MS = 30000;
+const PROBE_MS = 3000;
+const PATIENCE_MS = 4000;
+const TIMEOUT_MS = 60000;
+// A proxy may serve us at /prefix as well as at /prefix/.
+const base = location.origin + location.pathname.replace(/\/?$/, "/");
+
+// The timer is our own, so that it covers the body as well as the head.
+async function get(path, timeout, stop = new AbortController()) {
+  const timer = setTimeout(() => stop.abort(new Error(`no answer in ${duration(timeout / 1000)}`)), timeout);
+  try {
+    const reply = await fetch(base + path, { cache: "no-store", signal: stop.signal });
+    if (!reply.ok) throw Object.assign(new Error(`HTTP ${reply.status}`), { status: reply.status });
+    return { text: await reply.text(), date: Date.parse(reply.headers.get("Date")) };
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+class Feed {
+  data = null;
+  failure = null;
+  silence = null;
+  #request = null;
+  #isProbing = false;
+  #dueAt = 0;
+  #heardAt = 0;
+  #collectedAt = 0;
+  #took = 0;
+
+  constructor(onChange) {
+    this.onChange = onChange;
+  }
+
+  get ageSeconds() {
+    return Math.max(Date.now() - this.#collectedAt, 0) / 1000;
+  }
+
+  // An exporter that always takes long is given longer.
+  get isLate() {
+    return Date.now() > this.#dueAt + PATIENCE_MS + 1.5 * this.#took;
+  }
+
+  tick() {
+    if (document.hidden && this.data) return;
+    if (!this.#request && Date.now() >= this.#dueAt) this.refresh();
+    if (!this.#isProbing && Date.now() >= this.#heardAt + PROBE_MS) this.#probe();
+  }
+
+  async refresh() {
+    this.#request?.abort();
+    const [request, started] = [(this.#request = new AbortController()), Date.now()];
+    try {
+      const { text, date } = await get("ui/overview.json", TIMEOUT_MS, request);
+      this.data = JSON.parse(text);
+      const took = Date.now() - started;
+      // One slow answer, as after a freeze, says nothing of what the next will cost.
+      const pause = Math.min(Math.max(REFRESH_MS, 4 * Math.min(took, this.#took)), LONGEST_PAUSE_MS);
+      this.#took = Math.min(took, 2 * this.#took + PATIENCE_MS / 8);
+      [this.#heardAt, this.#dueAt] = [Date.now(), Date.now() + pause];
+      // The age comes from the server's clock alone, since the reader's may be wrong.
+      this.#collectedAt = Date.now() - Math.max(date - 1000 * this.data.time || 0, 0);
+      this.failure = this.silence = null;
+    } catch (error) {
+      if (request !== this.#request) return;
+      [this.failure, this.#dueAt] = [error.message, Date.now() + PROBE_MS];
+    }
+    this.#request = null;
+    this.onChange();
+  }
+
+  async #probe() {
+    const asked = (this.#heardAt = Date.now());
+    this.#isProbing = true;
+    // A proxy that will not pass the probe on says nothing about the exporter.
+    const error = await get("-/healthy", PATIENCE_MS).then(() => null, (e) => (e.status < 500 ? null : e));
+    this.#isProbing = false;
+    if (error && this.#heardAt === asked) this.silence = error.message;
+    else if (this.silence && !this.#request?.isFresh) return this.#resume();
+    this.onChange();
+  }
+
+  // The request from before the silence may never be answered. The mark stays until this one is.
+  #resume() {
+    this.refresh();
+    this.#request.isFresh = true;
+  }
+}
