@@ -23,11 +23,10 @@ function go(hash, { replace = false } = {}) {
   address = new URLSearchParams(hash.slice(1));
 }
 
-// A row can be open by default, as a search's results are, so the address lists both exceptions.
-const isOpen = (key, byDefault) => address.has("open", key) || (byDefault && !address.has("shut", key));
+// A row can be open by default, as a search's results are, so the address lists the exceptions.
+const isOpen = (key, byDefault) => (byDefault ? !address.has("shut", key) : address.has("open", key));
 
-function toggled(key, wasOpen) {
-  const [from, to] = wasOpen ? ["open", "shut"] : ["shut", "open"];
-  if (address.has(from, key) && !wasOpen) return addressWith({ shut: address.getAll(from).filter((k) => k !== key) });
-  return addressWith({ [from]: address.getAll(from).filter((k) => k !== key), [to]: [...address.getAll(to), key] });
+function toggled(list, key) {
+  const others = address.getAll(list).filter((one) => one !== key);
+  return addressWith({ [list]: address.has(list, key) ? others : [...others, key] });
 }

@@ -14,11 +14,13 @@ const base = location.origin + location.pathname.replace(/\/?$/, "/");
 
 // The timer is our own, so that it covers the body as well as the head.
 async function get(path, timeout, stop = new AbortController()) {
-  const timer = setTimeout(() => stop.abort(new Error(`no answer in ${duration(timeout / 1000)}`)), timeout);
+  const timer = setTimeout(() => stop.abort(new Error(`it was silent for ${duration(timeout / 1000)}`)), timeout);
   try {
     const reply = await fetch(base + path, { cache: "no-store", signal: stop.signal });
     if (!reply.ok) throw Object.assign(new Error(`HTTP ${reply.status}`), { status: reply.status });
     return { text: await reply.text(), date: Date.parse(reply.headers.get("Date")) };
+  } catch (error) {
+    throw error instanceof TypeError ? new Error("the connection failed") : error;
   } finally {
     clearTimeout(timer);
   }
@@ -26,26 +28,39 @@ async function get(path, timeout, stop = new AbortController()) {
 
 class Feed {
   data = null;
-  failure = null;
-  silence = null;
+  #failure = null;
+  #silence = null;
   #request = null;
   #isProbing = false;
+  #askedAt = 0;
   #dueAt = 0;
   #heardAt = 0;
   #collectedAt = 0;
-  #took = 0;
+  #durations = [];
 
   constructor(onChange) {
     this.onChange = onChange;
+  }
+
+  get failure() {
+    return this.#silence ?? this.#failure;
   }
 
   get ageSeconds() {
     return Math.max(Date.now() - this.#collectedAt, 0) / 1000;
   }
 
-  // An exporter that always takes long is given longer.
+  // One slow answer, as after a freeze, says nothing of what the next will cost.
+  get #usualMs() {
+    return Math.min(...this.#durations);
+  }
+
   get isLate() {
-    return Date.now() > this.#dueAt + PATIENCE_MS + 1.5 * this.#took;
+    return Date.now() > this.#dueAt + PATIENCE_MS + 1.5 * this.#usualMs;
+  }
+
+  get hasJustAsked() {
+    return Date.now() < this.#askedAt + PATIENCE_MS / 2;
   }
 
   tick() {
@@ -56,21 +71,20 @@ class Feed {
 
   async refresh() {
     this.#request?.abort();
-    const [request, started] = [(this.#request = new AbortController()), Date.now()];
+    const request = (this.#request = new AbortController());
+    this.#askedAt = Date.now();
     try {
       const { text, date } = await get("ui/overview.json", TIMEOUT_MS, request);
       this.data = JSON.parse(text);
-      const took = Date.now() - started;
-      // One slow answer, as after a freeze, says nothing of what the next will cost.
-      const pause = Math.min(Math.max(REFRESH_MS, 4 * Math.min(took, this.#took)), LONGEST_PAUSE_MS);
-      this.#took = Math.min(took, 2 * this.#took + PATIENCE_MS / 8);
-      [this.#heardAt, this.#dueAt] = [Date.now(), Date.now() + pause];
+      this.#heardAt = Date.now();
+      this.#durations = [...this.#durations.slice(-1), Date.now() - this.#askedAt];
+      this.#dueAt = Date.now() + Math.min(Math.max(REFRESH_MS, 4 * this.#usualMs), LONGEST_PAUSE_MS);
       // The age comes from the server's clock alone, since the reader's may be wrong.
       this.#collectedAt = Date.now() - Math.max(date - 1000 * this.data.time || 0, 0);
-      this.failure = this.silence = null;
+      this.#failure = this.#silence = null;
     } catch (error) {
       if (request !== this.#request) return;
-      [this.failure, this.#dueAt] = [error.message, Date.now() + PROBE_MS];
+      [this.#failure, this.#dueAt] = [error.message, Date.now() + PROBE_MS];
     }
     this.#request = null;
     this.onChange();
@@ -80,16 +94,14 @@ class Feed {
     const asked = (this.#heardAt = Date.now());
     this.#isProbing = true;
     // A proxy that will not pass the probe on says nothing about the exporter.
-    const error = await get("-/healthy", PATIENCE_MS).then(() => null, (e) => (e.status < 500 ? null : e));
+    const error = await get("-/healthy", PATIENCE_MS).then(() => null, (one) => (one.status < 500 ? null : one));
     this.#isProbing = false;
-    if (error && this.#heardAt === asked) this.silence = error.message;
-    else if (this.silence && !this.#request?.isFresh) return this.#resume();
+    if (error && this.#heardAt === asked) this.#silence = error.message;
+    else if (this.#silence) {
+      // A request from before the silence may never be answered. The mark stays until a new one is.
+      [this.#failure, this.#silence] = [this.#silence, null];
+      this.refresh();
+    }
     this.onChange();
-  }
-
-  // The request from before the silence may never be answered. The mark stays until this one is.
-  #resume() {
-    this.refresh();
-    this.#request.isFresh = true;
   }
 }

@@ -2,7 +2,8 @@
 
 const MOST_ROWS = 500;
 const MOST_FOUND = 100;
-const held = { address: null, order: new Map() };
+// The order on the screen, and the address that it was for, without its open rows and with them.
+const held = { order: new Map(), address: null, whole: null };
 const textOf = (...parts) => parts.flat(Infinity).filter(Boolean).join("\n").toLowerCase();
 
 class Search {
@@ -66,12 +67,13 @@ function isReading() {
 function steadied(fresh) {
   const now = addressWith({ open: "", shut: "", rows: "" });
   let items = fresh;
-  if (held.address === now && (isReading() || held.opened !== address.toString())) {
+  const hasOnlyOpened = held.whole !== String(address);
+  if (held.address === now && (isReading() || hasOnlyOpened)) {
     let place = -1;
     const places = new Map(fresh.map((item) => [item, (place = held.order.get(item.key) ?? place + 1e-6)]));
     items = fresh.toSorted((a, b) => places.get(a) - places.get(b));
   }
-  Object.assign(held, { address: now, opened: address.toString() });
+  Object.assign(held, { address: now, whole: String(address) });
   held.order = new Map(items.map((item, place) => [item.key, place]));
   return [items, items.some((item, place) => item !== fresh[place])];
 }
@@ -92,7 +94,10 @@ function row(selector, key, columns, name, cells) {
   return h(`tr.${selector}`, { key }, h("th", { scope: "row" }, name), own);
 }
 
-const opener = (key, isOpened, text) => h("button.opener", { "data-row": key, "aria-expanded": `${isOpened}` }, text);
+function opener(key, byDefault, text) {
+  const state = { "data-row": key, "data-list": byDefault ? "shut" : "open", "aria-expanded": `${isOpen(key, byDefault)}` };
+  return h("button.opener", state, text);
+}
 
 function choice(name, label, options, value = chosen(name)) {
   const all = options.some(([own]) => own === value) ? options : [...options, [value, value]];

@@ -16,12 +16,13 @@ function indexed(overview) {
   }
   for (const node of overview.nodes) {
     for (const card of node.cards) {
-      card.inside = textOf(card.partitions.map((part) => [part.id, part.profile]));
+      card.slices = textOf(card.partitions.map((part) => [part.id, part.profile]));
       const codes = [...card.conditions, ...card.problems].map((one) => one.code);
-      card.text = textOf(card.id, card.model ?? card.vendor, card.trouble?.split(":")[0], codes, card.inside);
+      card.text = textOf(card.id, card.model ?? card.vendor, card.trouble?.split(":")[0], codes);
       for (const one of card.consumers) {
         const owner = tenants.get(one.tenant);
-        owner.parts.push(Object.assign(one, { owner, card, node, text: textOf(one.name, owner.text) }));
+        const texts = { names: textOf(one.name, owner.names), text: textOf(one.name, owner.text) };
+        owner.parts.push(Object.assign(one, { owner, card, node }, texts));
       }
     }
   }
@@ -29,14 +30,15 @@ function indexed(overview) {
 }
 
 function drawStatus() {
-  const cause = feed.silence ?? feed.failure;
+  const cause = feed.failure;
   const isOld = Boolean(cause || (data && feed.isLate));
   const age = data && (isOld || feed.ageSeconds >= 15) && `${duration(feed.ageSeconds)} ago`;
   const since = data ? ` These figures are old, from ${timeOfDay(data.time)}.` : "";
   const alert = cause ? `gpucollect does not answer: ${cause}.` : "Waiting for gpucollect.";
   patch(byId("status"), data ? `Updated ${age || timeOfDay(data.time)}` : "Loading…");
-  patch(byId("stale"), isOld && [h("b", alert), since]);
-  byId("stale").hidden = !isOld;
+  // A tab that has just come back is dimmed for a moment, which needs no alarm.
+  byId("stale").hidden = !(cause || (isOld && !feed.hasJustAsked));
+  patch(byId("stale"), !byId("stale").hidden && [h("b", alert), since]);
   document.body.classList.toggle("stale", isOld);
 }
 
@@ -44,7 +46,7 @@ function drawTabs(search) {
   const counts = { nodes: findNodes(data, search, "").length, tenants: findTenants(data.tenants, search).length };
   const tabs = Object.entries(counts).map(([view, count]) => {
     const href = addressWith({ view: view !== "nodes" && view, q: chosen("q") }, "");
-    return h("a", { href, "aria-current": view === viewName() && "page" }, sentence(view).slice(0, -1), " ", h("small", number(count)));
+    return h("a", { href, "aria-current": view === viewName() && "page" }, capital(view), " ", h("small", number(count)));
   });
   patch(byId("tabs"), tabs);
 }
@@ -56,6 +58,7 @@ function draw() {
   if (byId("search").value !== chosen("q")) byId("search").value = chosen("q");
   drawStatus();
   drawTabs(search);
+  document.body.dataset.view = viewName();
   document.body.classList.toggle("old-allocations", data.allocations_age !== null);
   patch(byId("problems"), problemsView(data));
   patch(byId("empty"), isEmpty && emptyView(data));
@@ -71,11 +74,13 @@ function receive() {
   if (isFirst) scrollTo(0, history.state?.scrollY ?? 0);
 }
 
+const listTop = () => byId("list").offsetTop - byId("top").offsetHeight;
+
 // Another order or another selection of rows is read from its first row.
 function show(hash, options) {
   go(hash, options);
   keepingPlace(draw);
-  scrollTo(0, Math.min(scrollY, byId("list").offsetTop - byId("top").offsetHeight));
+  scrollTo(0, Math.min(scrollY, listTop()));
   savePlace();
 }
 
@@ -101,11 +106,13 @@ document.addEventListener("click", (event) => {
     held.address = null;
     show(addressWith({}));
   } else if (key || rows) {
-    go(key ? toggled(key, button.getAttribute("aria-expanded") === "true") : addressWith({ rows }));
+    go(key ? toggled(button.dataset.list, key) : addressWith({ rows }));
     keepingPlace(draw);
   } else if (button.matches("a[href^='#']") && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();
     show(button.getAttribute("href"));
+    // On a phone, the list that a total leads to is below the fold.
+    if (button.closest("#summary") && byId("rows").offsetTop > 0.6 * innerHeight) scrollTo(0, listTop());
   }
 });
 document.addEventListener("change", ({ target }) => {

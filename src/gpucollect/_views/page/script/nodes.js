@@ -9,7 +9,7 @@ const NODE_FILTERS = {
   "": ["All nodes", () => true],
   trouble: ["In trouble", (card) => card.in_trouble],
   ...Object.fromEntries(
-    Object.entries(TOTALS).map(([word, key]) => [word, [`${sentence(word).slice(0, -1)} unknown`, (card) => card[key] === null]]),
+    Object.entries(TOTALS).map(([word, key]) => [word, [`${capital(word)} unknown`, (card) => card[key] === null]]),
   ),
 };
 
@@ -38,13 +38,15 @@ function unreadNode(name) {
 
 // What to show of one card, or nothing. `isHit` says that the search found something of its own.
 function findCard(card, search, around) {
+  const own = textOf(card.text, card.slices);
   const hits = card.consumers.filter((one) => search.finds(one.text, card.text, around));
-  const isHit = search.finds(card.text, around);
-  const isWhole = search.fits(card.text, around);
+  const isHit = search.finds(own, around);
+  const isWhole = search.fits(own, around);
   if (!isWhole && !hits.length) return null;
-  const isNamed = (one) => search.names(one.text);
+  const isNamed = (one) => search.names(one.names);
   const consumers = (isWhole ? card.consumers : hits).toSorted((a, b) => isNamed(b) - isNamed(a));
-  return { card, consumers, hits: hits.length, isHit, rank: Number(isNamed(card) || hits.some(isNamed)), owners: hits.map((one) => one.tenant) };
+  const rank = Number(search.names(card.id.toLowerCase()) || hits.some(isNamed));
+  return { card, consumers, hits, isHit, rank };
 }
 
 function findNodes(data, search, only) {
@@ -101,7 +103,7 @@ function detailRows({ card, consumers }, columns, search) {
 }
 
 function ailments(card, search) {
-  const line = (kind, title, message, fix) => h(`p.ailment.${kind}`, h("b", search.marked(title)), " ", message && sentence(message), fix && h("span.fix", sentence(fix)));
+  const line = (kind, title, message, fix) => h(`p.ailment.${kind}`, h("b", search.marked(title)), message && sentence(message), " ", fix && h("span.fix", sentence(fix)));
   const kinds = { critical: "bad", error: "bad", info: "info" };
   const error = card.problems.find((one) => one.severity === "error");
   const [state, ...cause] = card.trouble?.split(": ") ?? [];
@@ -120,34 +122,34 @@ const cardTitle = (card) => [card.index, card.model ?? card.vendor].filter((part
 function cardRows(node, found, columns, search, opensAll) {
   const { card } = found;
   const key = `${node.name}/${card.id}`;
-  const hasHitInside = found.hits > 0 || search.finds(card.inside, card.text, node.name.toLowerCase());
-  const isOpened = isOpen(key, opensAll || hasHitInside || found.rank > 0);
+  const hasHitInside = found.hits.length > 0 || search.finds(card.slices, card.text, node.name.toLowerCase());
+  const opens = opensAll || hasHitInside || found.rank > 0;
   const sensors = [card.temperature !== null && `${Math.round(card.temperature)} °C`, card.power !== null && `${Math.round(card.power)} W`];
   const tenants = card.consumers.length > 0 && plural(distinct(card.consumers.map((one) => one.tenant)).length, "tenant");
-  const name = [opener(key, isOpened, search.marked(cardTitle(card))), note(h("span", search.marked(card.id)), sensors, tenants)];
+  const name = [opener(key, opens, search.marked(cardTitle(card))), note(h("span", search.marked(card.id)), sensors, tenants)];
   const cells = { memory: bar(card.capacity, card.requested, card.used) };
   for (const [word, own] of Object.entries(TOTALS)) cells[word] = figure(card[own], word === "utilization" ? percent : size, card.why[own]);
   const lines = ailments(card, search);
   return [
     row("card", card.id, columns, name, cells),
     lines.length > 0 && row("ailments", `${card.id} ailments`, columns, lines),
-    isOpened && detailRows(found, columns, search),
+    isOpen(key, opens) && detailRows(found, columns, search),
   ];
 }
 
 function nodeRows({ node, cards, rank }, columns, search, { isAlone, only }) {
   const { totals } = node;
-  const isOpened = isOpen(node.name, isAlone || only !== "" || rank > 0 || cards.some((one) => one.isHit || one.hits));
+  const opens = isAlone || only !== "" || rank > 0 || cards.some((one) => one.isHit || one.hits.length);
   const doubted = node.cards.filter((card) => !card.in_trouble && card.problems.length).length;
   const name = [
-    node.isUnread ? h("span.name", search.marked(node.name)) : opener(node.name, isOpened, search.marked(node.name)),
+    node.isUnread ? h("span.name", search.marked(node.name)) : opener(node.name, opens, search.marked(node.name)),
     node.isUnread && term(tag("not read", "doubt"), sentence(UNREAD), "bare"),
     totals.troubled > 0 && tag(`${totals.troubled} in trouble`, "bad"),
     doubted > 0 && tag(`${doubted} to check`, "doubt"),
   ];
   const cells = {
     cards: totals.cards !== null && [totals.cards, h("span.narrow", totals.cards === 1 ? " card" : " cards")],
-    memory: bar(totals.capacity.value, totals.requested.value, totals.used.value),
+    memory: totalBar(totals),
   };
   for (const [word, key] of Object.entries(TOTALS)) {
     const reasons = () => (node.isUnread ? [UNREAD] : node.cards.map((card) => card.why[key]));
@@ -155,14 +157,14 @@ function nodeRows({ node, cards, rank }, columns, search, { isAlone, only }) {
     cells[word] = total(totals[key], isMean ? percent : size, (count) => plural(count, "card"), reasons, isMean);
   }
   const opensAll = only === "trouble" || (isAlone && !search.phrase) || rank === 2;
-  return [row("node", "node", columns, name, cells), isOpened && cards.map((one) => cardRows(node, one, columns, search, opensAll))];
+  return [row("node", "node", columns, name, cells), isOpen(node.name, opens) && cards.map((one) => cardRows(node, one, columns, search, opensAll))];
 }
 
 function nodesView(data, search) {
   const only = Object.hasOwn(NODE_FILTERS, chosen("only")) ? chosen("only") : "";
   const [items, columns] = [findNodes(data, search, only), nodeColumns(data)];
   const cards = items.flatMap((found) => found.cards);
-  const tenants = distinct(cards.flatMap((found) => found.owners)).length;
+  const tenants = distinct(cards.flatMap((found) => found.hits.map((one) => one.tenant))).length;
   const isNarrowed = search.phrase !== "" || only !== "";
   const counts = [plural(items.length, "node"), plural(cards.length, "card"), tenants > 0 && plural(tenants, "tenant")];
   return list({

@@ -3,7 +3,7 @@
 const MOST_PROBLEMS = 50;
 
 function problemsView({ problems, allocations_age: age }) {
-  const old = age !== null && h("p.notice.doubt", { key: "age" }, h("b", `Allocations are ${duration(age)} old.`), " Their source is out of date.");
+  const old = age !== null && h("p.notice.doubt", { key: "age" }, h("b", `Allocations are ${duration(age)} old.`));
   if (!problems.length) return old;
   const kind = (problem) => (problem.severity === "error" ? "bad" : "doubt");
   const line = (problem) => h(`li.${kind(problem)}`, sentence(problem.message), problem.fix && h("span.fix", sentence(problem.fix)));
@@ -30,7 +30,7 @@ function summaryView(data) {
   // A cluster's source that is down may be the only one that knows of some nodes.
   const down = data.mode === "cluster" && data.sources.find((source) => source.state === "down");
   const isPartial = unread > 0 || Boolean(down);
-  const lack = (cards) => [unread && plural(unread, "node"), cards && plural(cards, "card")].filter(Boolean).join(" and ");
+  const lack = (cards) => [unread && plural(unread, "node"), cards && plural(cards, "card")].filter(Boolean).join(", ");
   const whole = (sum, show, key) => {
     const reasons = () => [unread && UNREAD, down && `source ${down.name} is down`, ...nodes.flatMap((node) => node.cards.map((card) => card.why[key]))];
     const lacking = () => lack(sum.missing) || "any node that only a failing source knows";
@@ -39,16 +39,16 @@ function summaryView(data) {
   const sumTile = (word, name, otherwise) => {
     const sum = totals[TOTALS[word]];
     const under = lack(sum.missing) ? link({ only: word }, `lacks ${lack(sum.missing)}`) : otherwise(sum);
-    return tile(word, name, whole(sum, word === "utilization" ? percent : size, TOTALS[word]), under);
+    const age = word === "allocated" && data.allocations_age !== null && h("span.age", `${duration(data.allocations_age)} old`);
+    return tile(word, name, whole(sum, word === "utilization" ? percent : size, TOTALS[word]), [age, under]);
   };
   const ofCapacity = (sum) => sum.value !== null && totals.capacity.value > 0 && !totals.capacity.missing && `${percent(sum.value / totals.capacity.value)} of capacity`;
   const idle = tenants.filter((tenant) => tenant.idle);
   const troubled = nodes.filter((node) => node.totals.troubled).length;
   const counter = (kind, name, changes, count, under) => tile(`counter.${count ? kind : ""}`, name, link(changes, number(count)), under);
-  const age = data.allocations_age;
   const memory = [
     sumTile("capacity", "Capacity", () => ""),
-    sumTile("allocated", ["Allocated", age !== null && h("small", `${duration(age)} old`)], ofCapacity),
+    sumTile("allocated", "Allocated", ofCapacity),
     sumTile("used", "Used", ofCapacity),
   ];
   const cards = [
@@ -57,9 +57,8 @@ function summaryView(data) {
     counter("bad", "In trouble", { only: "trouble" }, totals.troubled, troubled > 0 && `on ${plural(troubled, "node")}`),
     counter("doubt", "Idle tenants", { view: "tenants", only: "idle" }, idle.length, idle.length > 0 && `with ${sharesOf(idle)}`),
   ];
-  const fill = bar(totals.capacity.value, totals.requested.value, totals.used.value);
   return [
-    h("section.panel", { id: "memory" }, h("h2", "GPU memory"), h("dl", memory), fill),
+    h("section.panel", { id: "memory" }, h("h2", "GPU memory"), h("dl", memory), totalBar(totals)),
     h("section.panel", { id: "cards" }, h("h2", "Cards"), h("dl", cards)),
   ];
 }

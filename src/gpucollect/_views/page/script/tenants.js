@@ -12,13 +12,14 @@ const TENANT_FILTERS = {
 };
 
 function tenantColumns(data) {
-  const of = (key) => (found) => (found.tenant.holds === false && key in { share: 1, requested: 1 } ? 0 : found.tenant[key].value);
+  const of = (key) => (found) => found.tenant[key].value;
+  const given = (key) => (found) => (found.tenant.holds === false ? 0 : of(key)(found));
   return [
     { id: "name", name: "Tenant", isText: true, value: (found) => found.tenant.name },
     { id: "node", name: "Node", isText: true, value: (found) => found.tenant.nodes[0] },
     { id: "idle", name: "Idle for", meaning: IDLE, value: (found) => found.tenant.idle_seconds },
-    { id: "share", name: "Share", under: "in cards", meaning: "How much it keeps from others: on each card, the larger of its parts of the compute and of the memory.", value: of("share") },
-    allocatedColumn(data, of("requested")),
+    { id: "share", name: "Share", under: "in cards", meaning: "How much it keeps from others: on each card, the larger of its parts of the compute and of the memory.", value: given("share") },
+    allocatedColumn(data, given("requested")),
     { id: "used", name: "Used", value: of("used") },
     { id: "utilization", name: "Utilization", under: "of the card", meaning: "How much of the whole card's compute it uses. On several cards, the mean.", value: of("utilization") },
   ];
@@ -33,7 +34,7 @@ function ownersOf(tenant, search) {
     ...["user", "account", "queue"].map((name) => tenant[name] && tenant.name !== `${name} ${tenant[name]}` && `${name} ${tenant[name]}`),
   ].filter(Boolean);
   const labels = labelsOf(tenant).map((label) => tag(search.marked(label), "label"));
-  return facts.length + labels.length > 0 && h("span.note", search.marked(facts.join(" · ")), labels);
+  return facts.length + labels.length > 0 && h("span.note.owners", facts.length > 0 && h("span", search.marked(facts.join(" · "))), labels);
 }
 
 // With `except`, that filter is left out, so that its menu can offer what else there is.
@@ -47,9 +48,9 @@ function findTenants(tenants, search) {
     const around = textOf(tenant.text, tenant.nodes);
     // A part repeats its tenant's name, so only a word that the row itself lacks can open it.
     const isPlain = search.fits(around);
-    const hits = isPlain ? [] : tenant.parts.filter((one) => search.fits(around, one.text, one.card.text));
+    const hits = isPlain ? [] : tenant.parts.filter((one) => search.fits(around, one.text, one.card.text, textOf(one.partition)));
     if (!isPlain && !hits.length) return [];
-    const isNamed = search.names(tenant.names) || hits.some((one) => search.names(one.text));
+    const isNamed = search.names(tenant.names) || hits.some((one) => search.names(one.names));
     return { key: tenant.key, tenant, hits, rank: isNamed ? 2 : Number(search.names(around)) };
   });
 }
@@ -69,7 +70,7 @@ function partRow(one, columns, search) {
 }
 
 function tenantRows({ tenant, hits }, columns, search) {
-  const isOpened = isOpen(tenant.key, hits.length > 0);
+  const opens = hits.length > 0;
   const sum = (key, show, isMean) => {
     const reasons = () => [tenant.unplaced && UNPLACED, ...tenant.parts.map((one) => one[key] === null && one.why[key])];
     return total(tenant[key], show, (count) => `${number(count)} of its parts`, reasons, isMean);
@@ -87,7 +88,7 @@ function tenantRows({ tenant, hits }, columns, search) {
   };
   if (tenant.holds === false) cells.share = cells.allocated = consumerCells(tenant.parts[0]).allocated;
   const name = [
-    opener(tenant.key, isOpened, search.marked(tenant.name)),
+    opener(tenant.key, opens, search.marked(tenant.name)),
     tenant.parts.some((one) => one.card.in_trouble) && tag("card in trouble", "bad"),
     ownersOf(tenant, search),
   ];
@@ -95,7 +96,7 @@ function tenantRows({ tenant, hits }, columns, search) {
     tenant.parts.map((one) => partRow(one, columns, search)),
     tenant.unplaced > 0 && row("detail.aside", "unplaced", columns, sentence(UNPLACED)),
   ];
-  return [row("tenant", "tenant", columns, name, cells), isOpened && inside()];
+  return [row("tenant", "tenant", columns, name, cells), isOpen(tenant.key, opens) && inside()];
 }
 
 // The tenants' shares, added up.
@@ -113,7 +114,7 @@ function tenantsView(data, search) {
   const menus = Object.entries(TENANT_FILTERS).map(([name, of]) => {
     if (!chosen(name) && !data.tenants.some((tenant) => of(tenant).some(Boolean))) return null;
     const values = distinct(data.tenants.filter((tenant) => passesFilters(tenant, name)).flatMap(of)).sort(byName);
-    return choice(name, sentence(name).slice(0, -1), [["", `Any ${name}`], ...values.map((value) => [value, value])]);
+    return choice(name, capital(name), [["", `Any ${name}`], ...values.map((value) => [value, value])]);
   });
   const isNarrowed = search.phrase || Object.keys(TENANT_FILTERS).some(chosen);
   const unsure = isIdle && data.tenants.filter((one) => one.holds && (one.utilization.missing || one.utilization_method === "fallback")).length;

@@ -11,7 +11,8 @@ const byName = new Intl.Collator("en", { numeric: true }).compare;
 const numbers = [0, 1, 2].map((most) => new Intl.NumberFormat("en", { maximumFractionDigits: most }));
 const number = (value, decimals = 0) => numbers[decimals].format(value);
 const plural = (count, word) => `${number(count)} ${word}${count === 1 ? "" : "s"}`;
-const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const sentence = (text) => capital(text) + (/[.?]$/.test(text) ? "" : ".");
 const distinct = (values) => [...new Set(values.filter(Boolean))];
 const ratioOf = (part, whole) => (part === null || !whole ? null : part / whole);
 const timeOfDay = (seconds) => new Date(1000 * seconds).toLocaleTimeString();
@@ -20,7 +21,7 @@ function size(bytes) {
   if (bytes === 0) return "0";
   const power = Math.min(Math.floor(Math.log2(bytes) / 10), UNITS.length - 1);
   const amount = bytes / 1024 ** power;
-  return `${number(amount, amount >= 100 ? 0 : power > 3 ? 2 : 1)} ${UNITS[power]}`;
+  return `${number(amount, amount >= 100 ? 0 : power > 3 && amount < 10 ? 2 : 1)} ${UNITS[power]}`;
 }
 
 // What is not 0 never reads as 0, which would mean idle or free.
@@ -64,8 +65,10 @@ function withMethod(value, method, working, scope) {
   return term([h("span.value", value.children ?? value), under], meaning.filter(Boolean).join(" "), "stacked");
 }
 
-function bar(capacity, allocated, used) {
+// The hatching says that what is left may not be free.
+function bar(capacity, allocated, used, isUnsure = used === null || allocated === null) {
   const fill = (kind, bytes) => h(`i.${kind}`, { style: `width: ${100 * Math.min(ratioOf(bytes, capacity) ?? 0, 1)}%` });
-  const isUnsure = used === null || allocated === null;
   return h(isUnsure ? "div.bar.unsure" : "div.bar", fill("allocated", allocated), fill("used", used));
 }
+
+const totalBar = ({ capacity, requested, used }) => bar(capacity.value, requested.value, used.value, requested.missing + used.missing > 0);
