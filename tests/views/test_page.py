@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import threading
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -24,6 +25,7 @@ from gpucollect import (
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.web.routes import routes
 from gpucollect._outputs.web.server import Server
+from support import account
 from support.cli import http_get
 from support.cluster import gpu_node, gpu_pod, npu_node, npu_pod, save
 from support.npu import chip
@@ -188,8 +190,8 @@ def test_a_node_opens_into_cards_and_a_card_into_tenants_by_keyboard(serve, visi
     page.get_by_role("button", name="0 · Simulated Ascend").focus()
     page.keyboard.press("Space")
     own = cells(page, "consumer", "nlp/classify-2/infer")
-    expect(own.nth(3)).to_have_text("16 GiB")
-    expect(own.nth(4)).to_have_text("9.8 GiBproportional")
+    expect(own.nth(0)).to_have_text("16 GiB")
+    expect(own.nth(1)).to_have_text("9.8 GiBproportional")
     page.keyboard.press("/")
     expect(page.get_by_role("searchbox")).to_be_focused()
 
@@ -199,7 +201,7 @@ def test_tenants_are_listed_by_share_and_can_be_filtered_and_sorted(team, visit)
     page.get_by_role("link", name="Tenants 5").click()
     rows = names(page, "tenant")
     expect(rows).to_have_text(["job 7", "lab/large", "shop/web-1", "shop/web-12", "lab/small"])
-    job = ["a-n1 +1", "", "2", "160 GiB", "80 GiBmeasured", "40%measuredof 2 cards"]
+    job = ["a-n1 +1", "", "2", "160 GiB", "80 GiBmeasured", "40%of 2 cardsmeasured"]
     expect(cells(page, "tenant", "job 7")).to_have_text(job)
     expect(page.locator("#count")).to_have_text("5 tenants with 3.38 cards allocated")
     for menu, value, found in (
@@ -343,6 +345,18 @@ def test_a_refresh_keeps_the_readers_place_and_selection(cluster, visit, view, k
     expect(names(page, kind).first).to_have_text(re.compile("n0$"))
 
 
+def test_a_name_can_be_selected_with_the_mouse_without_opening_its_row(team, visit):
+    page = visit(f"{team.url}/#view=tenants")
+    name = page.get_by_role("button", name="shop/web-12")
+    box = name.bounding_box()
+    page.mouse.move(box["x"] + 18, box["y"] + 10)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] - 1, box["y"] + 10, steps=2)
+    page.mouse.up()
+    assert page.evaluate("String(getSelection())") == "shop/web-12"
+    expect(name).to_have_attribute("aria-expanded", "false")
+
+
 def test_reload_and_back_return_to_the_same_place(cluster, visit):
     for number in range(60):
         cluster.add(f"n{number}", f"team/p{number}")
@@ -386,7 +400,7 @@ def test_a_phone_sees_names_with_their_figures_and_can_hit_every_target(team, vi
         expect(row.locator(part)).to_be_in_viewport(ratio=0.99)
     row.locator("td.used button").tap()
     expect(page.locator("#tip")).to_be_in_viewport(ratio=0.99)
-    page.get_by_label("Sort", exact=True).select_option("By idle for")
+    page.get_by_label("Sort", exact=True).select_option("Sort by idle for")
     expect(names(page, "tenant").first).to_contain_text("lab/")
 
 
@@ -472,7 +486,7 @@ def test_a_total_that_lacks_nodes_says_so_and_lists_them_all(team, visit):
 
 def test_methods_and_marks_are_explained_where_they_stand(serve, visit):
     page = visit(serve("--demo").url)
-    estimate = meaning(page, cells(page, "consumer", "nlp/classify").nth(4))
+    estimate = meaning(page, cells(page, "consumer", "nlp/classify").nth(1))
     assert "an estimate" in estimate
     assert "16 GiB / 48 GiB" in estimate
     assert "has to itself" in meaning(page, cells(page, "consumer", "pretrain").last)
@@ -504,7 +518,7 @@ def test_it_refreshes_in_place_and_tells_unknown_from_0(serve, visit, npu, tmp_p
     expect(page.locator("#problems")).to_contain_text(f"ascend is down: {cause}")
     expect(own).to_have_text(["1 card", "", "64 GiB", "16 GiB", "unknown", "unknown"])
     tenant = cells(page, "consumer", "team/a")
-    expect(tenant).to_have_text(["", "", "", "16 GiB", "0fallback", "0%fallback"])
+    expect(tenant).to_have_text(["16 GiB", "0fallback", "0%fallback"])
     expect(page.locator("tr.card .opener")).to_be_focused()
     reasons = page.locator(".unknown").evaluate_all("all => all.map((one) => one.title)")
     assert len(reasons) == 6
@@ -554,3 +568,72 @@ def test_it_follows_the_colour_scheme(team, visit):
     for scheme, colour in (("light", "rgb(244, 246, 248)"), ("dark", "rgb(14, 19, 25)")):
         page.emulate_media(color_scheme=scheme)
         expect(page.locator("body")).to_have_css("background-color", colour)
+
+
+def past_two_hours():
+    """`lab/a` holds half a card at 25 %, and `=web/b` a quarter at 0. It ended 10 minutes ago."""
+    end = int(time.time() - account.T0) - 600
+    holders = account.Holder("lab/a", 0.5, 0.25), account.Holder("=web/b", 0.25, 0)
+    return account.exporter(lambda _: account.reading(*holders), end - 7200, end, every=120)
+
+
+def check_the_report(page):
+    expect(page.locator("#report .value")).to_have_text(["1.5", "0.5", "0.5", "0.5"])
+    expect(page.locator("tr.line th")).to_have_text(["lab", "=web", "unheld"])
+    expect(cells(page, "line", "lab")).to_have_text(["1", "0.5", "0", "0", "unknown kWh"])
+    expect(page.locator("figcaption b")).to_have_text(["0.75", "0.25", "0.25"])
+    expect(page.locator("#report")).to_contain_text("PARTIAL")
+
+
+def report_arrives(page):
+    eventually(lambda: let_pass(page, 1) or "Adding up" not in page.locator("#report").inner_text())
+
+
+def test_a_history_file_gives_a_report_a_chart_and_a_download(serve, visit, tmp_path):
+    history = account.write_history(tmp_path / "history.db", past_two_hours())
+    page = visit(serve("--source=ascend", "--history", history).url, **PHONE)
+    page.get_by_role("link", name="Report").click()
+    report_arrives(page)
+    check_the_report(page)
+    plot = page.locator("#plot").bounding_box()
+    for kind, part in (("held", 0.75), ("busy", 0.25), ("unheld", 0.25)):
+        height = page.locator(f"#plot .{kind}").first.bounding_box()["height"]
+        assert height == pytest.approx(part * plot["height"], abs=2)
+    assert page.evaluate(MISFITS) == []
+
+    page.get_by_label("Period").select_option("Last 24 hours")
+    report_arrives(page)
+    page.get_by_label("Rows").select_option("By pod")
+    page.reload()
+    report_arrives(page)
+    expect(page.locator("tr.line th")).to_have_text(["lab/a", "=web/b", "unheld"])
+    expect(page.get_by_label("Period")).to_have_value("24h")
+    page.locator("#plot").tap(position={"x": 1, "y": 50})
+    expect(page.locator("#plot > div").first).to_have_class("pointed")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").click()
+    lines = download.value.path().read_text().splitlines()
+    assert [line.split(",")[:4] for line in lines] == [
+        ["namespace", "pod", "kind", "held_card_hours"],
+        ["lab", "a", "tenant", "1.0"],
+        ["'=web", "b", "tenant", "0.5"],
+        ["", "", "unheld", "0.5"],
+    ]
+
+
+def test_prometheus_gives_the_same_report(serve, visit, tmp_path):
+    scrapes = account.Scrapes()
+    scrapes.add(past_two_hours())
+    with account.prometheus_with(tmp_path, scrapes) as url:
+        page = visit(serve("--cluster", "--prometheus", url).url + "/#view=report")
+        report_arrives(page)
+        check_the_report(page)
+    page.get_by_label("Period").select_option("Last month")
+    report_arrives(page)
+    expect(page.locator("#report")).to_contain_text(f"There is no report: {url}")
+
+
+def test_without_a_past_the_report_says_how_to_get_one(team, visit):
+    page = visit(f"{team.url}/#view=report")
+    expect(page.locator("#report")).to_contain_text("--history FILE")
+    expect(page.locator("#list")).to_be_hidden()

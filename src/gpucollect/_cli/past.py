@@ -73,6 +73,13 @@ def source_of(setup: Setup, progress: Callable[[int, int], None]) -> Past | None
     return None
 
 
+def source_to_serve(setup: Setup) -> Past:
+    """For `serve`, which has checked that it has one. A demo may keep a history of its own."""
+    is_simulated = setup.is_demo and not setup.given.get("history", {}).get("file")
+    real = None if is_simulated else source_of(setup, lambda done, days: None)
+    return real or FromSimulation(_demo(setup).history)
+
+
 def required_source(setup: Setup) -> Past:
     places = "--prometheus URL, --history FILE or --demo"
     if len(_PLACES & setup.typed.keys()) > 1:

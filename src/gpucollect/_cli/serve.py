@@ -52,8 +52,9 @@ def _serve_until_stopped(setup: Setup) -> int:
     outputs = setup.outputs(collector.node)
     take = Schedule(collector, outputs, every).snapshot
     title = "cluster" if setup.options.cluster else collector.node
+    served = routes(title, take, exposition, collector.timeout, _reports(setup))
     try:
-        server = Server(host, port, routes(title, take, exposition, collector.timeout), policy_file)
+        server = Server(host, port, served, policy_file)
     except OSError as error:
         message = f"cannot listen on {address}: {error.strerror}; see --web.listen-address"
         raise click.ClickException(message) from None
@@ -81,6 +82,18 @@ def _serve_until_stopped(setup: Setup) -> int:
         outputs.close(_CLOSE_SECONDS)
         closer.join(max(deadline - time.monotonic(), 0))
     return os.EX_TEMPFAIL if restarting.is_set() else 0
+
+
+def _reports(setup: Setup) -> Callable[[str, str], bytes] | None:
+    """What answers the page's report, if there is a past to read."""
+    has_history = setup.given.get("history", {}).get("file")
+    has_prometheus = setup.options.cluster and setup.given.get("agents", {}).get("prometheus_url")
+    if not (has_history or has_prometheus or setup.is_demo):
+        return None
+    from gpucollect._cli.past import source_to_serve  # These load SQLite and the HTTP client.
+    from gpucollect._report.served import Reports
+
+    return Reports(lambda: source_to_serve(setup)).answer
 
 
 def _policy_file(path: str | None) -> "PolicyFile | None":

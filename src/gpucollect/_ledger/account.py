@@ -11,11 +11,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpucollect._ledger.energy import divided, energy_used, idle_watts
-from gpucollect._ledger.witness import is_out_of_date
 from gpucollect._model.account import Account, DeviceAccount, TenantAccount
 from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.records import Condition, Device, Slot, Usage
 from gpucollect._model.snapshot import Snapshot
+from gpucollect._model.sums import is_out_of_date
 
 LONGEST_GAP_SECONDS = 150.0
 _LINGER_SECONDS = 300.0

@@ -14,7 +14,7 @@ from gpucollect._ledger.join import JoinedDevice
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.supplies import Supplies
 from gpucollect._model.records import Allocation, Device, Process, Usage
-from gpucollect._model.sums import tidy
+from gpucollect._model.sums import is_out_of_date, tidy
 
 Load = TypeVar("Load", Process, Usage)
 
@@ -24,8 +24,6 @@ _IDLE_RATIO = 0.02
 _SAMPLING_ERROR = 0.1
 # Drivers and contexts take up to this much that no process is listed with.
 _UNLISTED_BYTES = 1 << 30
-# A watch that expires is made anew in less time than this.
-_FRESH_SECONDS = 60
 
 
 class HolderEvidence:
@@ -108,10 +106,6 @@ def _has_lapsed(report: Report) -> bool:
     if reading.allocations is None:
         return report.spec.role == "scheduler" and report.active and reading.error is not None
     return is_out_of_date(reading.age_seconds, reading.error)
-
-
-def is_out_of_date(age_seconds: float | None, error: str | None) -> bool:
-    return (age_seconds or 0) > (0 if error else _FRESH_SECONDS)
 
 
 class Witnessed(NamedTuple):

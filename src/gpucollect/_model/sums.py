@@ -19,6 +19,9 @@ Amount = int | Fraction
 """An exact Kubernetes quantity."""
 Summand = TypeVar("Summand", bound=float | Fraction)
 
+# A watch that expires is made anew in less time than this.
+_FRESH_SECONDS = 60
+
 
 def sum_if_known(values: Iterable[Number | None]) -> Number | None:
     """The sum, or `None` if any part is unknown or no record could hold it."""
@@ -45,6 +48,10 @@ def least_firm(methods: Iterable[Method]) -> Method:
 def is_idle(utilization: float | None, method: Method) -> bool:
     """A `fallback` zero stands for a card that could not be read."""
     return utilization == 0 and method != "fallback"
+
+
+def is_out_of_date(age_seconds: float | None, error: str | None) -> bool:
+    return (age_seconds or 0) > (0 if error else _FRESH_SECONDS)
 
 
 def tidy(ratio: float) -> float:

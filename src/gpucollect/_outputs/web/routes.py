@@ -7,11 +7,13 @@ import zlib
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._views.page import document
 from gpucollect._views.page.data import overview
+from gpucollect._views.page.report import no_report
 
 TEXT = "text/plain; charset=utf-8"
 _JSON = "application/json"
@@ -26,10 +28,11 @@ _Format = Callable[[Snapshot, float], bytes]
 
 
 class Accepted(NamedTuple):
-    """A request's `Accept` and `Accept-Encoding` headers."""
+    """A request's `Accept` and `Accept-Encoding` headers, and what follows its `?`."""
 
     types: str
     encodings: str
+    query: str = ""
 
 
 class Response(NamedTuple):
@@ -44,8 +47,14 @@ class Route(NamedTuple):
 
 
 def routes(
-    node: str, take: Callable[[], Snapshot], exposition: Exposition, timeout: float
+    node: str,
+    take: Callable[[], Snapshot],
+    exposition: Exposition,
+    timeout: float,
+    report: Callable[[str, str], bytes] | None = None,
 ) -> dict[str, Route]:
+    """`report` takes the name of a period, and the level to go by."""
+
     def as_json(render: Callable[[Snapshot], bytes]) -> Route:
         return Route(_JSON, _Rendered(take, {_JSON: lambda snapshot, _: render(snapshot)}, timeout))
 
@@ -56,12 +65,18 @@ def routes(
     return {
         "/": Route("text/html; charset=utf-8", lambda _: Response(*document(node))),
         "/ui/overview.json": as_json(overview),
+        "/ui/report.json": Route(_JSON, partial(_report, report or no_report)),
         "/metrics": Route(_METRICS, _Rendered(take, metrics, timeout)),
         "/api/v1/snapshot": as_json(Snapshot.to_json),
         # Neither probe reads a device: a restart cures no card, and would hide the evidence.
         "/-/healthy": Route(TEXT, lambda _: Response(b"healthy\n"), needs_password=False),
         "/-/ready": Route(TEXT, lambda _: Response(b"ready\n"), needs_password=False),
     }
+
+
+def _report(answer: Callable[[str, str], bytes], accepted: Accepted) -> Response:
+    asked = dict(parse_qsl(accepted.query))
+    return Response(answer(asked.get("period", ""), asked.get("by", "")))
 
 
 class _Rendered:

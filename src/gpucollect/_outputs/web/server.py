@@ -129,7 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         self.server.connections.set_waiting(self._key, False)
-        route = self.server.routes.get("/" + self.path.partition("?")[0].lstrip("/"))
+        path, _, query = self.path.partition("?")
+        route = self.server.routes.get("/" + path.lstrip("/"))
         # A body that we do not read would be taken for the next request.
         has_body = self._header("Content-Length").strip("0") or "Transfer-Encoding" in self.headers
         is_last = "close" in self._header("Connection").lower()
@@ -140,7 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif route is None:
             self._send(HTTPStatus.NOT_FOUND, _plain("not found; the metrics are at /metrics"))
         else:
-            accepted = Accepted(self._header("Accept"), self._header("Accept-Encoding"))
+            accepted = Accepted(self._header("Accept"), self._header("Accept-Encoding"), query)
             body, own = route.respond(accepted)
             self._send(HTTPStatus.OK, Response(body, {"Content-Type": route.content_type, **own}))
         self._reader.expect_another()

@@ -10,7 +10,10 @@ from string import Template
 from gpucollect._version import __version__
 
 # They are joined into one script, so each may use what those before it define.
-_SCRIPTS = ("dom", "words", "address", "list", "nodes", "tenants", "summary", "feed", "main")
+_SCRIPTS = (
+    *("dom", "words", "address", "feed", "list"),
+    *("nodes", "tenants", "summary", "report", "main"),
+)
 
 
 @cache

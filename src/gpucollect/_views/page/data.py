@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from gpucollect._ledger.witness import is_out_of_date
 from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.problems import HOST_PIDS_HIDDEN, Problem
 from gpucollect._model.records import BASIS_FIELD, METHOD_FIELD, Quantity
 from gpucollect._model.snapshot import Snapshot
+from gpucollect._model.sums import is_out_of_date
 from gpucollect._views.arithmetic import working
 from gpucollect._views.overview import (
     capacity,

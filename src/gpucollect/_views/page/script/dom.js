@@ -1,7 +1,6 @@
 // Views describe the page as plain objects, and `patch` changes only what differs, so a refresh
 // keeps the focus and the selection. Text reaches the page only as text nodes, never as markup.
 
-const SVG = "http://www.w3.org/2000/svg";
 const byId = (id) => document.getElementById(id);
 const isShown = (child) => child || child === 0;
 
@@ -28,7 +27,7 @@ function patch(parent, ...children) {
   }
   let next = parent.firstChild;
   for (const [identity, child] of wanted) {
-    const node = kept.get(identity) ?? Object.assign(create(parent, child), { identity });
+    const node = kept.get(identity) ?? Object.assign(create(child), { identity });
     if (child.tag) updateElement(node, child);
     else updateText(node, String(child));
     if (node === next) next = next.nextSibling;
@@ -36,10 +35,7 @@ function patch(parent, ...children) {
   }
 }
 
-function create(parent, { tag }) {
-  if (!tag) return document.createTextNode("");
-  return document.createElementNS(tag === "svg" ? SVG : parent.namespaceURI, tag);
-}
+const create = ({ tag }) => (tag ? document.createElement(tag) : document.createTextNode(""));
 
 function updateElement(element, { attributes, children }) {
   const before = element.given ?? {};

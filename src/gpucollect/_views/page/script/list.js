@@ -90,8 +90,9 @@ function heading(column, sort) {
 // `cells` are by column. A row that has none is a line of text across the table.
 function row(selector, key, columns, name, cells) {
   if (!cells) return h(`tr.wide.${selector}`, { key }, h("td", { colspan: columns.length }, name));
-  const own = columns.slice(1).map(({ id }) => h(`td.${id}`, cells[id]));
-  return h(`tr.${selector}`, { key }, h("th", { scope: "row" }, name), own);
+  const span = columns.findIndex(({ id }) => id in cells); // The name takes the room that is left.
+  const own = columns.slice(span).map(({ id }) => h(`td.${id}`, cells[id]));
+  return h(`tr.${selector}`, { key }, h("th", { scope: "row", colspan: span }, name), own);
 }
 
 function opener(key, byDefault, text) {
@@ -112,7 +113,7 @@ function list({ id, columns, items, byDefault, most = MOST_ROWS, filters, count,
   const [ordered, hasDrifted] = steadied(sorted(items, sort));
   const shown = ordered.slice(0, Math.max(Number(chosen("rows")) || 0, most));
   const left = items.length - shown.length;
-  const sorts = columns.map((column) => [column === sort.column ? sort.text : firstSort(column), `By ${column.name.toLowerCase()}`]);
+  const sorts = columns.map((column) => [column === sort.column ? sort.text : firstSort(column), `Sort by ${column.name.toLowerCase()}`]);
   const head = columns.map((column) => heading(column, sort));
   patch(byId("filters"), filters, h("span.narrow", choice("sort", "Sort", sorts, sort.text)));
   patch(byId("count"), count);

@@ -1,6 +1,6 @@
 // Joins the data, the address and the reader's actions to the views.
 
-const VIEWS = { nodes: nodesView, tenants: tenantsView };
+const VIEWS = { nodes: nodesView, tenants: tenantsView, report: reportView };
 const viewName = () => (Object.hasOwn(VIEWS, chosen("view")) ? chosen("view") : "nodes");
 const feed = new Feed(() => (feed.data === data ? keepingPlace(drawStatus) : receive()));
 let data = null;
@@ -42,11 +42,15 @@ function drawStatus() {
   document.body.classList.toggle("stale", isOld);
 }
 
-function drawTabs(search) {
+// A search of the nodes or the tenants holds for both.
+function drawTabs() {
+  const q = viewName() === "report" ? "" : chosen("q");
+  const search = new Search(q);
   const counts = { nodes: findNodes(data, search, "").length, tenants: findTenants(data.tenants, search).length };
-  const tabs = Object.entries(counts).map(([view, count]) => {
-    const href = addressWith({ view: view !== "nodes" && view, q: chosen("q") }, "");
-    return h("a", { href, "aria-current": view === viewName() && "page" }, capital(view), " ", h("small", number(count)));
+  const tabs = Object.keys(VIEWS).map((view) => {
+    const href = addressWith({ view: view !== "nodes" && view, q: view in counts && q }, "");
+    const count = view in counts && [" ", h("small", number(counts[view]))];
+    return h("a", { href, "aria-current": view === viewName() && "page" }, capital(view), count);
   });
   patch(byId("tabs"), tabs);
 }
@@ -54,18 +58,23 @@ function drawTabs(search) {
 function draw() {
   if (!data) return;
   const search = new Search(chosen("q"));
-  const isEmpty = !data.everyNode.length;
+  const isReport = viewName() === "report";
+  const isEmpty = !isReport && !data.everyNode.length;
+  if (isReport) renewReport();
+  byId("search").placeholder = byId("search").ariaLabel = isReport ? "Find a row" : "Find a node, card, tenant or label";
   if (byId("search").value !== chosen("q")) byId("search").value = chosen("q");
   drawStatus();
-  drawTabs(search);
+  drawTabs();
   document.body.dataset.view = viewName();
   document.body.classList.toggle("old-allocations", data.allocations_age !== null);
   patch(byId("problems"), problemsView(data));
   patch(byId("empty"), isEmpty && emptyView(data));
-  patch(byId("summary"), !isEmpty && summaryView(data));
-  byId("list").hidden = isEmpty && !data.tenants.length;
+  patch(byId("summary"), isReport ? reportSummary() : !isEmpty && summaryView(data));
+  byId("list").hidden = isReport ? !report.answer?.rows?.length && !chosen("by") : isEmpty && !data.tenants.length;
   patch(byId("rows"), VIEWS[viewName()](data, search));
 }
+
+const renewReport = () => fetchReport(() => keepingPlace(draw));
 
 function receive() {
   const isFirst = !data;
@@ -95,12 +104,13 @@ function explain(button) {
 }
 
 document.addEventListener("click", (event) => {
-  const control = event.target.closest("a, button");
   // A click anywhere on a row opens it, unless the reader is selecting its text.
-  const button = control ?? (!selectedRange() && event.target.closest("tr")?.querySelector(".opener"));
-  if (!button) return;
+  const own = event.target.closest("tr");
+  const button = event.target.closest("a, button") ?? own?.querySelector(".opener");
+  if (!button || (own && event.detail > 0 && selectedRange()?.intersectsNode(own))) return;
   const { row: key, sort, rows } = button.dataset;
   if (button.matches(".term")) explain(button);
+  else if (button.id === "download") download();
   else if (sort) show(addressWith({ sort, rows: "" }));
   else if (button.id === "resort") {
     held.address = null;
@@ -118,6 +128,15 @@ document.addEventListener("click", (event) => {
 document.addEventListener("change", ({ target }) => {
   if (target.matches("select")) show(addressWith({ [target.name]: target.value, rows: "", shut: "" }));
 });
+for (const type of ["pointermove", "pointerdown"]) {
+  byId("summary").addEventListener(type, ({ target, clientX }) => {
+    const box = target.closest("#plot")?.getBoundingClientRect();
+    const pointed = box ? pointAt((clientX - box.left) / box.width) : null;
+    if (pointed === report.pointed) return;
+    report.pointed = pointed;
+    patch(byId("summary"), reportSummary());
+  });
+}
 // One search is one step back, however many keys it took.
 byId("search").addEventListener("input", ({ target }) => {
   show(addressWith({ q: target.value, rows: "", shut: "" }), { replace: isTyping });
@@ -154,5 +173,7 @@ for (const own of document.querySelectorAll("footer a")) own.href = base + own.g
 feed.refresh();
 setInterval(() => {
   feed.tick();
-  if (!document.hidden) keepingPlace(drawStatus);
+  if (document.hidden) return;
+  keepingPlace(drawStatus);
+  if (data && viewName() === "report") renewReport();
 }, 1000);

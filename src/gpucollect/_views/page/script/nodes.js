@@ -84,7 +84,7 @@ function detailRows({ card, consumers }, columns, search) {
     const cells = {
       capacity: figure(part.memory_total_bytes, size, why),
       used: figure(part.memory_used_bytes, size, why),
-      utilization: busy.tag ? busy : term([h("span.value", busy), h("small", h("span.scope", "of the slice"))], OF_THE_SLICE, "stacked"),
+      utilization: busy.tag ? busy : term([h("span.value", busy), h("small", h("span", "of the slice"))], OF_THE_SLICE, "stacked"),
     };
     const name = [h("span.name", "Slice ", search.marked(part.profile)), note(search.marked(part.id))];
     const own = consumers.filter((one) => one.partition === part.id);

@@ -61,7 +61,7 @@ function total({ value, missing }, show, lack, reasons, isMean = false) {
 function withMethod(value, method, working, scope) {
   if (!METHODS[method]) return value;
   const meaning = [value.attributes?.title, METHODS[method], working && `Here: ${working}.`, scope?.meaning];
-  const under = h(`small.${method}`, h("span.method", method), scope && h("span.scope", scope.words));
+  const under = h(`small.${method}`, scope && h("span", scope.words), h("span", method));
   return term([h("span.value", value.children ?? value), under], meaning.filter(Boolean).join(" "), "stacked");
 }
 
