@@ -603,7 +603,7 @@ def test_a_history_file_gives_a_report_a_chart_and_a_download(serve, visit, tmp_
 
     page.get_by_label("Period").select_option("Last 24 hours")
     report_arrives(page)
-    page.get_by_label("Rows").select_option("By pod")
+    page.get_by_label("Rows", exact=True).select_option("By pod")
     page.reload()
     report_arrives(page)
     expect(page.locator("tr.line th")).to_have_text(["lab/a", "=web/b", "unheld"])

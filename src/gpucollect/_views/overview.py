@@ -46,13 +46,14 @@ def capacity(card: Occupancy) -> int | None:
     return own or card.memory_total_bytes
 
 
-def trouble(device: Device) -> str | None:
+def state(device: Device) -> str | None:
     unreadable = f"unreadable: {device.error or 'no cause given'}" if device.up is False else None
     return unreadable or ("unhealthy" if device.healthy is False else device.closed)
 
 
-def is_in_trouble(device: Device) -> bool:
-    return trouble(device) is not None or any(one.severity != "info" for one in device.conditions)
+def trouble(device: Device) -> str | None:
+    faults = (one.code for one in device.conditions if one.severity != "info")
+    return state(device) or ", ".join(dict.fromkeys(faults)) or None
 
 
 def holds(tenancy: Tenancy) -> bool | None:
@@ -70,7 +71,7 @@ def totals(listed: Sequence[Occupancy]) -> Totals:
     mean = busy.value and tidy(busy.value / (len(cards) - busy.missing))
     return Totals(
         cards=len(cards),
-        troubled=sum(is_in_trouble(card.device) for card in cards),
+        troubled=sum(trouble(card.device) is not None for card in cards),
         capacity=known_sum(map(capacity, cards)),
         requested=known_sum(card.device.memory_allocated_bytes for card in listed),
         used=known_sum(card.memory_used_bytes for card in cards),

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.problems import HOST_PIDS_HIDDEN, Problem
@@ -15,13 +16,15 @@ from gpucollect._views.overview import (
     capacity,
     cards_by_node,
     holds,
-    is_in_trouble,
+    state,
     totals,
     trouble,
 )
 from gpucollect._views.page.tenants import key_of, tenants
 
 _USE: dict[str, Quantity] = {"used": "memory_bytes", "utilization": "utilization_ratio"}
+# A card's state and its conditions have keys of their own.
+_SAID_ELSEWHERE = "device-unhealthy", "device-closed", "device-condition"
 
 
 def overview(snapshot: Snapshot) -> bytes:
@@ -58,13 +61,14 @@ def overview(snapshot: Snapshot) -> bytes:
 
 def _card(card: Occupancy, problems: Sequence[Problem], pids_hidden: bool) -> dict[str, object]:
     device = card.device
-    # A card's state and its conditions have keys of their own, and are not to be said twice.
-    said = {"device-unhealthy", "device-closed", *(one.code for one in device.conditions)}
+    # A condition that came through an agent's series has no words, and its problem says who has.
+    hint = next((one.fix for one in problems if one.code == "device-condition"), "")
+    conditions = [one if one.message else replace(one, fix=one.fix or hint) for one in device.conditions]
     return {name: getattr(device, name) for name in ("id", "vendor", "model", "index")} | {
         "trouble": trouble(device),
-        "in_trouble": is_in_trouble(device),
-        "conditions": device.conditions,
-        "problems": [problem for problem in problems if problem.code not in said],
+        "state": state(device),
+        "conditions": conditions,
+        "problems": [problem for problem in problems if problem.code not in _SAID_ELSEWHERE],
         "capacity": capacity(card),
         "requested": device.memory_allocated_bytes,
         "holders": device.tenants,

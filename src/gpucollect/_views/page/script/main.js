@@ -18,7 +18,7 @@ function indexed(overview) {
     for (const card of node.cards) {
       card.slices = textOf(card.partitions.map((part) => [part.id, part.profile]));
       const codes = [...card.conditions, ...card.problems].map((one) => one.code);
-      card.text = textOf(card.id, card.model ?? card.vendor, card.trouble?.split(":")[0], codes);
+      card.text = textOf(card.id, card.model ?? card.vendor, card.state?.split(":")[0], codes);
       for (const one of card.consumers) {
         const owner = tenants.get(one.tenant);
         const texts = { names: textOf(one.name, owner.names), text: textOf(one.name, owner.text) };

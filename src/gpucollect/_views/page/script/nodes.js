@@ -7,7 +7,7 @@ const OF_THE_CARD = { words: "of the card", meaning: "This is a part of the whol
 const OF_THE_SLICE = "How busy this slice is, where 100% is all of the slice. Its tenant's figure is of the whole card, and so smaller.";
 const NODE_FILTERS = {
   "": ["All nodes", () => true],
-  trouble: ["In trouble", (card) => card.in_trouble],
+  trouble: ["In trouble", (card) => card.trouble],
   ...Object.fromEntries(
     Object.entries(TOTALS).map(([word, key]) => [word, [`${capital(word)} unknown`, (card) => card[key] === null]]),
   ),
@@ -106,7 +106,7 @@ function ailments(card, search) {
   const line = (kind, title, message, fix) => h(`p.ailment.${kind}`, h("b", search.marked(title)), message && sentence(message), " ", fix && h("span.fix", sentence(fix)));
   const kinds = { critical: "bad", error: "bad", info: "info" };
   const error = card.problems.find((one) => one.severity === "error");
-  const [state, ...cause] = card.trouble?.split(": ") ?? [];
+  const [state, ...cause] = card.state?.split(": ") ?? [];
   return [
     state && line(cause.length || state === "unhealthy" ? "bad" : "doubt", state, cause.join(": "), error?.fix),
     ...card.conditions.map((one) => {
@@ -140,7 +140,7 @@ function cardRows(node, found, columns, search, opensAll) {
 function nodeRows({ node, cards, rank }, columns, search, { isAlone, only }) {
   const { totals } = node;
   const opens = isAlone || only !== "" || rank > 0 || cards.some((one) => one.isHit || one.hits.length);
-  const doubted = node.cards.filter((card) => !card.in_trouble && card.problems.length).length;
+  const doubted = node.cards.filter((card) => !card.trouble && card.problems.length).length;
   const name = [
     node.isUnread ? h("span.name", search.marked(node.name)) : opener(node.name, opens, search.marked(node.name)),
     node.isUnread && term(tag("not read", "doubt"), sentence(UNREAD), "bare"),

@@ -89,7 +89,7 @@ function tenantRows({ tenant, hits }, columns, search) {
   if (tenant.holds === false) cells.share = cells.allocated = consumerCells(tenant.parts[0]).allocated;
   const name = [
     opener(tenant.key, opens, search.marked(tenant.name)),
-    tenant.parts.some((one) => one.card.in_trouble) && tag("card in trouble", "bad"),
+    tenant.parts.some((one) => one.card.trouble) && tag("card in trouble", "bad"),
     ownersOf(tenant, search),
   ];
   const inside = () => [
