@@ -63,7 +63,9 @@ def _card(card: Occupancy, problems: Sequence[Problem], pids_hidden: bool) -> di
     device = card.device
     # A condition that came through an agent's series has no words, and its problem says who has.
     hint = next((one.fix for one in problems if one.code == "device-condition"), "")
-    conditions = [one if one.message else replace(one, fix=one.fix or hint) for one in device.conditions]
+    conditions = [
+        one if one.message else replace(one, fix=one.fix or hint) for one in device.conditions
+    ]
     return {name: getattr(device, name) for name in ("id", "vendor", "model", "index")} | {
         "trouble": trouble(device),
         "state": state(device),

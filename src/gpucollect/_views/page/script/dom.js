@@ -52,6 +52,9 @@ function updateElement(element, { attributes, children }) {
   if (element.localName === "select" && element.value !== attributes.value) element.value = attributes.value;
 }
 
+// Asking for the selection makes the browser lay the page out, so a redraw asks only once.
+let selected = null;
+
 function selectedRange() {
   const selection = getSelection();
   return selection.isCollapsed ? null : selection.getRangeAt(0);
@@ -61,7 +64,7 @@ function selectedRange() {
 function updateText(node, text) {
   if (node.data === text) return;
   const parent = node.parentElement;
-  if (parent && selectedRange()?.intersectsNode(node)) parent.isKept = parent.toggleAttribute("data-kept", true);
+  if (parent && selected?.intersectsNode(node)) parent.isKept = parent.toggleAttribute("data-kept", true);
   else node.data = text;
 }
 
@@ -72,6 +75,7 @@ function keepingPlace(change) {
   const rows = scrollY > 0 ? [...document.querySelectorAll("main tbody tr")] : [];
   const first = rows.findIndex((row) => topOf(row) >= edge);
   const anchors = rows.slice(Math.max(first, 0), first + 30).map((row) => [row, topOf(row)]);
+  selected = selectedRange();
   change();
   document.documentElement.style.setProperty("--top", `${byId("top").offsetHeight}px`);
   const [row, top] = anchors.find(([row]) => row.isConnected) ?? [];

@@ -14,7 +14,7 @@ const base = location.origin + location.pathname.replace(/\/?$/, "/");
 
 // The timer is our own, so that it covers the body as well as the head.
 async function get(path, timeout, stop = new AbortController()) {
-  const timer = setTimeout(() => stop.abort(new Error(`it was silent for ${duration(timeout / 1000)}`)), timeout);
+  const timer = setTimeout(() => stop.abort(new Error("the request timed out")), timeout);
   try {
     const reply = await fetch(base + path, { cache: "no-store", signal: stop.signal });
     if (!reply.ok) throw Object.assign(new Error(`HTTP ${reply.status}`), { status: reply.status });

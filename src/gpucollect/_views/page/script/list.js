@@ -1,7 +1,5 @@
 // What the lists share: searching, sorting, and rows that open.
 
-const MOST_ROWS = 500;
-const MOST_FOUND = 100;
 // The order on the screen, and the address that it was for, without its open rows and with them.
 const held = { order: new Map(), address: null, whole: null };
 const textOf = (...parts) => parts.flat(Infinity).filter(Boolean).join("\n").toLowerCase();
@@ -108,7 +106,7 @@ function choice(name, label, options, value = chosen(name)) {
 }
 
 // `rowsOf` gives one item's rows, and `most` is how many items to show before the reader asks.
-function list({ id, columns, items, byDefault, most = MOST_ROWS, filters, count, none, rowsOf }) {
+function list({ id, columns, items, byDefault, most = 100, filters, count, none, rowsOf }) {
   const sort = sortOf(columns, byDefault);
   const [ordered, hasDrifted] = steadied(sorted(items, sort));
   const shown = ordered.slice(0, Math.max(Number(chosen("rows")) || 0, most));

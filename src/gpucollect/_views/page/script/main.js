@@ -134,7 +134,7 @@ for (const type of ["pointermove", "pointerdown"]) {
     const pointed = box ? pointAt((clientX - box.left) / box.width) : null;
     if (pointed === report.pointed) return;
     report.pointed = pointed;
-    patch(byId("summary"), reportSummary());
+    keepingPlace(() => patch(byId("summary"), reportSummary()));
   });
 }
 // One search is one step back, however many keys it took.

@@ -1,5 +1,7 @@
 // The list of nodes. A node opens into its cards, and a card into its slices and tenants.
 
+const MOST_NODES = 500;
+const MOST_OPEN_NODES = 25;
 const UNREAD = "the scheduler says that the node has cards, but no agent or exporter there is read";
 // The page's word for each total, and the key that it has in the data.
 const TOTALS = { capacity: "capacity", allocated: "requested", used: "used", utilization: "utilization" };
@@ -172,7 +174,7 @@ function nodesView(data, search) {
     columns,
     items,
     byDefault: "name",
-    most: isNarrowed ? MOST_FOUND : MOST_ROWS,
+    most: isNarrowed ? MOST_OPEN_NODES : MOST_NODES,
     filters: choice("only", "Show", Object.entries(NODE_FILTERS).map(([name, [text]]) => [name, text]), only),
     count: isNarrowed && `Found ${counts.filter(Boolean).join(", ")}`,
     none: only === "trouble" && !search.phrase ? "No card is known to be in trouble." : "Nothing matches.",

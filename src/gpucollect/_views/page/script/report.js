@@ -143,7 +143,6 @@ function reportView(data, search) {
     columns,
     items: found.filter(({ name }) => search.fits(name.toLowerCase())),
     byDefault: chosen("by") === "day" ? "name" : "-held-hours",
-    most: MOST_FOUND,
     filters: [choice("by", "Rows", [["", "By owner"], ...options]), rows.length > 0 && h("button.plain", { id: "download" }, "Download CSV")],
     count: count > rows.length && `These are the largest ${number(rows.length)} of ${number(count)} rows. The CSV has them all`,
     none: rows.length ? "Nothing matches." : "",

@@ -124,7 +124,6 @@ function tenantsView(data, search) {
     columns,
     items,
     byDefault: "-share",
-    most: MOST_FOUND,
     filters: [choice("only", "Show", [["", "All tenants"], ["idle", "Idle"]], isIdle ? "idle" : ""), menus],
     count: [
       `${isNarrowed || isIdle ? "Found " : ""}${plural(found.length, "tenant")}`,
