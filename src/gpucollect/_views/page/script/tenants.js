@@ -127,7 +127,7 @@ function tenantsView(data, search) {
     filters: [choice("only", "Show", [["", "All tenants"], ["idle", "Idle"]], isIdle ? "idle" : ""), menus],
     count: [
       `${isNarrowed || isIdle ? "Found " : ""}${plural(found.length, "tenant")}`,
-      found.length > 0 && ` with ${sharesOf(found)} allocated`,
+      found.some((tenant) => tenant.share.value) && ` with ${sharesOf(found)} allocated`,
       unsure > 0 && `. The use of ${plural(unsure, "tenant")} is not known`,
     ],
     none: isNarrowed ? "Nothing matches." : isIdle ? "No tenant is known to be idle." : "No tenant is known.",
