@@ -45,13 +45,13 @@ def least_firm(methods: Iterable[Method]) -> Method:
     return max(methods, key=get_args(Method).index)
 
 
+def is_out_of_date(age_seconds: float | None, error: str | None) -> bool:
+    return (age_seconds or 0) > (0 if error else _FRESH_SECONDS)
+
+
 def is_idle(utilization: float | None, method: Method) -> bool:
     """A `fallback` zero stands for a card that could not be read."""
     return utilization == 0 and method != "fallback"
-
-
-def is_out_of_date(age_seconds: float | None, error: str | None) -> bool:
-    return (age_seconds or 0) > (0 if error else _FRESH_SECONDS)
 
 
 def tidy(ratio: float) -> float:
