@@ -20,7 +20,7 @@ class Sum(Struct):
 class Totals(Struct):
     cards: int
     troubled: int
-    """Cards that cannot be read, are unhealthy, or are closed to new tenants."""
+    """Cards that cannot be read, are unhealthy, have a fault, or are closed to new tenants."""
     capacity: Sum
     requested: Sum
     used: Sum
@@ -46,9 +46,14 @@ def capacity(card: Occupancy) -> int | None:
     return own or card.memory_total_bytes
 
 
-def trouble(device: Device) -> str | None:
+def state(device: Device) -> str | None:
     unreadable = f"unreadable: {device.error or 'no cause given'}" if device.up is False else None
     return unreadable or ("unhealthy" if device.healthy is False else device.closed)
+
+
+def trouble(device: Device) -> str | None:
+    faults = (one.code for one in device.conditions if one.severity != "info")
+    return state(device) or ", ".join(dict.fromkeys(faults)) or None
 
 
 def holds(tenancy: Tenancy) -> bool | None:
@@ -62,19 +67,19 @@ def totals(listed: Sequence[Occupancy]) -> Totals:
     cards = [
         c for c in listed if not (c.device.placeholder and (c.device.node, c.device.vendor) in read)
     ]
-    busy = _sum(card.device.utilization_ratio for card in cards)
+    busy = known_sum(card.device.utilization_ratio for card in cards)
     mean = busy.value and tidy(busy.value / (len(cards) - busy.missing))
     return Totals(
         cards=len(cards),
         troubled=sum(trouble(card.device) is not None for card in cards),
-        capacity=_sum(map(capacity, cards)),
-        requested=_sum(card.device.memory_allocated_bytes for card in listed),
-        used=_sum(card.memory_used_bytes for card in cards),
+        capacity=known_sum(map(capacity, cards)),
+        requested=known_sum(card.device.memory_allocated_bytes for card in listed),
+        used=known_sum(card.memory_used_bytes for card in cards),
         utilization=Sum(mean, busy.missing),
     )
 
 
-def _sum(figures: Iterable[float | None]) -> Sum:
+def known_sum(figures: Iterable[float | None]) -> Sum:
     values = list(figures)
     known = [value for value in values if value is not None]
     return Sum(sum(known) if known else None, len(values) - len(known))
