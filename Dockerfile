@@ -4,7 +4,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY src src
 COPY plugins plugins
 # Every dependency has a wheel for amd64 and arm64, so no compiler is needed.
-RUN python -m pip install --no-cache-dir --only-binary=:all: --ignore-installed --prefix=/install '.[kubelet]'
+RUN python -m pip install --no-cache-dir --only-binary=:all: --ignore-installed --prefix=/install '.[kubelet,otlp]'
 
 FROM python:3.11-slim
 COPY --from=build /install /usr/local

@@ -19,7 +19,7 @@ from support.procfs import Procfs
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-_OUTSIDE_WORLD = ("KUBECONFIG", "KUBERNETES_", "NODE_NAME", "GPUCOLLECT_")
+_OUTSIDE_WORLD = ("KUBECONFIG", "KUBERNETES_", "NODE_NAME", "GPUCOLLECT_", "OTEL_")
 _FOR_TESTS = ("GPUCOLLECT_SAMPLES", "GPUCOLLECT_UPDATE_GOLDEN")
 
 

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from gpucollect._io.threads import DaemonThreads
     from gpucollect._ledger.account import accumulate
     from gpucollect._ledger.split import Share, estimate_by_memory, split_by_memory
+    from gpucollect._outputs.exposition import native_samples
     from gpucollect._outputs.registry import PrometheusCollector
     from gpucollect._runtime.collector import Collector
     from gpucollect._runtime.readings import build_snapshot
@@ -98,6 +99,7 @@ __all__ = [
     "estimate_by_memory",
     "held_at_once",
     "hookimpl",
+    "native_samples",
     "run_command",
     "split_by_memory",
 ]
@@ -111,6 +113,7 @@ _LATE = {
     "accumulate": "_ledger.account",
     "build_snapshot": "_runtime.readings",
     "estimate_by_memory": "_ledger.split",
+    "native_samples": "_outputs.exposition",
     "run_command": "_io.commands",
     "split_by_memory": "_ledger.split",
 }

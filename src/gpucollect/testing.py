@@ -2,11 +2,13 @@
 
 from gpucollect._testing.builders import allocation, device, fixed_source, tenant, usage
 from gpucollect._testing.conformance import check_source
+from gpucollect._testing.outputs import check_output
 from gpucollect._testing.series import Series, render
 
 __all__ = [
     "Series",
     "allocation",
+    "check_output",
     "check_source",
     "device",
     "fixed_source",

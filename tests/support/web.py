@@ -11,6 +11,10 @@ class Handler(BaseHTTPRequestHandler):
         self.server.owner.requests.append(self)
         self.server.owner.answer(self)
 
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
     def reply(self, status, body, **headers):
         data = body if isinstance(body, bytes) else body.encode()
         self.send_response(status)
@@ -35,7 +39,7 @@ class _Server(ThreadingHTTPServer):
 
 
 class WebServer:
-    """Calls `answer(request)` for each GET. It keeps its port across `stop` and `start`."""
+    """Calls `answer(request)` for each request. It keeps its port across `stop` and `start`."""
 
     def __init__(self, answer=None, tls=None):
         self._tls = tls

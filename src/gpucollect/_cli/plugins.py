@@ -1,6 +1,6 @@
 """`gpucollect plugins`: what is installed, and its state."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import click
 
@@ -25,12 +25,14 @@ def plugins(setup: Setup) -> None:
     rows = (
         dict(zip(_HEADINGS, map(one_line, (plugin.name, plugin.package, *cells)), strict=True))
         for plugin in setup.plugins
-        for cells in _offers(plugin, statuses)
+        for cells in _offers(plugin, statuses, setup.options.disable)
     )
     tables.print_lines(as_table(rows, [Column(heading, heading) for heading in _HEADINGS]))
 
 
-def _offers(plugin: Plugin, statuses: Mapping[str, SourceStatus]) -> Iterator[tuple[str, str, str]]:
+def _offers(
+    plugin: Plugin, statuses: Mapping[str, SourceStatus], disabled: Collection[str]
+) -> Iterator[tuple[str, str, str]]:
     if plugin.error or plugin.disabled:
         yield "-", "failed" if plugin.error else "disabled", plugin.error or ""
     elif not (plugin.sources or plugin.schemas or plugin.outputs):
@@ -46,4 +48,8 @@ def _offers(plugin: Plugin, statuses: Mapping[str, SourceStatus]) -> Iterator[tu
     for schema in plugin.schemas:
         yield f"schema {schema.name}", "available", f"use it with --schema {schema.name}"
     for output in plugin.outputs:
-        yield f"output {output.name}", "available", f"see `gpucollect serve --help {output.name}`"
+        if output.name in disabled:
+            yield f"output {output.name}", "disabled", ""
+        else:
+            advice = f"see `gpucollect serve --help {output.name}`"
+            yield f"output {output.name}", "available", advice

@@ -5,6 +5,7 @@ import socket
 import ssl
 import threading
 import zlib
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -51,14 +52,31 @@ class HttpClient:
         self, url: str, tls: Tls | None, authorization: str | None, timeout: urllib3.Timeout
     ) -> urllib3.BaseHTTPResponse:
         """The reply, whatever its status, with its body still unread."""
+        headers = {"Authorization": authorization} if authorization else {}
+        return self.request(url, tls, headers, timeout)
+
+    def request(
+        self,
+        url: str,
+        tls: Tls | None,
+        headers: Mapping[str, str],
+        timeout: urllib3.Timeout,
+        body: bytes | None = None,
+    ) -> urllib3.BaseHTTPResponse:
+        """As `get`, but a POST if there is a body."""
         with self._lock:
             if self._pool is None or self._pool[0] != tls:
                 self.close()
                 self._pool = tls, cuttable(self._new_pool(tls))
             pool = self._pool[1]
-        headers = self._headers | ({"Authorization": authorization} if authorization else {})
         return pool.request(
-            "GET", url, headers=headers, timeout=timeout, redirect=False, preload_content=False
+            "GET" if body is None else "POST",
+            url,
+            body=body,
+            headers={**self._headers, **headers},
+            timeout=timeout,
+            redirect=False,
+            preload_content=False,
         )
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """How much input is accepted. docs/operations.md has the same table, with the reasons."""
 
 UPSTREAM_BODY_BYTES = 64 << 20
+RECEIVER_REPLY_BYTES = 4 << 20
 UPSTREAM_LINE_BYTES = 64 << 10
 SERIES_PER_SOURCE = 500_000
 API_PAGE_BYTES = 128 << 20

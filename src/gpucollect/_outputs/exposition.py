@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -109,6 +110,15 @@ class Exposition:
             self._warned.add(schema.name)
             log.warning("schema %s: %s", schema.name, one_line(problems[0]))
         return kept
+
+
+def native_samples(snapshot: Snapshot) -> list[tuple[Metric, list[Sample]]]:
+    """Each metric that `/metrics` has by default, the sources' own included, with its samples."""
+    exposition = Exposition([NATIVE])
+    families: dict[str, list[Sample]] = defaultdict(list)
+    for sample in exposition.samples(snapshot):
+        families[sample.name].append(sample)
+    return [(m, families[m.name]) for m in exposition.metrics_of(snapshot) if m.name in families]
 
 
 def _is_plain(sample: Any) -> bool:

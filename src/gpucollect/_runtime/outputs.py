@@ -11,7 +11,7 @@ from gpucollect._plugins.settings import BrokenSettings, MissingSettings, build_
 from gpucollect._plugins.specs import Context, Output, OutputSpec, Unavailable
 from gpucollect._text import describe, one_line
 
-_STUCK_SECONDS = 60.0
+STUCK_SECONDS = 60.0
 
 
 class Outputs:
@@ -77,8 +77,8 @@ class _Sender(threading.Thread):
 
     def status(self) -> OutputStatus | None:
         called_at = self._called_at
-        if called_at is not None and time.monotonic() - called_at > _STUCK_SECONDS:
-            self._note(f"a call has not returned in {_STUCK_SECONDS:g} s")
+        if called_at is not None and time.monotonic() - called_at > STUCK_SECONDS:
+            self._note(f"a call has not returned in {STUCK_SECONDS:g} s")
         return self._status
 
     def run(self) -> None:
@@ -106,6 +106,7 @@ class _Sender(threading.Thread):
             try:
                 self._output = self._opener()
             except Unavailable:
+                self._status = None
                 self.stop()
                 return
         self._output.send(snapshot)

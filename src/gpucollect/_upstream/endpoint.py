@@ -1,4 +1,4 @@
-"""GET one address, within a deadline and a size limit."""
+"""Ask one address, within a deadline and a size limit."""
 
 import time
 from collections.abc import Mapping
@@ -17,13 +17,20 @@ from gpucollect._upstream.access import Access, authorization
 from gpucollect._upstream.records import Reply, UpstreamError
 
 _CODES: dict[type, str] = {TimeoutError: "timed-out", ConnectionRefusedError: "refused"}
+_SHORTEST_KEY = 8
 
 
 class Endpoint:
     """A URL as people type it: scheme, trailing slash and `path` itself are all optional."""
 
     def __init__(
-        self, url: str, path: str, access: Access | None, *, cluster: bool = False
+        self,
+        url: str,
+        path: str,
+        access: Access | None,
+        *,
+        largest: int = limits.UPSTREAM_BODY_BYTES,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         text = url.strip()
         try:
@@ -33,22 +40,29 @@ class Endpoint:
         if parts.scheme not in ("http", "https") or not parts.host:
             # The text may hold a password, so it is not repeated.
             raise ValueError("the URL must look like http://HOST:PORT or https://HOST:PORT/PATH")
-        prefix = (parts.path or "").rstrip("/").removesuffix(path)
+        prefix = (parts.path or "").rstrip("/" if path else "").removesuffix(path)
         self.url = f"{parts.scheme}://{parts.netloc}{prefix}{path}"
         self._query = parts.query or ""
         self._access = access or Access()
         self._user_and_password = unquote(parts.auth) if parts.auth else None
         self._secrets: list[str] = []
-        self._largest = limits.UPSTREAM_BODY_BYTES * limits.scale(cluster=cluster)
+        self._largest = largest
+        self._headers = {name.title(): value for name, value in (headers or {}).items()}
         # npu-exporter resets a client's sixth connection, idle ones included.
         self._client = HttpClient(connections=1)
 
     def get(self, deadline: float, parameters: Mapping[str, str] | None = None) -> Reply:
-        query = "&".join(filter(None, (self._query, urlencode(parameters or {}))))
+        return self._ask(deadline, urlencode(parameters or {}), None)
+
+    def post(self, deadline: float, body: bytes) -> Reply:
+        return self._ask(deadline, "", body)
+
+    def _ask(self, deadline: float, parameters: str, body: bytes | None) -> Reply:
+        query = "&".join(filter(None, (self._query, parameters)))
         seconds = max(deadline - time.monotonic(), 0.001)
         try:
             with cutoff(seconds):
-                return self._exchange(f"{self.url}?{query}" if query else self.url, seconds)
+                return self._exchange(f"{self.url}?{query}" if query else self.url, seconds, body)
         except (HTTPError, OSError, ValueError) as error:
             inner = innermost(error)
             code = "dropped" if isinstance(error, ProtocolError) else _CODES.get(type(inner))
@@ -61,16 +75,20 @@ class Endpoint:
         return f"{self.url}: {one_line(self.redacted(text))}"
 
     def redacted(self, text: str) -> str:
-        for secret in filter(None, self._secrets):
+        # Any header may hold a key, but hiding a short value would garble the text.
+        own = (v for name, v in self._headers.items() if not name.startswith("Content-"))
+        keys = [word for value in own for word in value.split() if len(word) >= _SHORTEST_KEY]
+        for secret in filter(None, (*self._secrets, *keys)):
             text = text.replace(secret, "...")
         return text
 
-    def _exchange(self, url: str, seconds: float) -> Reply:
+    def _exchange(self, url: str, seconds: float, body: bytes | None) -> Reply:
         credentials, self._secrets = authorization(self._access, self._user_and_password)
         tls = _tls(self._access) if self.url.startswith("https:") else None
-        response = self._client.get(url, tls, credentials, urllib3.Timeout(total=seconds))
+        headers = self._headers | ({"Authorization": credentials} if credentials else {})
+        response = self._client.request(url, tls, headers, urllib3.Timeout(total=seconds), body)
         try:
-            return Reply(response.status, read_body(response, self._largest))
+            return Reply(response.status, read_body(response, self._largest), response.headers)
         except BaseException:
             response.close()
             raise

@@ -71,7 +71,8 @@ class Prometheus(Reader):
     ) -> None:
         from gpucollect._upstream.endpoint import Endpoint
 
-        self._endpoint = Endpoint(url, "/api/v1/query", access, cluster=whole_cluster)
+        largest = limits.UPSTREAM_BODY_BYTES * limits.scale(cluster=whole_cluster)
+        self._endpoint = Endpoint(url, "/api/v1/query", access, largest=largest)
         self._whole_cluster = whole_cluster
         self._most = limits.SERIES_PER_SOURCE * limits.scale(cluster=whole_cluster)
         self._window = math.ceil(window_seconds)

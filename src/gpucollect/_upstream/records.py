@@ -23,11 +23,16 @@ class UpstreamError(ProblemError):
 
 
 class Reply(NamedTuple):
+    """A server's answer."""
+
     status: int
     body: bytes
+    headers: Mapping[str, str]
+    """Their names match in any case."""
 
     @property
     def problem(self) -> str:
+        """The status in words, for one that is a failure."""
         if 300 <= self.status < 400:
             return f"HTTP {self.status}; redirects are not followed, so give the final URL"
         return f"HTTP {self.status}"
