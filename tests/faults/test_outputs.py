@@ -63,8 +63,8 @@ def notes(install, tmp_path):
 
 def shows(**expected):
     def check(series):
-        assert len(series.find("gpucollect_device_up")) == 7
-        found = series.find("gpucollect_output_up")
+        assert len(series.find("device_up")) == 7
+        found = series.find("output_up")
         return {one.labels["output"]: one.value for one in found} == expected
 
     return check

@@ -20,11 +20,12 @@ def test_victoria_metrics_holds_what_a_scrape_has_until_the_exporter_stops(serve
             return query(url, expression)
 
         exporter = serve(*DEMO, "--interval=1h", f"--otlp.endpoint={url}/opentelemetry")
+        eventually(lambda: "sources: " in exporter.log)  # That is the one collection.
         scraped = exporter.scrape()
         everything = '{__name__=~"gpucollect_.*"}'
         eventually(lambda: len(stored(everything)) == len(scraped.samples))
         for labels, value in stored(everything):
-            name = labels.pop("__name__")
+            name = labels.pop("__name__").removeprefix("gpucollect_")
             who = [labels.pop(key) for key in ("service_name", "host_name")]
             assert (who, bool(labels.pop("service_instance_id"))) == (["gpucollect", "n1"], True)
             assert scraped.value(name, **labels) == pytest.approx(value, rel=1e-9)
@@ -35,10 +36,8 @@ def test_victoria_metrics_holds_what_a_scrape_has_until_the_exporter_stops(serve
             "hw_power_watts": "power_watts",
             "hw_temperature_celsius": "temperature_celsius",
         }.items():
-            cards = {
-                s.labels["device_uuid"]: s.value for s in scraped.find(f"gpucollect_device_{ours}")
-            }
-            assert len(cards) == 7
+            cards = {s.labels["device_uuid"]: s.value for s in scraped.find(f"device_{ours}")}
+            assert len(cards) >= 6  # A card under MIG has no utilization.
             assert {labels["hw_id"]: value for labels, value in stored(theirs)} == pytest.approx(
                 cards
             )
@@ -50,8 +49,8 @@ def test_victoria_metrics_holds_what_a_scrape_has_until_the_exporter_stops(serve
 def test_a_receiver_that_hangs_or_is_dead_costs_no_scrape(serve, receiver, monkeypatch):
     def says(value):
         def check(series):
-            assert len(series.find("gpucollect_device_up")) == 7
-            return series.value("gpucollect_output_up", output="otlp") == value
+            assert len(series.find("device_up")) == 7
+            return series.value("output_up", output="otlp") == value
 
         return check
 
@@ -73,5 +72,5 @@ def test_without_the_extra_it_says_what_to_install(serve, receiver, tmp_path, mo
     (tmp_path / "opentelemetry.py").touch()  # It hides the installed package.
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     exporter = serve(*DEMO, f"--otlp.endpoint={receiver.url}")
-    exporter.scrape_until(lambda series: series.value("gpucollect_output_up") == 0)
+    exporter.scrape_until(lambda series: series.value("output_up") == 0)
     eventually(lambda: "pip install 'gpucollect[otlp]'" in exporter.log)
