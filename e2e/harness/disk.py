@@ -76,7 +76,8 @@ def scripted(name, *files):
 def wheels():
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wanted = config["build-system"]["requires"] + config["project"]["dependencies"]
-    wanted += config["project"]["optional-dependencies"]["kubelet"]
+    for extra in ("kubelet", "otlp"):
+        wanted += config["project"]["optional-dependencies"][extra]
 
     def download(folder):
         for version in PYTHONS.values():

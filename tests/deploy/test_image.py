@@ -43,11 +43,12 @@ def image(tmp_path_factory):
     return root / "local"
 
 
-def test_what_is_copied_runs_and_has_the_kubelet_extra(image):
+def test_what_is_copied_runs_and_has_the_extras(image):
     (program,) = json.loads(step("ENTRYPOINT"))
     assert Series(check(image / "bin" / program, "collect", "--demo")).use("classify-0")[0] > 0
     listing = check(image / "bin" / program, "plugins", "--kubelet.socket=none.sock")
     assert "pip install" not in listing
+    check(image / "bin/python", "-c", "import gpucollect_otlp._output")
 
 
 def test_the_charts_init_container_adds_a_plugin(image, tmp_path, monkeypatch):
@@ -67,7 +68,8 @@ def test_the_charts_init_container_adds_a_plugin(image, tmp_path, monkeypatch):
 
 def test_every_dependency_has_a_wheel_for_arm64():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = (*project["dependencies"], *project["optional-dependencies"]["kubelet"])
+    extras = project["optional-dependencies"]
+    wanted = (*project["dependencies"], *extras["kubelet"], *extras["otlp"])
     python = re.search(r"python:([\d.]+)", step("FROM"))[1]
     platforms = (f"--platform=manylinux{glibc}_aarch64" for glibc in ("2014", "_2_28"))
     flags = ("--dry-run", "--only-binary=:all:", "--target=unused", f"--python-version={python}")

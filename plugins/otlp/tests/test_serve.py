@@ -3,10 +3,13 @@
 import threading
 
 import pytest
+import yaml
 
+from support.chart import pod_of, rendered, values_file
 from support.cli import http_get
+from support.docs import blocks
 from support.otlp import victoria_metrics
-from support.programs import eventually
+from support.programs import ROOT, eventually
 from support.prometheus import query
 
 DEMO = "--demo", "--node-name=n1", "--otlp.interval=0"
@@ -74,3 +77,11 @@ def test_without_the_extra_it_says_what_to_install(serve, receiver, tmp_path, mo
     exporter = serve(*DEMO, f"--otlp.endpoint={receiver.url}")
     exporter.scrape_until(lambda series: series.value("output_up") == 0)
     eventually(lambda: "pip install 'gpucollect[otlp]'" in exporter.log)
+
+
+def test_the_readmes_chart_values_reach_the_agent(tmp_path):
+    (values,) = blocks((ROOT / "plugins/otlp/README.md").read_text(), "yaml")
+    objects = rendered(values_file(tmp_path, yaml.safe_load(values)))
+    (container,) = pod_of(objects["DaemonSet", "gpucollect-nvidia"])["containers"]
+    assert "--otlp.endpoint=http://otel-collector.monitoring:4318" in container["args"]
+    assert "OTEL_EXPORTER_OTLP_HEADERS" in [variable["name"] for variable in container["env"]]

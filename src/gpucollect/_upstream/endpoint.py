@@ -29,7 +29,7 @@ class Endpoint:
         path: str,
         access: Access | None,
         *,
-        largest: int = limits.UPSTREAM_BODY_BYTES,
+        largest: int | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
         text = url.strip()
@@ -46,7 +46,7 @@ class Endpoint:
         self._access = access or Access()
         self._user_and_password = unquote(parts.auth) if parts.auth else None
         self._secrets: list[str] = []
-        self._largest = largest
+        self._largest = largest or limits.UPSTREAM_BODY_BYTES
         self._headers = {name.title(): value for name, value in (headers or {}).items()}
         # npu-exporter resets a client's sixth connection, idle ones included.
         self._client = HttpClient(connections=1)
