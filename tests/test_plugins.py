@@ -93,9 +93,11 @@ def test_the_built_ins_are_plugins_like_any_other():
         "drm": "disabled",
         "exporters": "disabled",
         "hami-core": "disabled",
+        "history": "available",
         "kubelet": "disabled",
         "kubernetes": "disabled",
         "nvidia": "disabled",
+        "otlp": "available",
         "slurm": "disabled",
     }
 
