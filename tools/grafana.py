@@ -7,6 +7,14 @@ Json = dict[str, Any]
 
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 _WIDTH = 24
+_KEPT_BY_LINKS = (
+    "datasource",
+    "node_label",
+    "namespace_label",
+    "pod_label",
+    "container_label",
+    "job",
+)
 
 
 class Query(NamedTuple):
@@ -25,7 +33,8 @@ class Panel(NamedTuple):
 
 def _link(page: str, *variables: str) -> Json:
     chosen = "".join(f"&var-{name}=${{__data.fields.{name}:percentencode}}" for name in variables)
-    url = f"/d/gpucollect-{page}?${{datasource:queryparam}}&${{__url_time_range}}{chosen}"
+    kept = "".join(f"${{{name}:queryparam}}&" for name in _KEPT_BY_LINKS)
+    url = f"/d/gpucollect-{page}?{kept}${{__url_time_range}}{chosen}"
     return {"title": f"Open the {page} page", "url": url}
 
 
@@ -69,29 +78,43 @@ def stat(title: str, text: str, width: int, *queries: Query) -> Panel:
     return Panel(width, 4, body | {"fieldConfig": fields, "options": options | reduce})
 
 
-def graph(title: str, text: str, width: int, *queries: Query) -> Panel:
+def graph(
+    title: str, text: str, width: int, *queries: Query, points: int = 200, step: str = ""
+) -> Panel:
+    """Prometheus holds every series at every step in memory, so `points` bounds a query's size."""
     fields = {"defaults": {"unit": queries[0].unit, "min": 0}, "overrides": []}
-    body = _panel("timeseries", title, text, queries, instant=False, range=True)
-    return Panel(width, 8, body | {"fieldConfig": fields})
+    body = _panel("timeseries", title, text, queries, instant=False, range=True, interval=step)
+    return Panel(width, 8, body | {"fieldConfig": fields, "maxDataPoints": points})
 
 
 def table(
-    title: str, text: str, width: int, labels: Sequence[str], *queries: Query, empty: str = "-"
+    title: str,
+    text: str,
+    width: int,
+    labels: Sequence[str],
+    *queries: Query,
+    empty: str = "-",
+    by: str = "",
 ) -> Panel:
-    """Every query must have just these labels. One called `order` sorts the rows, and is hidden."""
+    """A query that has only some of the first one's labels is repeated in each row that fits.
+
+    The rows are in the order of the first label, or else the largest in the column `by` come first.
+    """
     body = _panel("table", title, text, queries, instant=True, range=False, format="table")
     values = [f"Value #{t['refId']}" for t in body["targets"]] if len(queries) > 1 else ["Value"]
     named = {
         value: query.title for value, query in zip(values, queries, strict=True) if query.title
     }
     organize = {
-        "excludeByName": dict.fromkeys(
-            ("Time", "order", *(v for v in values if v not in named)), True
-        ),
+        "excludeByName": dict.fromkeys(("Time", *(v for v in values if v not in named)), True),
         "indexByName": {name: position for position, name in enumerate((*labels, *values))},
         "renameByName": named,
     }
-    steps = {"merge": {}, "sortBy": {"sort": [{"field": labels[0]}]}, "organize": organize}
+    steps = {
+        "merge": {},
+        "renameByRegex": {"regex": "exported_(.*)", "renamePattern": "$1"},
+        "organize": organize,
+    }
     overrides = [
         _override("byName", q.title, unit=q.unit, noValue=q.absent) for q in queries if q.title
     ]
@@ -100,25 +123,38 @@ def table(
     )
     body["fieldConfig"] = {"defaults": {"noValue": empty}, "overrides": overrides}
     body["transformations"] = [{"id": name, "options": options} for name, options in steps.items()]
+    body["options"] = {"sortBy": [{"displayName": by or labels[0], "desc": bool(by)}]}
     return Panel(width, 9, body)
 
 
-def variable(name: str, expression: str) -> Json:
+def variable(name: str, text: str, query: str, **options: object) -> Json:
     return {
         "type": "query",
         "name": name,
+        "label": name.replace("_", " ").capitalize(),
+        "description": text,
         "datasource": _SOURCE,
-        "query": f"query_result(count by ({name}) ({expression}))",
-        "regex": f'/{name}="([^"]+)"/',
-        "refresh": 2,
+        "query": query,
+        "refresh": 1,
         "sort": 1,
-        "multi": True,
-        "includeAll": True,
-        "allValue": ".*",
+        **options,
     }
 
 
-def dashboard(page: str, variables: Sequence[Json], *panels: Panel) -> Json:
+def choice(name: str, text: str, default: str, **values: int) -> Json:
+    options = [{"text": k, "value": str(v), "selected": k == default} for k, v in values.items()]
+    return {
+        "type": "custom",
+        "name": name,
+        "label": name.replace("_", " ").capitalize(),
+        "description": text,
+        "query": ", ".join(f"{key} : {value}" for key, value in values.items()),
+        "options": options,
+        "current": next(option for option in options if option["selected"]),
+    }
+
+
+def dashboard(page: str, variables: Sequence[Json], *panels: Panel, refresh: str = "1m") -> Json:
     source = {
         "type": "datasource",
         "name": "datasource",
@@ -131,7 +167,7 @@ def dashboard(page: str, variables: Sequence[Json], *panels: Panel) -> Json:
         "title": f"gpucollect / {page.capitalize()}",
         "tags": ["gpucollect"],
         "schemaVersion": 39,
-        "refresh": "1m",
+        "refresh": refresh,
         "time": {"from": "now-6h", "to": "now"},
         "links": [others | {"keepTime": True, "includeVars": True}],
         "templating": {"list": [source, *variables]},

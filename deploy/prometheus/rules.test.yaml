@@ -329,7 +329,7 @@ tests:
         values: _x30 1x120
       - series: 'gpucollect_container_shares{node="n1",device_uuid="a",namespace="team",pod="infer"}'
         values: 1x150
-      - series: 'gpucollect_container_compute_allocated_ratio{node="n1",device_uuid="a",namespace="team",pod="infer"}'
+      - series: 'gpucollect_container_share_ratio{node="n1",device_uuid="a",namespace="team",pod="infer"}'
         values: 0.5x150
       - series: 'gpucollect_container_utilization_ratio{node="n1",device_uuid="a",namespace="team",pod="infer"}'
         values: 0.25x29 0x120
@@ -382,19 +382,29 @@ tests:
         eval_time: 8m
         exp_alerts: []
 
-  - name: card-hours count a card once, and a share without cores by its memory
+  - name: card-hours count a card once, and a cluster exporter's where the agent knows no holders
     interval: 1m
     input_series:
-      - series: 'gpucollect_container_compute_allocated_ratio{node="n1",device_uuid="a",namespace="monitoring",pod="agent",exported_namespace="team",exported_pod="whole",job="agent"}'
+      - series: 'gpucollect_container_share_ratio{node="n1",device_uuid="a",namespace="monitoring",pod="agent",exported_namespace="team",exported_pod="whole",job="agent"}'
         values: 1x90
-      - series: 'gpucollect_container_compute_allocated_ratio{node="n1",device_uuid="ascend-0",namespace="team",pod="whole",job="cluster"}'
+      - series: 'gpucollect_node_rank{node="n1",namespace="monitoring",pod="agent",job="agent"}'
+        values: 4x90
+      - series: 'gpucollect_node_devices_held{node="n1",namespace="monitoring",pod="agent",job="agent"}'
         values: 1x90
-      - series: 'gpucollect_exporter_info{mode="cluster",job="cluster"}'
+      - series: 'gpucollect_container_share_ratio{node="n1",device_uuid="ascend-0",namespace="team",pod="whole",job="cluster"}'
         values: 1x90
-      - series: 'gpucollect_container_memory_allocated_bytes{node="n1",device_uuid="b",namespace="team",pod="share"}'
-        values: 25x90
-      - series: 'gpucollect_device_memory_allocatable_bytes{node="n1",device_uuid="b"}'
-        values: 100x90
+      - series: 'gpucollect_node_rank{node="n1",job="cluster"}'
+        values: 3x90
+      - series: 'gpucollect_node_devices_held{node="n1",job="cluster"}'
+        values: 1x90
+      - series: 'gpucollect_node_rank{node="n2",job="agent"}'
+        values: 4x90
+      - series: 'gpucollect_container_share_ratio{node="n2",device_uuid="b",namespace="team",pod="share",job="cluster"}'
+        values: 0.25x90
+      - series: 'gpucollect_node_rank{node="n2",job="cluster"}'
+        values: 3x90
+      - series: 'gpucollect_node_devices_held{node="n2",job="cluster"}'
+        values: 1x90
     promql_expr_test:
       - expr: namespace:gpucollect_card_hours_allocated:1h + 0
         eval_time: 90m
@@ -434,3 +444,65 @@ tests:
         exp_samples:
           - {labels: '{}', value: 0.75}
           - {labels: '{namespace="team"}', value: 1}
+
+  - name: conditions, unless they are only information, brief, or paged for already
+    interval: 1m
+    input_series:
+      - series: 'gpucollect_device_condition_info{node="n1",device_uuid="a",condition="lost",severity="critical",job="agent"}'
+        values: _ _ 1x30
+      - series: 'gpucollect_device_condition_info{node="elsewhere",exported_node="n1",device_uuid="a",condition="lost",severity="critical",job="cluster"}'
+        values: _ _ 1x30
+      - series: 'gpucollect_device_condition_info{node="n1",device_uuid="b",condition="slow-link",severity="warning"}'
+        values: 1x30
+      - series: 'gpucollect_device_condition_info{node="n1",device_uuid="c",condition="note",severity="info"}'
+        values: 1x30
+      - series: 'gpucollect_device_condition_info{node="n1",device_uuid="c",condition="brief",severity="warning"}'
+        values: _x15 1x9 stale
+      - series: 'gpucollect_device_condition_info{node="n1",device_uuid="d",condition="ecc",severity="critical"}'
+        values: 1x30
+      - series: 'gpucollect_nvidia_ecc_errors_total{node="n1",device_uuid="d",type="uncorrected",scope="volatile"}'
+        values: 1x30
+      - series: 'gpucollect_device_condition_info{node="n1",device_uuid="e",condition="thermal-throttling",severity="warning"}'
+        values: 1x30
+      - series: 'gpucollect_nvidia_throttle_active{node="n1",device_uuid="e",reason="hw_thermal"}'
+        values: 1x30
+    alert_rule_test:
+      - alertname: GpucollectCardFailing
+        eval_time: 1m
+        exp_alerts: []
+      - alertname: GpucollectCardFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {node: n1, device_uuid: a, condition: lost, severity: critical}
+            exp_annotations:
+              summary: Card a on n1 has the condition lost, which puts work at risk.
+              runbook: "Run `gpucollect explain CARD` on that node. It says what to do."
+      - alertname: GpucollectCardDegraded
+        eval_time: 14m
+        exp_alerts: []
+      - alertname: GpucollectCardDegraded
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {node: n1, device_uuid: b, condition: slow-link, severity: warning}
+            exp_annotations:
+              summary: Card b on n1 has had the condition slow-link for 15 minutes.
+              runbook: "Run `gpucollect explain CARD` on that node. It says what to do."
+
+  - name: an output keeps failing, unlike one that recovers
+    interval: 1m
+    input_series:
+      - series: 'gpucollect_output_up{node="n1",output="otlp"}'
+        values: 0x20
+      - series: 'gpucollect_output_up{node="n1",output="history"}'
+        values: 0x5 1x15
+    alert_rule_test:
+      - alertname: GpucollectOutputDown
+        eval_time: 9m
+        exp_alerts: []
+      - alertname: GpucollectOutputDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {node: n1, output: otlp, severity: warning}
+            exp_annotations:
+              summary: Output otlp is failing on n1.
+              runbook: "The exporter's log gives the cause. Its /metrics are not affected."

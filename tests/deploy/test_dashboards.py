@@ -11,38 +11,17 @@ from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 from msgspec.structs import replace
 
-from gpucollect import Allocation, Device, Partition, Reading, Tenant, Usage, build_snapshot
+from gpucollect import Condition, Device, Partition, Reading
+from gpucollect._model.snapshot import OutputStatus
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
+from support.fleet import evaluates, gpu, history, node, series_of
+from support.grafana import PAGES, filled, options, variables
 from support.npu import NpuExporter
-from support.programs import ROOT, check, require
 from support.prometheus import EXPORTERS_POD, job, prometheus, query
 
-PAGES = {
-    path.stem.removeprefix("gpucollect-"): json.loads(path.read_text())
-    for path in sorted((ROOT / "deploy/grafana").glob("*.json"))
-}
-
-
-def gpu(name, used=0, busy=0.0, **more):
-    """100 bytes, of which the scheduler hands out 150."""
-    figures = {"memory_total_bytes": 100, "memory_used_bytes": used, "utilization_ratio": busy}
-    figures |= {"temperature_celsius": 50, "power_watts": 200}
-    return Device(id=name, vendor="nvidia", memory_allocatable_bytes=150, **figures | more)
-
-
-def node(cards, *tenants, error=None):
-    """Each tenant is (card, namespace/pod, bytes held, share, bytes used, utilization, extras)."""
-    held, used = [], []
-    for card, name, size, share, memory, busy, *extra in tenants:
-        namespace, pod = name.split("/")
-        own = {"device_id": card, "tenant": Tenant(namespace=namespace, pod=pod, container="c")}
-        method = "fallback" if "fallback" in extra else "measured"
-        own["partition"] = next((word for word in extra if word != "fallback"), None)
-        held.append(Allocation(**own, memory_bytes=size, compute_ratio=share))
-        methods = {"memory_method": method, "utilization_method": method}
-        used.append(Usage(**own, memory_bytes=memory, utilization_ratio=busy, **methods))
-    return Reading(devices=cards, allocations=tuple(held), usage=tuple(used), error=error)
+TARGETS = [t for page in PAGES.values() for panel in page["panels"] for t in panel["targets"]]
+PLAIN = {f"{name}_label": name for name in ("node", "namespace", "pod", "container")}
 
 
 def slice_of(name, used, busy):
@@ -84,61 +63,126 @@ CLUSTERS = {
     },
     "empty": {"n1": node([])},
 }
+HOT, LOST = Condition(code="hot"), Condition(code="lost", severity="critical")
+METAX = Device(id="n-metax-0", vendor="metax", up=None, placeholder=True, memory_allocatable_bytes=60)
+SPECIAL = {
+    "sliced": {
+        "n1": node([gpu("sliced"), gpu("free")], ("sliced", "x/one", None, None, 0, 0)),
+        "n2": node([gpu("free")]),
+    },
+    "made-up": {
+        "n1": node([METAX, Device(id="u", vendor="metax", memory_total_bytes=64)]),
+        "n2": node([METAX]),
+    },
+    "ailing": {
+        "n1": node([gpu("a", conditions=(HOT, LOST)), gpu("b")], ("a", "x/one", 75, 0.5, 0, 0))
+    },
+}
+
+
+def text_of(snapshot):
+    return Exposition([NATIVE]).text(snapshot).decode()
 
 
 def pages_of(nodes):
-    """Each agent's, and a cluster exporter's that lags, and has other names for what they see."""
-    snapshots = [build_snapshot({"vendor": reading}, node=name) for name, reading in nodes.items()]
+    """Each agent's, and a cluster exporter's that lags, and has other names for what they see.
+
+    The agents have run for ten minutes, and any condition came in the last of them.
+    """
+    snapshots = []
+    for name, now in nodes.items():
+        well = replace(now, devices=[replace(card, conditions=()) for card in now.devices])
+        failing = [OutputStatus(name="otlp", error="no")] if now.error else []
+        snapshots.append(replace(history(name, [well] * 10 + [now])[-1], outputs=failing))
     lists = {
         field: tuple(item for snapshot in snapshots for item in getattr(snapshot, field))
         for field in ("devices", "allocations", "usage")
     }
     lists["devices"] = [
-        replace(d, id=d.id.upper(), memory_used_bytes=d.memory_used_bytes and 99)
+        replace(d, id=d.id.upper(), memory_used_bytes=d.memory_used_bytes and 99, conditions=())
         for d in lists["devices"]
     ]
     for field in ("allocations", "usage"):
         lists[field] = [replace(row, partition=None, device_id="A") for row in lists[field][:1]]
     whole = replace(snapshots[0], node="unknown", mode="cluster", sources=(), **lists)
-    return [Exposition([NATIVE]).text(snapshot).decode() for snapshot in (*snapshots, whole)]
+    return [*map(text_of, (*snapshots, whole))]
+
+
+def pages_of_a_mixed_fleet():
+    """n1's agent knows no holders, n2 has no agent, and the cluster exporter knows both nodes."""
+    (agent,) = history("n1", [Reading(devices=[gpu("a", 1)])])
+    parts = [
+        history(name, [node([gpu("a", used)], ("a", f"x/{name}", 75, 0.5, used, 0.25))])[0]
+        for name, used in (("n1", 9), ("n2", 7))
+    ]
+    lists = {
+        field: tuple(item for part in parts for item in getattr(part, field))
+        for field in ("devices", "allocations", "usage")
+    }
+    return [text_of(agent), text_of(replace(parts[0], node="unknown", mode="cluster", **lists))]
 
 
 class Grafana:
-    def __init__(self, url):
+    """One cluster, which two jobs scrape. The second stands for a pair of replicas."""
+
+    def __init__(self, url, name):
         self.url = url
+        self.values = variables(url, PAGES["workload"], {"job": f"{name}|{name}-again"})
+        self.values["node"] = ".*"
 
-    def run(self, expression, **variables):
-        filled = re.sub(
-            r"\$(node|namespace|pod)\b", lambda m: variables.get(m[1], ".*"), expression
-        )
-        return query(self.url, filled)
+    def run(self, expression, **chosen):
+        found = query(self.url, filled(expression, self.values | chosen))
+        return [({k.removeprefix("exported_"): v for k, v in of.items()}, n) for of, n in found]
 
-    def panel(self, page, title, *keys, **variables):
+    def panel(self, page, title, *keys, **chosen):
         """For each value of the labels `keys`, a figure from each query."""
-        (panel,) = (panel for panel in PAGES[page]["panels"] if panel["title"] == title)
         columns = []
-        for target in panel["targets"]:
-            found = self.run(target["expr"], **variables)
-            columns.append(
-                {" ".join(labels[key] for key in keys): value for labels, value in found}
-            )
+        for expression in queries(page, title):
+            found = self.run(expression, **chosen)
+            columns.append({" ".join(of[key] for key in keys if key in of): n for of, n in found})
             assert len(columns[-1]) == len(found)
         rows = {name: [column.get(name) for column in columns] for c in columns for name in c}
         return rows if keys else rows.get("")
 
 
-@pytest.fixture(scope="module", params=["kept", "renamed"])
-def grafanas(request, tmp_path_factory):
+def queries(page, title):
+    (panel,) = (panel for panel in PAGES[page]["panels"] if panel["title"] == title)
+    return [target["expr"] for target in panel["targets"]]
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    """A Prometheus for each way of scraping, with every cluster in it."""
+    pages = {name: pages_of(nodes) for name, nodes in (CLUSTERS | SPECIAL).items()}
+    pages["mixed"] = pages_of_a_mixed_fleet()
     with ExitStack() as stack:
-        servers = {}
-        for name, nodes in CLUSTERS.items():
-            exporters = [stack.enter_context(NpuExporter(page)) for page in pages_of(nodes)]
-            targets = [(one, EXPORTERS_POD | {"node": "discovered"}) for one in exporters]
-            config = job("ours", *targets, honor_labels=request.param == "kept")
-            servers[name] = prometheus(tmp_path_factory.mktemp(name), config)
-        with ThreadPoolExecutor(len(servers)) as pool:  # Each waits seconds for its targets.
-            urls = list(pool.map(stack.enter_context, servers.values()))
-        yield dict(zip(servers, map(Grafana, urls), strict=True))
+        exporters = {n: [stack.enter_context(NpuExporter(p)) for p in pages[n]] for n in pages}
+
+        def jobs(name, labels, honor, suffix=""):
+            once = [(one, labels) for one in exporters[name]]
+            twice = [(one, labels | {"replica": r}) for one in exporters[name] for r in "ab"]
+            often = {"honor_labels": honor, "scrape_interval": "2s"}
+            return job(name + suffix, *once, **often), job(f"{name}{suffix}-again", *twice, **often)
+
+        every = EXPORTERS_POD | {"node": "discovered", "partition": "batch"}
+        ways = {
+            "kept": [j for name in pages for j in jobs(name, every, True)],
+            "renamed": [j for name in pages for j in jobs(name, every, False)],
+            "both": [*jobs("busy", EXPORTERS_POD, False), *jobs("busy", {}, True, "-kept")],
+        }
+        started = [prometheus(tmp_path_factory.mktemp(way), *ways[way]) for way in ways]
+        with ThreadPoolExecutor(len(started)) as pool:  # Each waits seconds for its targets.
+            yield dict(zip(ways, pool.map(stack.enter_context, started), strict=True))
+
+
+@pytest.fixture(scope="module", params=["kept", "renamed"])
+def url(request, servers):
+    return servers[request.param]
+
+
+@pytest.fixture(scope="module")
+def grafanas(url):
+    return {name: Grafana(url, name) for name in CLUSTERS}
 
 
 @pytest.mark.parametrize("page", ["cluster", "node"])
@@ -159,6 +203,9 @@ def test_the_summary(grafanas, page):
         assert grafana.panel(page, "GPU memory") == memory.get(name)
         assert grafana.panel("cluster", "GPU memory over time") == memory.get(name)
         assert grafana.panel(page, "Cards") == cards.get(name)
+        for one in (name, f"{name}-again"):
+            assert grafana.panel(page, "GPU memory", job=one) == memory.get(name)
+            assert grafana.panel(page, "Cards", job=one) == cards.get(name)
 
 
 def test_the_nodes(grafanas):
@@ -172,39 +219,45 @@ def test_the_nodes(grafanas):
 
 
 def test_cards_name_their_consumers(grafanas):
-    def rows(name, page="cluster", **variables):
-        keys = ("node", "device_uuid", "consumer")
-        found = grafanas[name].panel(page, "Cards and their consumers", *keys, **variables)
-        return {key: figures[:4] for key, figures in found.items()}
+    def rows(name, page="cluster", **chosen):
+        keys = ("node", "device_uuid", "namespace", "pod")
+        found = grafanas[name].panel(page, "Cards and their consumers", *keys, **chosen)
+        return {key: figures[1:4] if figures[0] else figures[4:] for key, figures in found.items()}
 
     assert rows("busy", "node", node="n1") == {
-        "n1 a (the card)": [100, 140, 70, 0.75],
-        "n1 a x/one/c": [None, 80, 40, 0.5],
-        "n1 a y/two/c": [None, 60, 30, 0.25],
-        "n1 b (the card)": [100, 150, 10, 0],
-        "n1 b x/lazy/c": [None, 150, 10, 0],
+        "n1 a": [100, 140, 70, 0.75],
+        "n1 a x one": [80, 40, 0.5],
+        "n1 a y two": [60, 30, 0.25],
+        "n1 b": [100, 150, 10, 0],
+        "n1 b x lazy": [150, 10, 0],
     }
-    assert rows("failed")["n2 b y/blind/c"] == [None, 50, None, None]
+    assert rows("failed")["n2 b y blind"] == [50, None, None]
     assert [*rows("idle").values()] == [[100, 0, 0, 0]] * 3
-    assert len(rows("mig")) == 3
+    assert rows("mig") == {
+        "n1 a": [100, 50, 30, 0.375],
+        "n1 a x one": [25, 20, 0.25],
+        "n1 a x two": [25, 10, 0.125],
+    }
 
 
 def test_use_by_namespace_and_idle_holders(grafanas):
     expected = {
-        "busy": {"x": [380, 70, 2.5, 1.25], "y": [60, 30, 0.25, 0.25]},
+        # `one` and `two` hold more of their card's memory than of its compute.
+        "busy": {"x": [380, 70, pytest.approx(80 / 150 + 2), 1.25], "y": [60, 30, 0.4, 0.25]},
         "mig": {"x": [50, 30, 0.5, 0.375]},
         "failed": {"x": [150, 40, 1, 0.5], "y": [50, None, 0.5, None]},
     }
     for name, grafana in grafanas.items():
         rows = expected.get(name, {})
-        assert grafana.panel("cluster", "Use by namespace", "namespace") == rows
+        for one in (name, f"{name}-again", f"{name}.*"):
+            assert grafana.panel("cluster", "Use by namespace", "namespace", job=one) == rows
         in_use = {key: row[3:] for key, row in rows.items() if row[3] is not None}
         assert grafana.panel("cluster", "Cards in use by namespace", "namespace") == in_use
         for page in ("cluster", "workload"):
             idle = grafana.panel(page, "Idle holders", "namespace", "pod", "node")
-            if name == "busy":
-                assert 0 <= idle["x lazy n1"].pop() < 30  # This Prometheus has just started.
-            assert idle == ({"x lazy n1": [1, 150]} if name == "busy" else {})
+            assert idle == ({"x lazy n1": [600, 1, 150]} if name == "busy" else {})
+    assert grafanas["busy"].panel("cluster", "Idle holders", "pod", idle_for="1800") == {}
+    assert [*grafanas["busy"].panel("cluster", "Idle holders", "pod", idle_for="0")] == ["lazy"]
 
 
 @pytest.mark.parametrize("page", ["cluster", "node"])
@@ -214,12 +267,25 @@ def test_problems(grafanas, page):
         sources = grafana.panel(page, "Failing sources", "node", "source")
         expected = {"n1 a unhealthy", "n2 b unreadable", "n2 vendor"} if name == "failed" else set()
         assert {*cards, *sources} == expected
+        outputs = grafana.panel(page, "Failing outputs", "node", "output")
+        assert [*outputs] == (["n2 otlp"] if name == "failed" else [])
+
+
+@pytest.mark.parametrize("page", ["cluster", "node"])
+def test_conditions_and_whom_they_hit(url, page):
+    grafana = Grafana(url, "ailing")
+    conditions = grafana.panel(page, "Conditions", "node", "device_uuid", "condition", "severity")
+    assert {*conditions} == {"n1 a hot warning", "n1 a lost critical"}
+    for shown_on in (page, "workload"):
+        hit = grafana.panel(shown_on, "Tenants hit by faults", "node", "pod", "fault")
+        assert hit == {"n1 one hot": [1], "n1 one lost": [1]}
 
 
 def test_the_node_page(grafanas):
     expected = {"Utilization": 0.75, "Memory used": 20, "Temperature": 50, "Power": 200}
     for title, value in expected.items():
         assert grafanas["busy"].panel("node", title, "device_uuid", node="n2") == {"a": [value]}
+    assert grafanas["mig"].panel("node", "Utilization", "device_uuid") == {"a": [0.375]}
     assert grafanas["mig"].panel("node", "Partitions", "partition") == {
         "1": [25, 20, 1],
         "2": [25, 10, 0.5],
@@ -230,9 +296,9 @@ def test_the_workload_page(grafanas):
     def panel(title, *keys):
         return grafanas["busy"].panel("workload", title, *keys, namespace="x", pod="one|far")
 
-    assert panel("Held and used") == [230, 60, 1.5, 1.25]
+    assert panel("Held and used") == pytest.approx([230, 60, 80 / 150 + 1, 1.25])
     assert panel("Containers", "pod", "container", "node") == {
-        "one c n1": [80, 40, 0.5, 0.5],
+        "one c n1": pytest.approx([80, 40, 80 / 150, 0.5]),
         "far c n2": [150, 20, 1, 0.75],
     }
     assert panel("Cards in use", "pod") == {"one": [0.5], "far": [0.75]}
@@ -240,112 +306,124 @@ def test_the_workload_page(grafanas):
     assert {*panel("How we know", "pod", "memory_method")} == {"one measured", "far measured"}
 
 
+def test_a_pods_account_after_ten_minutes(grafanas):
+    # It has the whole of a 200 W card, and keeps it three quarters busy.
+    far = grafanas["busy"].panel("workload", "Account so far", "pod")["far"]
+    assert far == pytest.approx([1 / 6, 0.75 / 6, 0, 0, 0.2 / 6])
+    blind = grafanas["failed"].panel("workload", "Account so far", "pod")["blind"]
+    assert blind[:4] == pytest.approx([0.5 / 6, 0, 0, 0.5 / 6])
+
+
 def test_the_variables_offer_our_names_and_not_the_exporters(grafanas):
-    offered = {}
-    for variable in (v for page in PAGES.values() for v in page["templating"]["list"][1:]):
-        found = grafanas["busy"].run(variable["query"].removeprefix("query_result"), namespace="x")
-        offered[variable["name"]] = {labels[variable["name"]] for labels, _ in found}
+    grafana = grafanas["busy"]
+    values = grafana.values | {"namespace": "x"}
+    offered = {
+        one["name"]: {*options(grafana.url, one, values)}
+        for page in PAGES.values()
+        for one in page["templating"]["list"]
+        if one["name"] in ("node", "namespace", "pod", "job")
+    }
+    assert offered.pop("job") >= {*CLUSTERS, "busy-again"}
     assert offered == {"node": {"n1", "n2"}, "namespace": {"x", "y"}, "pod": {"one", "lazy", "far"}}
 
 
-def evaluates(folder, title, column, series, expected):
-    """For what needs a history: the cluster page's query after 40 minutes, by promtool."""
-    (panel,) = (panel for panel in PAGES["cluster"]["panels"] if panel["title"] == title)
-    case = {
-        "expr": panel["targets"][column]["expr"],
-        "eval_time": "40m",
-        "exp_samples": [{"labels": labels, "value": value} for labels, value in expected.items()],
-    }
-    given = [
-        {"series": name if name.startswith("up{") else f"gpucollect_{name}", "values": values}
-        for name, values in series.items()
-    ]
-    tests = [{"interval": "1m", "input_series": given, "promql_expr_test": [case]}]
-    (folder / "test.yaml").write_text(json.dumps({"tests": tests}))
-    return "SUCCESS" in check(require("promtool"), "test", "rules", folder / "test.yaml")
+def test_jobs_that_name_the_labels_differently_are_not_mixed(servers):
+    def opened(**chosen):
+        return variables(servers["both"], PAGES["cluster"], chosen)
+
+    renamed = {name: f"exported_{label}" for name, label in PLAIN.items()} | {"node_label": "node"}
+    assert opened() == renamed | {"job": "busy|busy-again", "idle_for": "300"}
+    assert opened(**PLAIN)["job"] == "busy-kept|busy-kept-again"
+    for values in (opened(), opened(**PLAIN)):
+        rows = Grafana(servers["both"], "").panel("cluster", "Use by namespace", "namespace", **values)
+        assert {name: row[0] for name, row in rows.items()} == {"x": 380, "y": 60}
 
 
-def test_a_restarted_agent_does_not_forget_that_a_holder_was_busy(tmp_path):
-    series = {}
-    for pod, before in (("paused", 0.9), ("lazy", 0)):
-        own = f'node="n1",device_uuid="a",namespace="x",pod="{pod}"'
-        series[f'container_utilization_ratio{{{own},instance="old"}}'] = f"{before}x35 stale"
-        series[f'container_utilization_ratio{{{own},instance="new"}}'] = "_x37 0x5"
-        series[f'container_shares{{{own},instance="new"}}'] = "_x37 1x5"
-    assert evaluates(
-        tmp_path, "Idle holders", 0, series, {'{node="n1",namespace="x",pod="lazy"}': 1}
-    )
+def test_time_sliced_cards_are_held_and_do_not_read_as_nothing_requested(url):
+    grafana = Grafana(url, "sliced")
+    assert grafana.panel("cluster", "GPU memory") == [300, None, 0]
+    assert grafana.panel("node", "GPU memory", node="n2") == [100, 0, 0]
+    assert grafana.panel("cluster", "Cards")[:2] == [3, 1]
+    nodes = grafana.panel("cluster", "Nodes", "node")
+    assert {name: row[1] for name, row in nodes.items()} == {"n1": None, "n2": 0}
 
 
-def test_idle_minutes_count_only_those_with_a_reading(tmp_path):
-    readings = {
-        "old": {"a": "0x50"},
-        "starting": {"a": "_x38 0x9"},
-        "unwatched": {"a": "_x11 0x5 stale _x18 0x9"},  # Minutes 11 to 16, and 36 to 40.
-        "moved": {"a": "0x35 stale", "b": "_x36 0x9"},
-    }
-    series = {}
-    for pod, agents in readings.items():
-        for agent, values in agents.items():
-            own = f'node="n1",device_uuid="a",namespace="x",pod="{pod}",instance="{agent}"'
-            series[f"container_utilization_ratio{{{own}}}"] = values
-            series[f"container_shares{{{own}}}"] = values.replace("0x", "1x")
-    minutes = {"old": 30, "starting": 3, "unwatched": 11, "moved": 30}
-    expected = {f'{{node="n1",namespace="x",pod="{pod}"}}': n for pod, n in minutes.items()}
-    assert evaluates(tmp_path, "Idle holders", 2, series, expected)
+def test_a_made_up_id_counts_only_where_no_real_card_is_read(url):
+    nodes = Grafana(url, "made-up").panel("cluster", "Nodes", "node")
+    assert {name: (row[0], row[4]) for name, row in nodes.items()} == {"n1": (64, 1), "n2": (60, 1)}
+
+
+def test_a_cluster_exporter_speaks_where_no_agent_does(url):
+    grafana = Grafana(url, "mixed")
+    nodes = grafana.panel("cluster", "Nodes", "node")
+    assert nodes == {"n1": [100, 75, 1, 0, 1], "n2": [100, 75, 7, 0, 1]}
+    assert grafana.panel("cluster", "Use by namespace", "namespace") == {"x": [150, 7, 1, 0.25]}
+
+
+def over_time(folder, page, title, series, *expected):
+    """For what needs a history: a panel's first queries after 40 minutes, by promtool."""
+    values = PLAIN | {"job": ".*", "idle_for": "300"}
+    asked = (filled(expression, values) for expression in queries(page, title))
+    evaluates(folder, series, dict(zip(asked, expected, strict=False)), "40m")
+
+
+def test_a_restarted_agent_does_not_make_a_busy_holder_look_long_idle(tmp_path):
+    def reading(busy):
+        return node([gpu("a", 1, busy)], ("a", "x/paused", 150, 1, 1, busy))
+
+    before = series_of(history("n1", [reading(0.9)] * 36), instance="old")
+    for start, expected in ((37, {}), (34, {'{namespace="x",pod="paused",node="n1"}': 360})):
+        after = series_of(history("n1", [reading(0)] * 9), start, instance="new")
+        over_time(tmp_path, "cluster", "Idle holders", before | after, expected)
 
 
 def test_an_agent_that_cannot_be_scraped_is_a_failing_source(tmp_path):
     series = {
-        'exporter_info{instance="a",node="n1"}': "1x9 stale",
+        'gpucollect_exporter_info{instance="a",node="n1"}': "1x9 stale",
         'up{instance="a"}': "1x9 0x40",
-        'exporter_info{instance="b",node="n2"}': "1x50",
+        'gpucollect_exporter_info{instance="b",node="n2"}': "1x50",
         'up{instance="b"}': "1x50",
     }
     silent = {'{node="n1",source="(cannot be scraped)"}': 1}
-    assert evaluates(tmp_path, "Failing sources", 0, series, silent)
+    over_time(tmp_path, "cluster", "Failing sources", series, silent)
 
 
-def test_time_sliced_cards_are_held_and_do_not_read_as_nothing_requested(tmp_path):
-    series = {
-        'device_tenants{node="n1",device_uuid="sliced"}': "2x50",
-        'device_tenants{node="n1",device_uuid="free"}': "0x50",
-        'device_memory_allocated_bytes{node="n1",device_uuid="free"}': "0x50",
-        'device_memory_allocated_bytes{node="n2",device_uuid="free"}': "0x50",
+def test_the_account_page_adds_up_to_the_cards_when_all_is_scraped_twice(tmp_path):
+    tenants = ("a", "x/one", 150, 1, 9, 0.5), ("b", "y/lazy", 75, 0.25, 9, 0)
+    nodes = {
+        "n1": node([gpu("a", 9, 0.5), gpu("b", 9)], *tenants),
+        "n2": Reading(devices=[gpu("a")]),
     }
-    assert evaluates(tmp_path, "GPU memory", 1, series, {})
-    assert evaluates(tmp_path, "Nodes", 1, series, {'{node="n2"}': 0})
-    assert evaluates(tmp_path, "Cards", 1, series, {"{}": 1})
-
-
-def test_a_made_up_id_counts_only_where_no_real_card_is_read(tmp_path):
     series = {}
-    for home in ("n1", "n2"):
-        own = f'node="{home}",vendor="metax",device_uuid="{home}-metax-0"'
-        series[f"device_info{{{own}}}"] = "1x50"
-        series[f"device_memory_allocatable_bytes{{{own}}}"] = "60x50"
-    for name, value in (("info", 1), ("up", 1), ("memory_total_bytes", 64)):
-        series[f'device_{name}{{node="n1",vendor="metax",device_uuid="u"}}'] = f"{value}x50"
-    assert evaluates(tmp_path, "Nodes", 0, series, {'{node="n1"}': 64, '{node="n2"}': 60})
-    assert evaluates(tmp_path, "Cards", 0, series, {"{}": 2})
-
-
-def test_a_cluster_exporter_speaks_for_a_node_without_an_agent(tmp_path):
-    series = {
-        'exporter_info{instance="c",mode="cluster"}': "1x50",
-        'device_memory_used_bytes{instance="c",node="n1",device_uuid="a"}': "9x50",
-        'device_memory_used_bytes{instance="c",node="n2",device_uuid="a"}': "7x50",
-        'device_memory_used_bytes{instance="a",node="n1",device_uuid="a"}': "1x50",
+    for name, reading in nodes.items():
+        for scraper in ("one", "two"):
+            series |= series_of(history(name, [reading] * 7), 34, job=scraper, instance=name)
+    x, y = '{namespace="x"}', '{namespace="y"}'
+    panels = {
+        "Where the cards' time goes": [{"{}": 1.5}, {"{}": 0.5}, {"{}": 1}],
+        "Cards held": [{x: 1, y: 0.5}],
+        "Cards held but idle": [{x: 0, y: 0.5}],
+        "Power": [{x: 200, y: 100}],
     }
-    assert evaluates(tmp_path, "Nodes", 2, series, {'{node="n1"}': 1, '{node="n2"}': 7})
+    assert [*panels] == [panel["title"] for panel in PAGES["account"]["panels"]]
+    for title, expected in panels.items():
+        over_time(tmp_path, "account", title, series, *expected)
 
 
-def test_every_query_runs_everywhere_and_invents_nothing_on_an_empty_cluster(grafanas):
-    for target in (t for page in PAGES.values() for p in page["panels"] for t in p["targets"]):
-        answers = {name: grafana.run(target["expr"]) for name, grafana in grafanas.items()}
-        assert answers["empty"] == []
-        assert any(answers.values())
+def test_every_query_runs_everywhere_and_invents_nothing_on_an_empty_cluster(url):
+    others, empty = [Grafana(url, n) for n in ("mig", "failed", "ailing")], Grafana(url, "empty")
+    for target in TARGETS:
+        assert empty.run(target["expr"]) == []
+        # A rate needs two scrapes.
+        assert "rate(" in target["expr"] or any(one.run(target["expr"]) for one in others)
         assert target["datasource"]["uid"] == "${datasource}"
+
+
+def test_every_query_is_short_and_needs_no_rule():
+    asked = [v["query"] for page in PAGES.values() for v in page["templating"]["list"]]
+    for expression in (*asked, *(target["expr"] for target in TARGETS)):
+        assert len(expression) <= 500
+        assert not re.search(r"\w:gpucollect|gpucollect:", expression)
 
 
 def lost(ours, theirs, path=""):

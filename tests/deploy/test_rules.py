@@ -1,8 +1,13 @@
+import pytest
 import yaml
+from msgspec.structs import replace
 
+from support.fleet import evaluates, gpu, history, node, series_of
 from support.programs import ROOT, check, require
 
 FOLDER = ROOT / "deploy/prometheus"
+GROUPS = yaml.safe_load((FOLDER / "rules.yaml").read_text())["groups"]
+RULES = [rule for group in GROUPS for rule in group["rules"]]
 
 
 def test_promtool_passes_every_case():
@@ -11,11 +16,30 @@ def test_promtool_passes_every_case():
 
 
 def test_every_alert_has_a_case_that_fires_one_that_does_not_and_a_runbook_line():
-    groups = yaml.safe_load((FOLDER / "rules.yaml").read_text())["groups"]
-    alerts = [rule["alert"] for group in groups for rule in group["rules"] if "alert" in rule]
+    alerts = [rule["alert"] for rule in RULES if "alert" in rule]
     tests = yaml.safe_load((FOLDER / "rules.test.yaml").read_text())["tests"]
     cases = [case for test in tests for case in test.get("alert_rule_test", ())]
     covered = {(case["alertname"], bool(case["exp_alerts"])) for case in cases}
     assert covered == {(name, fires) for name in alerts for fires in (True, False)}
     manual = (ROOT / "docs/dashboards.md").read_text()
     assert [name for name in alerts if f"`{name}`" not in manual] == []
+
+
+def test_every_query_is_short():
+    assert [rule for rule in RULES if len(rule["expr"]) > 500] == []
+
+
+@pytest.mark.parametrize("honor", [True, False])
+def test_an_exporters_own_series_are_recorded_once_and_by_share(tmp_path, honor):
+    """Two pods hold 60 of 150 bytes each. Asking for 1 % of the cores makes neither cheaper."""
+    tenants = ("a", "x/thrifty", 60, 0.01, 9, 0.25), ("a", "y/plain", 60, None, 9, 0)
+    agent = history("n1", [node([gpu("a", 18, 0.25)], *tenants)] * 4)
+    lagging = history("n1", [node([gpu("A", 9, 1)], ("A", "x/gone", 150, 1, 9, 1))] * 4)
+    cluster = [replace(one, node="unknown", mode="cluster") for one in lagging]
+    target = {"honor": honor, "namespace": "monitoring", "pod": "agent", "node": "discovered"}
+    series = series_of(agent, job="a", **target) | series_of(agent, job="again")
+    series |= series_of(cluster, job="cluster", **target)
+    x, y = '{namespace="x"}', '{namespace="y"}'
+    expected = {"allocated": {x: 0.4, y: 0.4}, "used": {x: 0.25, y: 0}, "idle": {x: 0.15, y: 0.4}}
+    cases = {f"namespace:gpucollect_cards_{word}:sum": one for word, one in expected.items()}
+    evaluates(tmp_path, series, cases | {"ALERTS{alertname!~'.*Idle'}": {}}, "3m", FOLDER / "rules.yaml")

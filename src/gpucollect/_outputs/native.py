@@ -22,6 +22,7 @@ from gpucollect._model.records import (
     Usage,
 )
 from gpucollect._model.snapshot import OutputStatus, Snapshot, SourceStatus
+from gpucollect._outputs.sums import CardSums, NodeSums, card_sums, node_sums
 from gpucollect._plugins.specs import Schema
 from gpucollect._text import pod_label_name
 from gpucollect._version import __version__
@@ -124,6 +125,10 @@ def _faults(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
             yield _account_labels(row) | {"fault": code}, Faults(count)
 
 
+def _node_sums(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    return (({"node": one.node, "vendor": one.vendor}, one) for one in node_sums(snapshot))
+
+
 def _outputs(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
     return (({"node": snapshot.node, "output": one.name}, one) for one in snapshot.outputs)
 
@@ -211,6 +216,14 @@ TABLE = (
         unknown_seconds_total="Card-seconds whose holders were not known.",
         unattributed_energy_joules_total="Energy that went to no tenant.",
     ),
+    *_group(
+        "device",
+        Subjects(CardSums, lambda s: ((_device_labels(c.device), c) for c in card_sums(s))),
+        capacity_bytes="Physical memory, or the scheduler's figure for a device that nothing "
+        "reads. Absent for a made-up ID beside devices that are read.",
+        partitions_memory_used_bytes="Memory in use in all of the device's partitions.",
+        partitions_utilization_ratio="Fraction of the whole device that its partitions keep busy.",
+    ),
     _info("partition", _PARTITIONS, "A hardware slice of a device. Always 1.", "profile"),
     *_group(
         "partition",
@@ -280,6 +293,18 @@ TABLE = (
         _JOBS,
         "Whose batch job holds or uses a device. Always 1.",
         *("user", "account", "queue", "known_as"),
+    ),
+    *_group(
+        "node",
+        Subjects(NodeSums, _node_sums),
+        rank="Where several exporters report this vendor's devices on the node, believe the "
+        "highest: 1, plus 1 for an agent, plus 2 if a device could be read.",
+        devices="Devices of this vendor on the node.",
+        devices_held="Those that have a holder. Absent if nothing is known of holders.",
+        capacity_bytes="Sum of the capacities that are known.",
+        memory_allocated_bytes="Sum of the memory known to be handed out. Absent if that is 0 "
+        "and some device's is unknown.",
+        memory_used_bytes="Sum of the memory known to be in use.",
     ),
     *_group(
         "source",

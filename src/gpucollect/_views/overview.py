@@ -56,12 +56,16 @@ def holds(tenancy: Tenancy) -> bool | None:
     return bool(tenancy.allocation) or (None if tenancy.device.tenants is None else False)
 
 
-def totals(listed: Sequence[Occupancy]) -> Totals:
+def real_cards(listed: Sequence[Occupancy]) -> list[Occupancy]:
     """A scheduler's made-up name for a card that is read beside it is no card of its own."""
     read = {(c.device.node, c.device.vendor) for c in listed if c.device.up is not None}
-    cards = [
+    return [
         c for c in listed if not (c.device.placeholder and (c.device.node, c.device.vendor) in read)
     ]
+
+
+def totals(listed: Sequence[Occupancy]) -> Totals:
+    cards = real_cards(listed)
     busy = _sum(card.device.utilization_ratio for card in cards)
     mean = busy.value and tidy(busy.value / (len(cards) - busy.missing))
     return Totals(

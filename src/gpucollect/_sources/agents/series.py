@@ -27,6 +27,7 @@ from gpucollect._model.records import (
 )
 from gpucollect._model.snapshot import OutputStatus, SourceStatus
 from gpucollect._outputs.native import TABLE, FailedChecks, Faults, Row, tenant_of
+from gpucollect._outputs.sums import CardSums, NodeSums
 from gpucollect._text import some
 from gpucollect._upstream.records import EXPORTER_INFO, Point, as_exported
 from gpucollect._vendors.table import VendorTable, is_made_up
@@ -38,7 +39,8 @@ _SOURCE_UP = "gpucollect_source_up"
 _ROWS = {row.metric.name: row for row in TABLE}
 # Each exporter has its own sources and outputs, and keeps its own account.
 _NOT_PASSED_ON = SourceStatus, OutputStatus, DeviceAccount, TenantAccount, Faults
-NAMES = {name for name, row in _ROWS.items() if row.subjects.record not in _NOT_PASSED_ON}
+_ADDED_UP_AGAIN = NodeSums, CardSums
+NAMES = {n for n, r in _ROWS.items() if r.subjects.record not in _NOT_PASSED_ON + _ADDED_UP_AGAIN}
 NAMES.add(_SOURCE_UP)
 _OF_A_DEVICE = ("node", "vendor", "device_uuid")
 # A scrape target can have one of these with the very value that the agent gave it.
