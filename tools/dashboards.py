@@ -77,7 +77,7 @@ def without_fallback(name: str, scope: str) -> str:
 def memory(scope: str, by: str = "") -> list[Query]:
     # The nodes that are known to be free add up to 0, which must not pass for an idle cluster.
     name, same = "gpucollect_node_memory_allocated_bytes", f"on ({NODE}, vendor)"
-    unknown = total(f"gpucollect_node_devices{{{scope}}} unless {same} {name}", by)
+    unknown = total(f"gpucollect_node_devices{{{scope}}} unless {same} {name}{{{JOB}}}", by)
     requested = f"{of_nodes('memory_allocated_bytes', scope, by)} unless "
     requested += f"({total(f'{name}{{{scope}}}', by)} == 0 and {unknown})"
     return [
@@ -235,7 +235,7 @@ def health(scope: str) -> list[Panel]:
 
 
 def label_variable(name: str) -> Json:
-    """It offers `exported_NAME` if Prometheus has renamed the label, and that sorts first."""
+    """It offers `exported_NAME` if Prometheus has renamed the label, and then opens with that."""
     metric = "gpucollect_node_rank" if name == "node" else "gpucollect_container_info"
     seen = f'count(last_over_time({metric}{{exported_{name}!=""}}[1h]))'
     names = labelled(seen, "name", f"exported_{name}"), labelled("vector(1)", "name", name)
@@ -244,6 +244,7 @@ def label_variable(name: str) -> Json:
         f"What Prometheus calls gpucollect's label `{name}`.",
         f"query_result({' or '.join(names)})",
         regex='/name="([^"]+)"/',
+        sort=1 if f"exported_{name}" < name else 2,  # Grafana's numbers for A to Z, and Z to A.
     )
 
 

@@ -125,10 +125,7 @@ def _health_alerts() -> list[dict[str, Any]]:
         ),
         _alert(
             "NoCards",
-            _by(
-                "node",
-                f"{agents} unless {_SAME_TARGET} (gpucollect_device_up or {down})"
-            ),
+            _by("node", f"{agents} unless {_SAME_TARGET} (gpucollect_device_up or {down})"),
             "15m",
             "warning",
             "The agent on {{ $labels.node }} reads no cards.",

@@ -290,11 +290,11 @@ tests:
         values: 5e8x20
       - series: 'gpucollect_container_memory_used_bytes{node="n1",device_uuid="a",namespace="gpu-operator",pod="mps"}'
         values: 3e7x20
-      - series: 'gpucollect_source_up{node="n2",source="kubernetes"}'
+      - series: 'gpucollect_source_up{instance="b",node="n2",source="kubernetes"}'
         values: 0x20
-      - series: 'gpucollect_device_tenants{node="n2",device_uuid="a"}'
+      - series: 'gpucollect_device_tenants{instance="b",node="n2",device_uuid="a"}'
         values: 0x20
-      - series: 'gpucollect_container_memory_used_bytes{node="n2",device_uuid="a",pod="started-in-the-outage"}'
+      - series: 'gpucollect_container_memory_used_bytes{instance="b",node="n2",device_uuid="a",pod="started-in-the-outage"}'
         values: 5e8x20
       - series: 'gpucollect_container_memory_used_bytes{node="n1",device_uuid="a",namespace="team",pod="holder"}'
         values: 5e8x20

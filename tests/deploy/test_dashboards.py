@@ -2,8 +2,10 @@
 
 import json
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
@@ -16,9 +18,10 @@ from gpucollect._model.snapshot import OutputStatus
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
 from support.fleet import evaluates, gpu, history, node, series_of
-from support.grafana import PAGES, filled, options, variables
+from support.grafana import PAGES, ask, filled, options, variables
 from support.npu import NpuExporter
-from support.prometheus import EXPORTERS_POD, job, prometheus, query
+from support.programs import eventually
+from support.prometheus import EXPORTERS_POD, job, prometheus
 
 TARGETS = [t for page in PAGES.values() for panel in page["panels"] for t in panel["targets"]]
 PLAIN = {f"{name}_label": name for name in ("node", "namespace", "pod", "container")}
@@ -64,7 +67,9 @@ CLUSTERS = {
     "empty": {"n1": node([])},
 }
 HOT, LOST = Condition(code="hot"), Condition(code="lost", severity="critical")
-METAX = Device(id="n-metax-0", vendor="metax", up=None, placeholder=True, memory_allocatable_bytes=60)
+METAX = Device(
+    id="n-metax-0", vendor="metax", up=None, placeholder=True, memory_allocatable_bytes=60
+)
 SPECIAL = {
     "sliced": {
         "n1": node([gpu("sliced"), gpu("free")], ("sliced", "x/one", None, None, 0, 0)),
@@ -125,14 +130,18 @@ def pages_of_a_mixed_fleet():
 class Grafana:
     """One cluster, which two jobs scrape. The second stands for a pair of replicas."""
 
-    def __init__(self, url, name):
-        self.url = url
-        self.values = variables(url, PAGES["workload"], {"job": f"{name}|{name}-again"})
+    def __init__(self, server, name):
+        self.url, self.time = server
+        chosen = {"job": f"{name}|{name}-again"}
+        self.values = variables(self.url, PAGES["workload"], chosen, time=self.time)
         self.values["node"] = ".*"
 
     def run(self, expression, **chosen):
-        found = query(self.url, filled(expression, self.values | chosen))
-        return [({k.removeprefix("exported_"): v for k, v in of.items()}, n) for of, n in found]
+        found = ask(self.url, "query", query=filled(expression, self.values | chosen), time=self.time)
+        return [
+            ({k.removeprefix("exported_"): v for k, v in row["metric"].items()}, float(row["value"][1]))
+            for row in found["result"]
+        ]
 
     def panel(self, page, title, *keys, **chosen):
         """For each value of the labels `keys`, a figure from each query."""
@@ -150,18 +159,26 @@ def queries(page, title):
     return [target["expr"] for target in panel["targets"]]
 
 
+def all_scraped(url):
+    """A moment at which no scrape had failed, so that a busy machine cannot change the answers."""
+    moment = time.time() - 3
+    counts = (ask(url, "query", query="count(up == 1)", time=moment), ask(url, "query", query="count(up)"))
+    then, now = ([row["value"][1] for row in count["result"]] for count in counts)
+    return moment if then == now else None
+
+
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    """A Prometheus for each way of scraping, with every cluster in it."""
+    """A Prometheus for each way of scraping, with every cluster in it, and a moment to ask about."""
     pages = {name: pages_of(nodes) for name, nodes in (CLUSTERS | SPECIAL).items()}
     pages["mixed"] = pages_of_a_mixed_fleet()
-    with ExitStack() as stack:
-        exporters = {n: [stack.enter_context(NpuExporter(p)) for p in pages[n]] for n in pages}
+    with ExitStack() as stack, ExitStack() as serving:
+        exporters = {n: [serving.enter_context(NpuExporter(p)) for p in pages[n]] for n in pages}
 
         def jobs(name, labels, honor, suffix=""):
             once = [(one, labels) for one in exporters[name]]
             twice = [(one, labels | {"replica": r}) for one in exporters[name] for r in "ab"]
-            often = {"honor_labels": honor, "scrape_interval": "2s"}
+            often = {"honor_labels": honor, "scrape_interval": "3s"}
             return job(name + suffix, *once, **often), job(f"{name}{suffix}-again", *twice, **often)
 
         every = EXPORTERS_POD | {"node": "discovered", "partition": "batch"}
@@ -172,17 +189,20 @@ def servers(tmp_path_factory):
         }
         started = [prometheus(tmp_path_factory.mktemp(way), *ways[way]) for way in ways]
         with ThreadPoolExecutor(len(started)) as pool:  # Each waits seconds for its targets.
-            yield dict(zip(ways, pool.map(stack.enter_context, started), strict=True))
+            urls = dict(zip(ways, pool.map(stack.enter_context, started), strict=True))
+        moments = {way: (url, eventually(partial(all_scraped, url))) for way, url in urls.items()}
+        serving.close()
+        yield moments
 
 
 @pytest.fixture(scope="module", params=["kept", "renamed"])
-def url(request, servers):
+def server(request, servers):
     return servers[request.param]
 
 
 @pytest.fixture(scope="module")
-def grafanas(url):
-    return {name: Grafana(url, name) for name in CLUSTERS}
+def grafanas(server):
+    return {name: Grafana(server, name) for name in CLUSTERS}
 
 
 @pytest.mark.parametrize("page", ["cluster", "node"])
@@ -272,8 +292,8 @@ def test_problems(grafanas, page):
 
 
 @pytest.mark.parametrize("page", ["cluster", "node"])
-def test_conditions_and_whom_they_hit(url, page):
-    grafana = Grafana(url, "ailing")
+def test_conditions_and_whom_they_hit(server, page):
+    grafana = Grafana(server, "ailing")
     conditions = grafana.panel(page, "Conditions", "node", "device_uuid", "condition", "severity")
     assert {*conditions} == {"n1 a hot warning", "n1 a lost critical"}
     for shown_on in (page, "workload"):
@@ -318,7 +338,7 @@ def test_the_variables_offer_our_names_and_not_the_exporters(grafanas):
     grafana = grafanas["busy"]
     values = grafana.values | {"namespace": "x"}
     offered = {
-        one["name"]: {*options(grafana.url, one, values)}
+        one["name"]: {*options(grafana.url, one, values, time=grafana.time)}
         for page in PAGES.values()
         for one in page["templating"]["list"]
         if one["name"] in ("node", "namespace", "pod", "job")
@@ -328,19 +348,23 @@ def test_the_variables_offer_our_names_and_not_the_exporters(grafanas):
 
 
 def test_jobs_that_name_the_labels_differently_are_not_mixed(servers):
+    grafana = Grafana(servers["both"], "busy")
+
     def opened(**chosen):
-        return variables(servers["both"], PAGES["cluster"], chosen)
+        return variables(grafana.url, PAGES["cluster"], chosen, time=grafana.time)
 
     renamed = {name: f"exported_{label}" for name, label in PLAIN.items()} | {"node_label": "node"}
     assert opened() == renamed | {"job": "busy|busy-again", "idle_for": "300"}
     assert opened(**PLAIN)["job"] == "busy-kept|busy-kept-again"
     for values in (opened(), opened(**PLAIN)):
-        rows = Grafana(servers["both"], "").panel("cluster", "Use by namespace", "namespace", **values)
+        rows = grafana.panel(
+            "cluster", "Use by namespace", "namespace", **values
+        )
         assert {name: row[0] for name, row in rows.items()} == {"x": 380, "y": 60}
 
 
-def test_time_sliced_cards_are_held_and_do_not_read_as_nothing_requested(url):
-    grafana = Grafana(url, "sliced")
+def test_time_sliced_cards_are_held_and_do_not_read_as_nothing_requested(server):
+    grafana = Grafana(server, "sliced")
     assert grafana.panel("cluster", "GPU memory") == [300, None, 0]
     assert grafana.panel("node", "GPU memory", node="n2") == [100, 0, 0]
     assert grafana.panel("cluster", "Cards")[:2] == [3, 1]
@@ -348,13 +372,13 @@ def test_time_sliced_cards_are_held_and_do_not_read_as_nothing_requested(url):
     assert {name: row[1] for name, row in nodes.items()} == {"n1": None, "n2": 0}
 
 
-def test_a_made_up_id_counts_only_where_no_real_card_is_read(url):
-    nodes = Grafana(url, "made-up").panel("cluster", "Nodes", "node")
+def test_a_made_up_id_counts_only_where_no_real_card_is_read(server):
+    nodes = Grafana(server, "made-up").panel("cluster", "Nodes", "node")
     assert {name: (row[0], row[4]) for name, row in nodes.items()} == {"n1": (64, 1), "n2": (60, 1)}
 
 
-def test_a_cluster_exporter_speaks_where_no_agent_does(url):
-    grafana = Grafana(url, "mixed")
+def test_a_cluster_exporter_speaks_where_no_agent_does(server):
+    grafana = Grafana(server, "mixed")
     nodes = grafana.panel("cluster", "Nodes", "node")
     assert nodes == {"n1": [100, 75, 1, 0, 1], "n2": [100, 75, 7, 0, 1]}
     assert grafana.panel("cluster", "Use by namespace", "namespace") == {"x": [150, 7, 1, 0.25]}
@@ -410,8 +434,8 @@ def test_the_account_page_adds_up_to_the_cards_when_all_is_scraped_twice(tmp_pat
         over_time(tmp_path, "account", title, series, *expected)
 
 
-def test_every_query_runs_everywhere_and_invents_nothing_on_an_empty_cluster(url):
-    others, empty = [Grafana(url, n) for n in ("mig", "failed", "ailing")], Grafana(url, "empty")
+def test_every_query_runs_everywhere_and_invents_nothing_on_an_empty_cluster(server):
+    others, empty = [Grafana(server, n) for n in ("mig", "failed", "ailing")], Grafana(server, "empty")
     for target in TARGETS:
         assert empty.run(target["expr"]) == []
         # A rate needs two scrapes.

@@ -42,4 +42,6 @@ def test_an_exporters_own_series_are_recorded_once_and_by_share(tmp_path, honor)
     x, y = '{namespace="x"}', '{namespace="y"}'
     expected = {"allocated": {x: 0.4, y: 0.4}, "used": {x: 0.25, y: 0}, "idle": {x: 0.15, y: 0.4}}
     cases = {f"namespace:gpucollect_cards_{word}:sum": one for word, one in expected.items()}
-    evaluates(tmp_path, series, cases | {"ALERTS{alertname!~'.*Idle'}": {}}, "3m", FOLDER / "rules.yaml")
+    evaluates(
+        tmp_path, series, cases | {"ALERTS{alertname!~'.*Idle'}": {}}, "3m", FOLDER / "rules.yaml"
+    )

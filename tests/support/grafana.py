@@ -30,7 +30,8 @@ def options(url, variable, values, **moment):
         return ask(url, f"label/{label}/values", **{"match[]": series})
     rows = (row["metric"] for row in ask(url, "query", query=inner, **moment)["result"])
     texts = (",".join(f'{name}="{value}"' for name, value in row.items()) for row in rows)
-    return sorted({re.search(variable["regex"].strip("/"), text)[1] for text in texts})
+    found = {re.search(variable["regex"].strip("/"), text)[1] for text in texts}
+    return sorted(found, reverse=variable["sort"] == 2)
 
 
 def variables(url, page, chosen=(), **moment):
