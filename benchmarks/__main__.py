@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-PARTS = ("node", "text", "tables", "saved_yaml", "cluster", "watches")
+PARTS = ("node", "text", "tables", "saved_yaml", "cluster", "watches", "dashboards")
 
 parser = argparse.ArgumentParser(prog="make bench")
 parser.add_argument(
