@@ -27,8 +27,11 @@ _TENANT_POINTS = 100
 
 
 def best(knowing: str = "") -> str:
-    """The exporter to believe for each node: an agent before a cluster exporter, and just one."""
-    return f"topk by ({NODE}, vendor) (1, gpucollect_node_rank{{{JOB}}}{knowing})"
+    """The exporter to believe for each node: an agent before a cluster exporter, and just one.
+
+    A node has a `device_uuid` only if it has no name.
+    """
+    return f"topk by ({NODE}, vendor, device_uuid) (1, gpucollect_node_rank{{{JOB}}}{knowing})"
 
 
 def row(figure: str, by: str, knowing: str = "", pick: str = "max") -> str:
@@ -76,7 +79,7 @@ def without_fallback(name: str, scope: str) -> str:
 
 def memory(scope: str, by: str = "") -> list[Query]:
     # The nodes that are known to be free add up to 0, which must not pass for an idle cluster.
-    name, same = "gpucollect_node_memory_allocated_bytes", f"on ({NODE}, vendor)"
+    name, same = "gpucollect_node_memory_allocated_bytes", f"on ({NODE}, vendor, device_uuid)"
     unknown = total(f"gpucollect_node_devices{{{scope}}} unless {same} {name}{{{JOB}}}", by)
     requested = f"{of_nodes('memory_allocated_bytes', scope, by)} unless "
     requested += f"({total(f'{name}{{{scope}}}', by)} == 0 and {unknown})"

@@ -275,7 +275,7 @@ def _card_hours() -> list[dict[str, Any]]:
     def outranked(ranks: str) -> str:
         """All targets but one for each node and vendor. `of` is the node under either name."""
         placed = _copied(_copied(ranks, "node", "of"), "exported_node", "of")
-        return f"{ranks} unless ignoring (of) topk by (of, vendor) (1, {placed})"
+        return f"{ranks} unless ignoring (of) topk by (of, vendor, device_uuid) (1, {placed})"
 
     def by_namespace(figure: str, others: str) -> str:
         once = f"{figure} unless on ({_SAME_NODE}, vendor) {others}"

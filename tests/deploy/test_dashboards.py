@@ -137,9 +137,14 @@ class Grafana:
         self.values["node"] = ".*"
 
     def run(self, expression, **chosen):
-        found = ask(self.url, "query", query=filled(expression, self.values | chosen), time=self.time)
+        found = ask(
+            self.url, "query", query=filled(expression, self.values | chosen), time=self.time
+        )
         return [
-            ({k.removeprefix("exported_"): v for k, v in row["metric"].items()}, float(row["value"][1]))
+            (
+                {k.removeprefix("exported_"): v for k, v in row["metric"].items()},
+                float(row["value"][1]),
+            )
             for row in found["result"]
         ]
 
@@ -162,9 +167,8 @@ def queries(page, title):
 def all_scraped(url):
     """A moment at which no scrape had failed, so that a busy machine cannot change the answers."""
     moment = time.time() - 3
-    counts = (ask(url, "query", query="count(up == 1)", time=moment), ask(url, "query", query="count(up)"))
-    then, now = ([row["value"][1] for row in count["result"]] for count in counts)
-    return moment if then == now else None
+    then, now = ask(url, "query", query="up == 1", time=moment), ask(url, "query", query="up")
+    return moment if len(then["result"]) == len(now["result"]) else None
 
 
 @pytest.fixture(scope="module")
@@ -172,6 +176,8 @@ def servers(tmp_path_factory):
     """A Prometheus for each way of scraping, with every cluster in it, and a moment to ask about."""
     pages = {name: pages_of(nodes) for name, nodes in (CLUSTERS | SPECIAL).items()}
     pages["mixed"] = pages_of_a_mixed_fleet()
+    hosts = (node([gpu(name, 10)], (name, "x/one", 75, 0.5, 10, 0)) for name in "ab")
+    pages["nameless"] = [text_of(*history("unknown", [host])) for host in hosts]
     with ExitStack() as stack, ExitStack() as serving:
         exporters = {n: [serving.enter_context(NpuExporter(p)) for p in pages[n]] for n in pages}
 
@@ -357,9 +363,7 @@ def test_jobs_that_name_the_labels_differently_are_not_mixed(servers):
     assert opened() == renamed | {"job": "busy|busy-again", "idle_for": "300"}
     assert opened(**PLAIN)["job"] == "busy-kept|busy-kept-again"
     for values in (opened(), opened(**PLAIN)):
-        rows = grafana.panel(
-            "cluster", "Use by namespace", "namespace", **values
-        )
+        rows = grafana.panel("cluster", "Use by namespace", "namespace", **values)
         assert {name: row[0] for name, row in rows.items()} == {"x": 380, "y": 60}
 
 
@@ -382,6 +386,12 @@ def test_a_cluster_exporter_speaks_where_no_agent_does(server):
     nodes = grafana.panel("cluster", "Nodes", "node")
     assert nodes == {"n1": [100, 75, 1, 0, 1], "n2": [100, 75, 7, 0, 1]}
     assert grafana.panel("cluster", "Use by namespace", "namespace") == {"x": [150, 7, 1, 0.25]}
+
+
+def test_hosts_without_a_name_are_not_taken_for_one(server):
+    grafana = Grafana(server, "nameless")
+    assert grafana.panel("cluster", "GPU memory") == [200, 150, 20]
+    assert grafana.panel("cluster", "Use by namespace", "namespace") == {"x": [150, 20, 1, 0]}
 
 
 def over_time(folder, page, title, series, *expected):
@@ -435,7 +445,10 @@ def test_the_account_page_adds_up_to_the_cards_when_all_is_scraped_twice(tmp_pat
 
 
 def test_every_query_runs_everywhere_and_invents_nothing_on_an_empty_cluster(server):
-    others, empty = [Grafana(server, n) for n in ("mig", "failed", "ailing")], Grafana(server, "empty")
+    others, empty = (
+        [Grafana(server, n) for n in ("mig", "failed", "ailing")],
+        Grafana(server, "empty"),
+    )
     for target in TARGETS:
         assert empty.run(target["expr"]) == []
         # A rate needs two scrapes.

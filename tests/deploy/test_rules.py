@@ -42,6 +42,15 @@ def test_an_exporters_own_series_are_recorded_once_and_by_share(tmp_path, honor)
     x, y = '{namespace="x"}', '{namespace="y"}'
     expected = {"allocated": {x: 0.4, y: 0.4}, "used": {x: 0.25, y: 0}, "idle": {x: 0.15, y: 0.4}}
     cases = {f"namespace:gpucollect_cards_{word}:sum": one for word, one in expected.items()}
-    evaluates(
-        tmp_path, series, cases | {"ALERTS{alertname!~'.*Idle'}": {}}, "3m", FOLDER / "rules.yaml"
-    )
+    cases["ALERTS{alertname!='GpucollectHeldButIdle'}"] = {}
+    evaluates(tmp_path, series, cases, "3m", FOLDER / "rules.yaml")
+
+
+def test_hosts_without_a_name_are_each_recorded_once(tmp_path):
+    series = {}
+    for card in "ab":
+        host = history("unknown", [node([gpu(card)], (card, "x/one", 75, 0.5, 0, 0))] * 2)
+        for scraper in ("one", "two"):
+            series |= series_of(host, job=scraper, instance=card)
+    expected = {"namespace:gpucollect_cards_allocated:sum": {'{namespace="x"}': 1}}
+    evaluates(tmp_path, series, expected, "1m", FOLDER / "rules.yaml")

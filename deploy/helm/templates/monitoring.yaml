@@ -44,7 +44,6 @@ spec:
   {{- .Files.Get "files/rules.yaml" | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboards.enabled }}
-{{- /* One each: together they pass the 256 KiB that `kubectl apply` can keep in its annotation. */}}
 {{- range $path, $_ := .Files.Glob "files/*.json" }}
 ---
 apiVersion: v1

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gpucollect._model.account import DeviceAccount, TenantAccount
 from gpucollect._model.problems import CHECKS
 from gpucollect._model.records import (
+    UNKNOWN_NODE,
     Allocation,
     Device,
     Job,
@@ -126,7 +127,10 @@ def _faults(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
 
 
 def _node_sums(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    return (({"node": one.node, "vendor": one.vendor}, one) for one in node_sums(snapshot))
+    for one in node_sums(snapshot):
+        # Hosts that were given no name must not be taken for one host that is scraped twice.
+        nameless = {"device_uuid": one.first_device} if one.node == UNKNOWN_NODE else {}
+        yield {"node": one.node, "vendor": one.vendor} | nameless, one
 
 
 def _outputs(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:

@@ -16,6 +16,7 @@ class NodeSums(NamedTuple):
 
     node: str
     vendor: str
+    first_device: str
     rank: int
     devices: int
     devices_held: int | None
@@ -43,6 +44,7 @@ def node_sums(snapshot: Snapshot) -> Iterator[NodeSums]:
         yield NodeSums(
             node=node,
             vendor=vendor,
+            first_device=min(device.id for device in devices),
             rank=1 + (snapshot.mode == "node") + 2 * any(device.up for device in devices),
             devices=len(real),
             devices_held=_sum_of_known(is_held),
