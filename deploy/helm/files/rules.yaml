@@ -189,12 +189,12 @@ groups:
   interval: 1m
   rules:
   - record: gpucollect:outranked
-    expr: gpucollect_node_rank unless ignoring (of) topk by (of, vendor) (1, label_replace(label_replace(gpucollect_node_rank,
+    expr: gpucollect_node_rank unless ignoring (of) topk by (of, vendor, device_uuid) (1, label_replace(label_replace(gpucollect_node_rank,
       "of", "$1", "node", "(.+)"), "of", "$1", "exported_node", "(.+)"))
   - record: gpucollect:outranked_on_holders
-    expr: (gpucollect_node_rank and gpucollect_node_devices_held) unless ignoring (of) topk by (of, vendor)
-      (1, label_replace(label_replace((gpucollect_node_rank and gpucollect_node_devices_held), "of", "$1",
-      "node", "(.+)"), "of", "$1", "exported_node", "(.+)"))
+    expr: (gpucollect_node_rank and gpucollect_node_devices_held) unless ignoring (of) topk by (of, vendor,
+      device_uuid) (1, label_replace(label_replace((gpucollect_node_rank and gpucollect_node_devices_held),
+      "of", "$1", "node", "(.+)"), "of", "$1", "exported_node", "(.+)"))
   - record: gpucollect:fallback
     expr: max without (memory_method, utilization_method, container_name) (gpucollect_container_info{utilization_method="fallback"})
   - record: namespace:gpucollect_cards_allocated:sum
