@@ -119,11 +119,13 @@ def serving(folder: Path) -> Iterator[Server]:
     (folder / "prometheus.yml").write_text("{}")
     command = [
         require("prometheus"),
+        f"--config.file={folder / 'prometheus.yml'}",
+        f"--storage.tsdb.path={folder / 'data'}",
         f"--web.listen-address=127.0.0.1:{port}",
         "--web.enable-remote-write-receiver",
         "--query.timeout=1h",
     ]
-    process = spawn(command, folder / "prometheus.log", cwd=folder)
+    process = spawn(command, folder / "prometheus.log")
     try:
         eventually(lambda: http_get(f"http://127.0.0.1:{port}/-/ready"))
         yield Server(f"http://127.0.0.1:{port}", process.pid)

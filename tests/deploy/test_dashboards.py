@@ -173,7 +173,7 @@ def all_scraped(url):
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    """A Prometheus for each way of scraping, with every cluster in it, and a moment to ask about."""
+    """A Prometheus for each way of scraping all the clusters, and a moment to ask about."""
     pages = {name: pages_of(nodes) for name, nodes in (CLUSTERS | SPECIAL).items()}
     pages["mixed"] = pages_of_a_mixed_fleet()
     hosts = (node([gpu(name, 10)], (name, "x/one", 75, 0.5, 10, 0)) for name in "ab")
