@@ -58,8 +58,9 @@ def _unnamed(expression: str, *labels: str) -> str:
 
 
 def _unless_its_source_is_down(cards: str) -> str:
-    """One alert for the source says more than one for each card. `unknown` is a cluster's node."""
-    heard = f'{cards} unless {_SAME_TARGET} {_VENDOR_DOWN}{{node="unknown"}}'
+    """One alert for the source says more than one for each card."""
+    cut_off = f'{_SAME_TARGET} gpucollect_source_up{{source="agents"}} == 0'
+    heard = f"{cards} unless {cut_off} unless on (job, instance, vendor) {_VENDOR_DOWN}"
     return f"{_by('node, vendor, device_uuid', heard)} unless on (node, vendor) {_VENDOR_DOWN}"
 
 

@@ -36,9 +36,10 @@ groups:
       runbook: '`gpucollect plugins` says why. In a container, the driver''s library is often missing.'
   - alert: GpucollectCardUnreadable
     expr: (max by (node, vendor, device_uuid) (label_replace(gpucollect_device_up unless on (job, instance)
-      gpucollect:source_down{node="unknown"}, "node", "$1", "exported_node", "(.+)")) unless on (node,
-      vendor) gpucollect:source_down) == 0 unless on (node, vendor) label_replace((gpucollect_container_info{utilization_method="fallback"}
-      or gpucollect_container_info{memory_method="fallback"}), "node", "$1", "exported_node", "(.+)")
+      gpucollect_source_up{source="agents"} == 0 unless on (job, instance, vendor) gpucollect:source_down,
+      "node", "$1", "exported_node", "(.+)")) unless on (node, vendor) gpucollect:source_down) == 0 unless
+      on (node, vendor) label_replace((gpucollect_container_info{utilization_method="fallback"} or gpucollect_container_info{memory_method="fallback"}),
+      "node", "$1", "exported_node", "(.+)")
     for: 5m
     labels:
       severity: warning
@@ -57,8 +58,9 @@ groups:
   - alert: GpucollectCardVanished
     expr: max by (node, vendor, device_uuid) (label_replace(max_over_time(gpucollect_device_up[1h]) ==
       1 unless on (node, exported_node, device_uuid) gpucollect_device_info and on (node, exported_node)
-      (gpucollect_exporter_info or gpucollect_node_rank) unless on (job, instance) gpucollect:source_down{node="unknown"},
-      "node", "$1", "exported_node", "(.+)")) unless on (node, vendor) gpucollect:source_down
+      (gpucollect_exporter_info or gpucollect_node_rank) unless on (job, instance) gpucollect_source_up{source="agents"}
+      == 0 unless on (job, instance, vendor) gpucollect:source_down, "node", "$1", "exported_node", "(.+)"))
+      unless on (node, vendor) gpucollect:source_down
     for: 5m
     labels:
       severity: critical

@@ -11,14 +11,18 @@ from msgspec.structs import replace
 from gpucollect._model.records import Allocation, Device, Slot
 from gpucollect._model.sums import held_at_once, tidy
 
+# Shares that an agent has scaled down to 1 may add up to this much more.
+_ROUNDING = 1e-9
+
 
 def with_shares(
     device: Device, holdings: Mapping[Slot, Allocation], claimants: Collection[Slot]
 ) -> dict[Slot, Allocation]:
     """`claimants` were given all of their device or partition, though perhaps together."""
-    if all(held.share_ratio is not None for held in holdings.values()):  # An agent gave them.
-        shares = {slot: held.share_ratio for slot, held in holdings.items()}
-    else:
+    shares = {slot: held.share_ratio for slot, held in holdings.items()}
+    # An agent's shares stand, those that it did not know included, unless others know of more.
+    agents = {held.source for held in holdings.values() if held.share_ratio is not None}
+    if any(held.source not in agents for held in holdings.values()):
         together = Counter(partition for _, partition in claimants)
         shares = {
             slot: _share(device, held, together[slot[1]] if slot in claimants else 1)
@@ -26,7 +30,8 @@ def with_shares(
         }
         if any(held.init for held in holdings.values()):
             shares = _at_each_pods_peak(holdings, shares)
-    total = max(sum(filter(None, shares.values())), 1)
+    total = sum(filter(None, shares.values()))
+    total = total if total > 1 + _ROUNDING else 1
     return {
         slot: replace(holdings[slot], share_ratio=share and tidy(share / total))
         for slot, share in shares.items()
@@ -44,9 +49,11 @@ def _share(device: Device, held: Allocation, claimants: int) -> float | None:
     if held.partition is None and (held.exclusive or (claimants > 1 and memory is None)):
         return 1
     size = device.memory_allocatable_bytes or device.memory_total_bytes
+    if memory is None and compute is None:
+        return held.memory_ratio
     if memory is None:
         # A record of HAMi's always reserves memory, so its cores alone would be too little.
-        return held.memory_ratio if compute is None else None if held.cores is not None else compute
+        return compute if held.cores is None else None
     if not size or (held.partition and compute is None):
         return None
     return min(max(memory / size, compute or 0), 1)
