@@ -18,7 +18,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpucollect
     app.kubernetes.io/instance: "gpucollect"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 ---
 # Source: gpucollect/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -28,7 +28,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpucollect
     app.kubernetes.io/instance: "gpucollect"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 rules:
   - apiGroups: [""]
     resources: [nodes, pods]
@@ -45,7 +45,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpucollect
     app.kubernetes.io/instance: "gpucollect"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -65,7 +65,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpucollect
     app.kubernetes.io/instance: "gpucollect"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   clusterIP: None
   selector:
@@ -86,7 +86,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpucollect
     app.kubernetes.io/instance: "gpucollect"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   updateStrategy:
     rollingUpdate:
@@ -101,7 +101,7 @@ spec:
       labels:
         app.kubernetes.io/name: gpucollect
         app.kubernetes.io/instance: "gpucollect"
-        app.kubernetes.io/version: "0.3.0"
+        app.kubernetes.io/version: "0.4.0"
         app.kubernetes.io/component: "nvidia"
       annotations:
         prometheus.io/port: "19400"
@@ -149,7 +149,7 @@ spec:
         - operator: Exists
       containers:
         - name: gpucollect
-          image: "gpucollect:0.3.0"
+          image: "gpucollect:0.4.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
