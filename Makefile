@@ -26,6 +26,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/python tools/check_examples.py
 	$(BIN)/lint-imports
 
 # Rewrite the golden scrapes after a deliberate change. Read the diff.
@@ -46,6 +47,7 @@ fuzz: .venv/.installed-dev
 	$(BIN)/python tools/fuzz.py --seconds $(FUZZ_SECONDS)
 
 bench: .venv/.installed-dev
+	$(BIN)/pip install --quiet google-crc32c
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(PARTS)
 
 soak: .venv/.installed-dev

@@ -90,11 +90,15 @@ def test_the_built_ins_are_plugins_like_any_other():
         "ascend": "disabled",
         "compat": "available",
         "demo": "up",
+        "drm": "disabled",
         "exporters": "disabled",
         "hami-core": "disabled",
+        "history": "available",
         "kubelet": "disabled",
         "kubernetes": "disabled",
         "nvidia": "disabled",
+        "otlp": "available",
+        "slurm": "disabled",
     }
 
 

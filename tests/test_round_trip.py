@@ -1,12 +1,14 @@
 """What an agent serves, a cluster exporter serves again, whatever Prometheus did to the labels."""
 
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gpucollect import (
     Allocation,
+    Condition,
     Device,
+    Job,
     Metric,
     Partition,
     Pod,
@@ -19,8 +21,8 @@ from gpucollect import (
     upstream,
 )
 from gpucollect._outputs.exposition import Exposition
-from gpucollect._outputs.native import NATIVE, TABLE
-from gpucollect._sources.agents.series import to_reading
+from gpucollect._outputs.native import NATIVE
+from gpucollect._sources.agents.series import NAMES, to_reading
 from support.cli import collect, rows
 from support.cluster import GPU, GPU_KEY, RUNNING, container, gpu_node, pod, save
 
@@ -45,6 +47,8 @@ TENANTS = st.sampled_from(
         Tenant(pod="0a1b-uid", container="0123456789ab"),
         Tenant(container="0123456789ab"),
         Tenant(hpc_job="7"),
+        Tenant(namespace="team", pod="a", container="one", hpc_job="8"),
+        Tenant(user="alice"),
     ]
 )
 PARTITION = st.builds(
@@ -55,6 +59,14 @@ PARTITION = st.builds(
     memory_total_bytes=maybe(st.just(2000)),
     memory_used_bytes=maybe(SIZE),
     utilization_ratio=maybe(RATIO),
+)
+CONDITION = st.builds(
+    Condition,
+    code=TEXT,
+    severity=st.sampled_from(["info", "warning", "critical"]),
+    partition=maybe(st.just("1")),
+    count=st.just(1),
+    **dict.fromkeys(("message", "fix"), st.just("")),
 )
 DEVICE = st.builds(
     Device,
@@ -70,6 +82,7 @@ DEVICE = st.builds(
     **dict.fromkeys(("memory_used_bytes", "power_watts", "energy_joules"), maybe(SIZE)),
     **dict.fromkeys(("utilization_ratio", "temperature_celsius"), maybe(RATIO)),
     partitions=st.lists(PARTITION, max_size=1).map(tuple),
+    conditions=st.lists(CONDITION, max_size=3).map(tuple),
     samples=st.lists(
         st.builds(
             Sample,
@@ -97,13 +110,18 @@ USAGE = st.builds(
     **dict.fromkeys(("memory_bytes", "memory_limit_bytes"), maybe(SIZE)),
     **dict.fromkeys(("utilization_ratio", "utilization_limit_ratio"), maybe(RATIO)),
     **dict.fromkeys(("memory_method", "utilization_method"), METHOD),
+    container_name=maybe(TEXT),
+)
+POD = Pod(
+    namespace="team", name="a", labels={"app.io/team": "x"}, workload="w", workload_kind="Job"
 )
 READINGS = st.builds(
     Reading,
     devices=st.tuples(DEVICE | LISTED),
     allocations=maybe(st.lists(ALLOCATION, max_size=4).map(tuple)),
     usage=st.lists(USAGE, max_size=3, unique_by=lambda row: row.tenant).map(tuple),
-    pods=st.just((Pod(namespace="team", name="a", labels={"app.io/team": "x"}),)),
+    pods=st.just((POD,)),
+    jobs=st.just((Job(id="7", known_as="4_1", user="bob", account="a,b", queue="main"),)),
 )
 BY_UID = Reading(usage=(Usage(device_id="c0", vendor="acme", tenant=Tenant(pod="0a1b-uid")),))
 TARGET = {"namespace": "monitoring", "pod": "agent-x", "container": "agent", "vendor": "acme"}
@@ -131,7 +149,7 @@ def relayed(samples):
 def test_every_series_and_every_total_comes_back():
     seen = set()
 
-    @settings(max_examples=600)
+    @settings(max_examples=600, phases=[Phase.explicit, Phase.generate])
     @given(READINGS, TARGETS, st.booleans())
     @example(BY_UID, {"pod"}, False)
     def check(reading, target, honor):
@@ -148,7 +166,9 @@ def test_every_series_and_every_total_comes_back():
         seen.update(sample.name for sample in served)
 
     check()
-    assert seen >= {r.metric.name for r in TABLE if not r.metric.name.startswith(NOT_RELAYED)}
+    # A single snapshot has no account, and so no time of idleness.
+    of_one = NAMES - {"gpucollect_container_idle_duration_seconds"}
+    assert seen >= {name for name in of_one if not name.startswith(NOT_RELAYED)}
 
 
 def test_a_starting_pods_peak_is_the_same_from_afar(serve, tmp_path):

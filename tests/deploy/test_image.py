@@ -43,31 +43,33 @@ def image(tmp_path_factory):
     return root / "local"
 
 
-def test_what_is_copied_runs_and_has_the_kubelet_extra(image):
+def test_what_is_copied_runs_and_has_the_extras(image):
     (program,) = json.loads(step("ENTRYPOINT"))
     assert Series(check(image / "bin" / program, "collect", "--demo")).use("classify-0")[0] > 0
     listing = check(image / "bin" / program, "plugins", "--kubelet.socket=none.sock")
     assert "pip install" not in listing
+    check(image / "bin/python", "-c", "import gpucollect_otlp._output")
 
 
 def test_the_charts_init_container_adds_a_plugin(image, tmp_path, monkeypatch):
     # Python ignores the user's packages in a virtual environment, unless it sees the system's.
     settings = image / "pyvenv.cfg"
     settings.write_text(settings.read_text().replace("packages = false", "packages = true"))
-    package = shutil.copytree(ROOT / "examples/amdgpu-sysfs", tmp_path / "package")
+    package = shutil.copytree(ROOT / "examples/intel-npu", tmp_path / "package")
     flags = ("--show-only=templates/agents.yaml", f"--set=plugins.packages={{{package}}}")
     text = check(require("helm"), "template", ROOT / "deploy/helm", *flags)
     (init,) = yaml.safe_load(text)["spec"]["template"]["spec"]["initContainers"]
     for variable in init["env"]:
         monkeypatch.setenv(variable["name"], variable["value"].replace("/plugins", str(tmp_path)))
     check(image / "bin/python", *init["command"][1:], *init["args"])
-    assert "source amdgpu" in check(image / "bin/gpucollect", "plugins")
+    assert "source intel-npu" in check(image / "bin/gpucollect", "plugins", "--demo")
     assert not list(tmp_path.glob("lib/*/site-packages/gpucollect"))
 
 
 def test_every_dependency_has_a_wheel_for_arm64():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = (*project["dependencies"], *project["optional-dependencies"]["kubelet"])
+    extras = project["optional-dependencies"]
+    wanted = (*project["dependencies"], *extras["kubelet"], *extras["otlp"])
     python = re.search(r"python:([\d.]+)", step("FROM"))[1]
     platforms = (f"--platform=manylinux{glibc}_aarch64" for glibc in ("2014", "_2_28"))
     flags = ("--dry-run", "--only-binary=:all:", "--target=unused", f"--python-version={python}")

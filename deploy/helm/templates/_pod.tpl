@@ -1,7 +1,8 @@
 {{/*
 The selector and pod template of one component. It takes root, component, role (the shared values:
 schemas, extraArgs, tolerations and resources) and own. That has the fields of an entry in
-extraAgents, and those that only the chart sets: args, env, avoid, restarts and claimTemplate.
+extraAgents, and those that only the chart sets: args, env, avoid, restarts, claimTemplate
+and historyClaim.
 */}}
 {{- define "gpucollect.workload" -}}
 {{- $values := .root.Values -}}
@@ -27,7 +28,7 @@ extraAgents, and those that only the chart sets: args, env, avoid, restarts and 
 {{- if $host.hamiCore }}{{ $args = append $args "--hami-core.path=/host/hami-core" }}{{ end -}}
 {{- if $host.driverLibraries -}}
 {{- if not $host.privileged -}}
-{{- $key := eq .component "nvidia" | ternary "nvidia" (print "extraAgents." .component) -}}
+{{- $key := hasKey ($values.extraAgents | default dict) .component | ternary (print "extraAgents." .component) .component -}}
 {{- fail (printf "%s.host.driverLibraries needs %s.host.privileged, or the agent cannot open the cards" $key $key) -}}
 {{- end -}}
 {{- $env = append $env (dict "name" "LD_LIBRARY_PATH" "value" "/host/driver") -}}
@@ -51,6 +52,12 @@ extraAgents, and those that only the chart sets: args, env, avoid, restarts and 
 {{- $env = append $env (dict "name" "GPUCOLLECT_RESTART_DIR" "value" "/run/gpucollect") -}}
 {{- $volumes = append $volumes (dict "name" "gpucollect-restarts" "emptyDir" (dict "medium" "Memory" "sizeLimit" "1Mi")) -}}
 {{- $mounts = append $mounts (dict "name" "gpucollect-restarts" "mountPath" "/run/gpucollect") -}}
+{{- end -}}
+{{- with $own.historyClaim -}}
+{{- /* As a variable it also reaches `kubectl exec ... gpucollect report`. */ -}}
+{{- $env = append $env (dict "name" "GPUCOLLECT_HISTORY_FILE" "value" "/var/lib/gpucollect/history.db") -}}
+{{- $volumes = append $volumes (dict "name" "gpucollect-history" "persistentVolumeClaim" (dict "claimName" .)) -}}
+{{- $mounts = append $mounts (dict "name" "gpucollect-history" "mountPath" "/var/lib/gpucollect") -}}
 {{- end -}}
 {{- with $values.tls.secretName -}}
 {{- $args = append $args "--web.config.file=/etc/gpucollect/web.yml" -}}
@@ -85,6 +92,9 @@ template:
   spec:
     serviceAccountName: {{ include "gpucollect.name" .root }}
     enableServiceLinks: false
+    {{- if $own.historyClaim }}
+    securityContext: {fsGroup: 65534}
+    {{- end }}
     {{- with $own.runtimeClassName }}
     runtimeClassName: {{ . | quote }}
     {{- end }}

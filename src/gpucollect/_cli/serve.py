@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -19,8 +20,8 @@ from gpucollect._outputs.web.routes import routes
 from gpucollect._outputs.web.server import Server
 from gpucollect._plugins.discovery import warn_of_failures
 from gpucollect._runtime.collector import CollectorClosed
-from gpucollect._runtime.periodic import Periodic
 from gpucollect._runtime.restart import wait_until_restart_is_due
+from gpucollect._runtime.schedule import Schedule
 
 if TYPE_CHECKING:
     from gpucollect._outputs.web.policy import PolicyFile
@@ -48,10 +49,12 @@ def _serve_until_stopped(setup: Setup) -> int:
     exposition = setup.exposition()
     collector = setup.collector(cache_seconds=0 if every else reuse.total_seconds())
     warn_of_failures(setup.plugins)
-    take = Periodic(collector, every).snapshot if every else collector.snapshot
+    outputs = setup.outputs(collector.node)
+    take = Schedule(collector, outputs, every).snapshot
     title = "cluster" if setup.options.cluster else collector.node
+    served = routes(title, take, exposition, collector.timeout, _reports(setup))
     try:
-        server = Server(host, port, routes(title, take, exposition, collector.timeout), policy_file)
+        server = Server(host, port, served, policy_file)
     except OSError as error:
         message = f"cannot listen on {address}: {error.strerror}; see --web.listen-address"
         raise click.ClickException(message) from None
@@ -75,8 +78,22 @@ def _serve_until_stopped(setup: Setup) -> int:
         # Closing waits for a collection in progress, which may be waiting for a hung driver.
         closer = threading.Thread(target=collector.close, daemon=True)
         closer.start()
-        closer.join(_CLOSE_SECONDS)
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        outputs.close(_CLOSE_SECONDS)
+        closer.join(max(deadline - time.monotonic(), 0))
     return os.EX_TEMPFAIL if restarting.is_set() else 0
+
+
+def _reports(setup: Setup) -> Callable[[str, str], bytes] | None:
+    """What answers the page's report, if there is a past to read."""
+    has_history = setup.given.get("history", {}).get("file")
+    has_prometheus = setup.options.cluster and setup.given.get("agents", {}).get("prometheus_url")
+    if not (has_history or has_prometheus or setup.is_demo):
+        return None
+    from gpucollect._cli.past import source_to_serve  # These load SQLite and the HTTP client.
+    from gpucollect._report.served import Reports
+
+    return Reports(lambda: source_to_serve(setup)).answer
 
 
 def _policy_file(path: str | None) -> "PolicyFile | None":

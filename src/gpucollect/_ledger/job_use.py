@@ -6,22 +6,23 @@ from collections.abc import Iterator
 from gpucollect._model.groups import Tenancy
 from gpucollect._model.records import Job
 from gpucollect._model.snapshot import Snapshot
-from gpucollect._model.sums import is_idle, sum_if_known, tidy, total_use
+from gpucollect._model.sums import idle_together, is_idle, sum_if_known, tidy, total_use
 from gpucollect._model.tables import JobUse
 
 
 def job_uses(snapshot: Snapshot) -> Iterator[JobUse]:
-    """A job that holds a card which cannot be told has no totals."""
+    """Of a job that holds a card which cannot be told, only its processes give any total."""
     found: dict[str, list[Tenancy]] = defaultdict(list)
     for (_, tenant), tenancies in snapshot.by_tenant().items():
         found[tenant.hpc_job] += tenancies
     unplaced = [held for held in snapshot.allocations if held.device_id is None]
+    unseen = {device.node for device in snapshot.devices if not device.processes_complete}
     described = {job.id: job for job in snapshot.jobs}
     names = {*found, *(held.tenant.hpc_job for held in unplaced)} - {""}
     for name in sorted(names, key=lambda name: (len(name), name)):
         own, job = found[name], described.get(name) or Job(id=name)
         elsewhere = {held.node for held in unplaced if held.tenant.hpc_job == name}
-        rows = [] if elsewhere else [tenancy.usage for tenancy in own]
+        rows = [] if elsewhere & unseen else [tenancy.usage for tenancy in own]
         busy, busy_method = total_use(rows, "utilization_ratio")
         memory, memory_method = total_use(rows, "memory_bytes")
         held = [tenancy.allocation for tenancy in own if tenancy.allocation]
@@ -42,4 +43,5 @@ def job_uses(snapshot: Snapshot) -> Iterator[JobUse]:
             utilization_method=busy_method,
             memory_method=memory_method,
             idle=bool(held) and is_idle(busy, busy_method),
+            idle_duration_seconds=idle_together(row.idle_duration_seconds for row in rows),
         )

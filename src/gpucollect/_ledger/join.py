@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import asdict, replace
 
+from gpucollect._ledger.conditions import distinct
 from gpucollect._ledger.report import Report
 from gpucollect._model.records import Allocation, Device, Reading, Usage
 from gpucollect._plugins.specs import Estimate
@@ -56,6 +57,10 @@ class _Record(NamedTuple):
     @property
     def rank(self) -> tuple[int, ...]:
         return _READ_FIRST[self.device.up], *self.naming_rank
+
+    @property
+    def yields_id(self) -> bool:
+        return self.reader is not None and self.reader.spec.yields_ids
 
     @property
     def naming_rank(self) -> tuple[int, ...]:
@@ -110,11 +115,13 @@ class _Joiner:
         """Make the entry of one device, from every source's record of it."""
         ranked = sorted(records, key=lambda record: record.rank)
         # Its series keep their name while the source that named it cannot read it.
-        namer = min(ranked, key=lambda record: record.naming_rank).device
+        namer = min(ranked, key=lambda record: (record.yields_id, record.naming_rank)).device
         names = dict.fromkeys(name for record in ranked for name in record.names)
+        merged = reduce(_merge, (record.device for record in ranked))
         device = replace(
-            reduce(_merge, (record.device for record in ranked)),
+            merged,
             id=namer.id,
+            index=merged.index if namer.index is None else namer.index,
             node=namer.node or self._node,
             aliases=tuple(name for name in names if name != namer.id),
         )
@@ -154,7 +161,7 @@ class _Joiner:
 
 
 def _merge(first: Device, second: Device) -> Device:
-    """The first record's facts stand; the second fills its gaps. Either can call it unhealthy."""
+    """The first record's facts stand; the second fills its gaps. Either can call it sick."""
     known = asdict(first)
     gaps = {name: value for name, value in asdict(second).items() if known[name] in (None, ())}
     gaps.pop("error", None)
@@ -173,6 +180,8 @@ def _merge(first: Device, second: Device) -> Device:
     if first.samples and second.samples:
         taken = {sample.name for sample in first.samples}
         gaps["samples"] = (*first.samples, *(s for s in second.samples if s.name not in taken))
+    if second.conditions:
+        gaps["conditions"] = distinct((*first.conditions, *second.conditions))
     if second.healthy is False:
         gaps["healthy"] = False
     return replace(first, **gaps)

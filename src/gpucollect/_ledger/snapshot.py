@@ -13,6 +13,7 @@ from gpucollect._ledger.checks import (
     given_twice,
     with_believable_sizes,
 )
+from gpucollect._ledger.doubles import without_doubles
 from gpucollect._ledger.holdings import merge_holdings, with_totals, without_totals
 from gpucollect._ledger.join import JoinedDevice, join
 from gpucollect._ledger.match import match_use_to_holders
@@ -49,6 +50,7 @@ def snapshot_from_reports(
     reports: Sequence[Report], *, node: str, time: float, cluster: bool = False
 ) -> Snapshot:
     reports = place(reports, node, cluster=cluster)
+    reports = [without_doubles(report, reports, node) for report in reports]
     reports = [with_numbers_resolved(report, reports, node) for report in reports]
     names = Names(reports, node)
     supplies = Supplies(reports, names)
@@ -73,6 +75,7 @@ def snapshot_from_reports(
         warnings_of(report, joined, faults[report.spec.name], evidence.suspects)
         for report in reports
     ]
+    equipped = {name for report in reports for name in report.reading.equipped_nodes}
     snapshot = Snapshot(
         node=node,
         mode="cluster" if cluster else "node",
@@ -84,6 +87,7 @@ def snapshot_from_reports(
         jobs=jobs_among(rows, reports, (card.device for card in cards), node),
         sources=tuple(_status(*pair, unplaced) for pair in zip(reports, warnings, strict=True)),
         metrics=tuple(metric for report in reports for metric in report.spec.metrics),
+        unread_nodes=tuple(sorted(equipped.difference(card.device.node for card in cards))),
     )
     failed = [problem for card in cards for problem in card.failed_checks]
     return replace(snapshot, problems=all_problems(snapshot, reports, warnings, failed))

@@ -19,6 +19,9 @@ Amount = int | Fraction
 """An exact Kubernetes quantity."""
 Summand = TypeVar("Summand", bound=float | Fraction)
 
+# A watch that expires is made anew in less time than this.
+_FRESH_SECONDS = 60
+
 
 def sum_if_known(values: Iterable[Number | None]) -> Number | None:
     """The sum, or `None` if any part is unknown or no record could hold it."""
@@ -42,9 +45,19 @@ def least_firm(methods: Iterable[Method]) -> Method:
     return max(methods, key=get_args(Method).index)
 
 
+def is_out_of_date(age_seconds: float | None, error: str | None) -> bool:
+    return (age_seconds or 0) > (0 if error else _FRESH_SECONDS)
+
+
 def is_idle(utilization: float | None, method: Method) -> bool:
     """A `fallback` zero stands for a card that could not be read."""
     return utilization == 0 and method != "fallback"
+
+
+def idle_together(durations: Iterable[float | None]) -> float | None:
+    """How long all have been idle at once. `None` if that is not known of each."""
+    seconds = list(durations)
+    return None if None in seconds else min(cast(list[float], seconds), default=None)
 
 
 def tidy(ratio: float) -> float:

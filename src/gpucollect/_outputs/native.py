@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from gpucollect._model.account import DeviceAccount, TenantAccount
 from gpucollect._model.problems import CHECKS
 from gpucollect._model.records import (
+    UNKNOWN_NODE,
     Allocation,
+    Condition,
     Device,
     Job,
     Metric,
@@ -20,7 +23,8 @@ from gpucollect._model.records import (
     Tenant,
     Usage,
 )
-from gpucollect._model.snapshot import Snapshot, SourceStatus
+from gpucollect._model.snapshot import OutputStatus, Snapshot, SourceStatus
+from gpucollect._outputs.sums import CardSums, NodeSums, card_sums, node_sums
 from gpucollect._plugins.specs import Schema
 from gpucollect._text import pod_label_name
 from gpucollect._version import __version__
@@ -50,11 +54,17 @@ class FailedChecks(NamedTuple):
     failed_checks: int
 
 
-def _device_labels(device: Device) -> Labels:
+class Faults(NamedTuple):
+    """How often one fault has hit one tenant."""
+
+    faults: int
+
+
+def _device_labels(device: Device | DeviceAccount) -> Labels:
     return {"node": device.node or "", "vendor": device.vendor, "device_uuid": device.id}
 
 
-def _tenant_labels(row: Allocation | Usage) -> Labels:
+def _tenant_labels(row: Allocation | Usage | TenantAccount) -> Labels:
     tenant, device = row.tenant, row.device_id or ""
     labels = {"node": row.node or "", "vendor": row.vendor or "", "device_uuid": device}
     labels |= {"namespace": tenant.namespace, "pod": tenant.pod, "container": tenant.container}
@@ -79,14 +89,60 @@ def _partitions(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
             yield _device_labels(device) | {"partition": partition.id}, partition
 
 
+def _conditions(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    for device in snapshot.devices:
+        for one in device.conditions:
+            where = {"partition": one.partition} if one.partition else {}
+            yield _device_labels(device) | {"condition": one.code} | where, one
+
+
 def _pods(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
-    pods = {(pod.node, pod.namespace, pod.name): pod for pod in snapshot.pods}
+    gone = snapshot.account.pods if snapshot.account else ()
+    pods = {(pod.node, pod.namespace, pod.name): pod for pod in (*gone, *snapshot.pods)}
     for row in snapshot.usage:  # The kubelet names pods, but tells nothing else of them.
         if row.tenant.kind == "pod" and (key := (row.node, row.tenant.namespace, row.tenant.pod)):
             pods[key] = pods.get(key) or Pod(node=key[0], namespace=key[1], name=key[2])
     for pod in pods.values():
         chosen = {pod_label_name(key): value for key, value in pod.labels.items()}
+        chosen |= {"uid": pod.uid} if pod.uid else {}
         yield dict(chosen, node=pod.node or "", namespace=pod.namespace, pod=pod.name), pod
+
+
+def _jobs(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    gone = snapshot.account.jobs if snapshot.account else ()
+    for job in {(job.node, job.id): job for job in (*gone, *snapshot.jobs)}.values():
+        yield {"node": job.node or "", "hpc_job": job.id}, job
+
+
+def _device_accounts(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    devices = snapshot.account.devices if snapshot.account else ()
+    return ((_device_labels(device), device) for device in devices)
+
+
+def _account_labels(row: TenantAccount) -> Labels:
+    return _tenant_labels(row) | {"uid": row.uid} if row.uid else _tenant_labels(row)
+
+
+def _account_rows(snapshot: Snapshot) -> Iterator[TenantAccount]:
+    devices = snapshot.account.devices if snapshot.account else ()
+    return (row for device in devices for row in device.tenants)
+
+
+def _faults(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    for row in _account_rows(snapshot):
+        for code, count in row.faults.items():
+            yield _account_labels(row) | {"fault": code}, Faults(count)
+
+
+def _node_sums(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    for one in node_sums(snapshot):
+        # Hosts that were given no name must not be taken for one host that is scraped twice.
+        nameless = {"device_uuid": one.first_device} if one.node == UNKNOWN_NODE else {}
+        yield {"node": one.node, "vendor": one.vendor} | nameless, one
+
+
+def _outputs(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
+    return (({"node": snapshot.node, "output": one.name}, one) for one in snapshot.outputs)
 
 
 def _failed_checks(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
@@ -113,7 +169,7 @@ _ALLOCATIONS = Subjects(Allocation, lambda s: _tenants(s.allocations))
 _INIT_CONTAINERS = Subjects(Allocation, lambda s: _tenants(a for a in s.allocations if a.init))
 _USAGE = Subjects(Usage, lambda s: _tenants(s.usage))
 _PODS = Subjects(Pod, _pods)
-_JOBS = Subjects(Job, lambda s: (({"node": j.node or "", "hpc_job": j.id}, j) for j in s.jobs))
+_JOBS = Subjects(Job, _jobs)
 _EXPORTER = Subjects(Snapshot, lambda s: [({"node": s.node, "version": __version__}, s)])
 _FIELDS = {
     "gpucollect_container_compute_allocated_ratio": "compute_ratio",
@@ -159,10 +215,33 @@ TABLE = (
         energy_joules_total="Energy used since the driver was loaded.",
     ),
     _info("device_closed", _CLOSED, "Why no scheduler hands out more of it. Always 1.", "closed"),
+    _info(
+        "device_condition",
+        Subjects(Condition, _conditions),
+        "A `condition` that ails the device, and its `severity`: info, warning or critical. "
+        "Always 1.",
+        "severity",
+    ),
     *_group(
         "device",
         Subjects(FailedChecks, _failed_checks),
         failed_checks="Contradictions that this `check` finds. Absent while it passes.",
+    ),
+    *_group(
+        "device",
+        Subjects(DeviceAccount, _device_accounts),
+        observed_seconds_total="Time accounted for: the tenants' held time, unheld and unknown.",
+        unheld_seconds_total="Card-seconds that nobody held.",
+        unknown_seconds_total="Card-seconds whose holders were not known.",
+        unattributed_energy_joules_total="Energy that went to no tenant.",
+    ),
+    *_group(
+        "device",
+        Subjects(CardSums, lambda s: ((_device_labels(c.device), c) for c in card_sums(s))),
+        capacity_bytes="Physical memory, or the scheduler's figure for a device that nothing "
+        "reads. Absent for a made-up ID beside devices that are read.",
+        partitions_memory_used_bytes="Memory in use in all of the device's partitions.",
+        partitions_utilization_ratio="Fraction of the whole device that its partitions keep busy.",
     ),
     _info("partition", _PARTITIONS, "A hardware slice of a device. Always 1.", "profile"),
     *_group(
@@ -197,6 +276,24 @@ TABLE = (
         utilization_ratio="Fraction of the whole device that the tenant keeps busy, from 0 to 1.",
         memory_limit_bytes="Memory that HAMi-core holds the tenant to.",
         utilization_limit_ratio="Fraction of the device that HAMi-core holds the tenant to.",
+        idle_duration_seconds="How long the tenant has been seen idle without a break; else 0.",
+    ),
+    *_group(
+        "container",
+        Subjects(TenantAccount, lambda s: ((_account_labels(r), r) for r in _account_rows(s))),
+        held_seconds_total="Card-seconds held: the tenant's share, times time.",
+        busy_seconds_total="Card-seconds used: the tenant's utilization, times time.",
+        idle_seconds_total="Card-seconds held while its use was known to be 0.",
+        unknown_seconds_total="Card-seconds held while its use was not known.",
+        estimated_seconds_total="Card-seconds held while its use was an estimate. "
+        "Absent if it never was.",
+        energy_joules_total="The tenant's part of the device's energy. On a shared device, "
+        "an estimate.",
+    ),
+    *_group(
+        "container",
+        Subjects(Faults, _faults),
+        faults_total="Times that this `fault` hit the device while the tenant was on it.",
     ),
     _info(
         "container_init",
@@ -217,6 +314,18 @@ TABLE = (
         *("user", "account", "queue", "known_as"),
     ),
     *_group(
+        "node",
+        Subjects(NodeSums, _node_sums),
+        rank="Where several exporters report this vendor's devices on the node, believe the "
+        "highest: 1, plus 1 for an agent, plus 2 if a device could be read.",
+        devices="Devices of this vendor on the node.",
+        devices_held="Those that have a holder. Absent if nothing is known of holders.",
+        capacity_bytes="Sum of the capacities that are known.",
+        memory_allocated_bytes="Sum of the memory known to be handed out. Absent if that is 0 "
+        "and some device's is unknown.",
+        memory_used_bytes="Sum of the memory known to be in use.",
+    ),
+    *_group(
         "source",
         Subjects(SourceStatus, _sources),
         up="1 if the source could be read, 0 if not.",
@@ -225,6 +334,11 @@ TABLE = (
         unreadable_allocations="Pods that hold a device which cannot be identified.",
         age_seconds="Age of the allocations that are served through an outage; else 0.",
         restarts_total="Times that the source's worker process was replaced.",
+    ),
+    *_group(
+        "output",
+        Subjects(OutputStatus, _outputs),
+        up="1 if the output took the latest snapshot that it was given, 0 if not.",
     ),
     _info("exporter", _EXPORTER, "Version and mode of the exporter. Always 1.", "mode"),
 )
