@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from gpucollect._io.files import file_in_memory
 from gpucollect._text import one_line
 
 _LARGEST_OUTPUT = 64 << 20
@@ -24,7 +25,7 @@ def run_command(command: Sequence[str | os.PathLike[str]], timeout: float) -> st
     """
     name = Path(command[0]).name
     # Files cannot fill up as pipes do, and a child that is left behind cannot keep them open.
-    with _file_in_memory() as output, _file_in_memory() as errors:
+    with file_in_memory() as output, file_in_memory() as errors:
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -63,8 +64,3 @@ def _wait(process: subprocess.Popen[bytes], deadline: float, files: Sequence[Bin
             return ""
         if time.monotonic() >= deadline:
             return "gave no answer in time"
-
-
-def _file_in_memory() -> BinaryIO:
-    """An exporter's file system is often read-only."""
-    return os.fdopen(os.memfd_create("gpucollect-command"), "r+b", buffering=0)

@@ -3,15 +3,18 @@
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 from gpucollect._io.limits import SETTINGS_FILE_BYTES
 
 Stamp = tuple[int, int, int]
 
 _CHUNK = 64 << 10
+_SHARED_MEMORY = "/dev/shm"
 
 
 def decode(data: bytes) -> str:
@@ -37,6 +40,14 @@ def read_file(path: Path, limit: int = SETTINGS_FILE_BYTES) -> bytes:
         raise ValueError(f"it is over {limit >> 20} MiB")
     with path.open("rb") as file:  # A pipe or a device has no size.
         return read_at_most(file.read, limit)
+
+
+def file_in_memory() -> BinaryIO:
+    """A file without a name. An exporter's file system is often read-only, /tmp included."""
+    if hasattr(os, "memfd_create"):  # Python from conda-forge is built without it.
+        return os.fdopen(os.memfd_create("gpucollect"), "r+b", buffering=0)
+    folder = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
+    return tempfile.TemporaryFile(buffering=0, dir=folder)
 
 
 def stamp(file: Path) -> Stamp | None:

@@ -8,11 +8,11 @@ import mmap
 import os
 import re
 import struct
-import tempfile
 import time
 from threading import get_ident
 from typing import NamedTuple
 
+from gpucollect._io.files import file_in_memory
 from gpucollect._plugins.guard import CallGuard
 from gpucollect._runtime.worker.wire import Orders
 
@@ -34,11 +34,8 @@ class Mark(NamedTuple):
 
 def new_board() -> int:
     """The descriptor of a file without a name, for one worker's marks."""
-    if hasattr(os, "memfd_create"):  # This needs no folder, and a pod may have none to write in.
-        board = os.memfd_create("gpucollect-calls")
-    else:
-        with tempfile.TemporaryFile() as file:
-            board = os.dup(file.fileno())
+    with file_in_memory() as file:
+        board = os.dup(file.fileno())
     os.ftruncate(board, _SIZE)
     os.lseek(board, 0, os.SEEK_END)
     return board
