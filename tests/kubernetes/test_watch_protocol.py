@@ -59,7 +59,7 @@ def watching(tmp_path, *script, node="n1"):
 
 
 def is_bound(request):
-    return query(request)["fieldSelector"] == "spec.nodeName=n1"
+    return "/pods" in request.path and query(request)["fieldSelector"] == "spec.nodeName=n1"
 
 
 def versions(server):
@@ -137,10 +137,10 @@ def test_retry_after_is_honoured(tmp_path):
 
 def test_only_this_nodes_objects_are_asked_for_and_never_by_a_scrape(tmp_path):
     with watching(tmp_path) as (collector, server):
-        eventually(lambda: len(server.requests) == 6)
+        eventually(lambda: len(server.requests) == 8)
         for _ in range(5):
             collector.snapshot()
-        assert len(server.requests) == 6
+        assert len(server.requests) == 8
     selectors = {(q["fieldSelector"], q.get("labelSelector")) for q in map(query, server.requests)}
     assert selectors == {
         ("metadata.name=n1", None),

@@ -98,6 +98,53 @@ def test_on_a_real_api_server_as_pods_come_and_go(apiserver, tmp_path):
         eventually(lambda: len(placed()) == 1)
 
 
+def test_a_card_in_a_slice_is_on_offer_before_anybody_claims_it(
+    apiserver, kubelet, driver, tmp_path
+):
+    """The device plugin has card 0, DRA has card 1, and nobody has card 2."""
+    driver.set(*(card(n) for n in range(3)))
+    kubelet.offers = {"nvidia.com/gpu": [uuid(0)]}
+    offered = resource_slice("mixed", offer("gpu-1", type="gpu", uuid=uuid(1)))
+    apiserver.create(cluster.node("mixed"), offered)
+    admin = apiserver.kubeconfig(tmp_path, {"token": apiserver.tokens["admin"]})
+    flags = ("--source=nvidia", "--kubeconfig", admin, "--kubelet.socket", kubelet.socket)
+    series = collect("--node-name=mixed", *flags, "--source=kubernetes", "--source=kubelet")
+    assert series.by("device_uuid", "device_closed_info") == {uuid(2): 1}
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_slices_that_are_refused_are_not_asked_for_again(tmp_path, status):
+    def answer(request):
+        if "resourceslices" in request.path:
+            return request.reply(status, "{}")
+        items = [cluster.node("n1")] if "/nodes" in request.path else []
+        listing = json.dumps({"metadata": {}, "items": items})
+        return request.reply(200, "" if "watch=1" in request.path else listing)
+
+    def count(word):
+        return sum(word in request.path for request in server.requests)
+
+    with (
+        WebServer(answer) as server,
+        embedded(kubernetes={"kubeconfig": kubeconfig_of(server, tmp_path)}) as collector,
+    ):
+        assert collector.snapshot().sources[0].warnings == ()
+        # The node's watch is made anew with the same back-off, so it serves as a clock.
+        before = count("/nodes")
+        eventually(lambda: count("/nodes") > before)
+        asked = count("resourceslices")
+        eventually(lambda: collector.snapshot() and count("/nodes") > before + 2)
+        assert count("resourceslices") == asked > 0
+
+
+def kubeconfig_of(server, folder):
+    context = {"name": "c", "context": {"cluster": "c"}}
+    clusters = [{"name": "c", "cluster": {"server": server.url}}]
+    config = {"current-context": "c", "contexts": [context], "clusters": clusters}
+    (folder / "kubeconfig").write_text(json.dumps(config))
+    return folder / "kubeconfig"
+
+
 def test_rights_to_dra_are_needed_only_once_a_pod_has_a_claim(apiserver, tmp_path):
     apiserver.create(cluster.node("no-rights"))
     with embedded(
@@ -128,12 +175,7 @@ def test_an_older_api_version_is_found_and_only_the_pods_namespace_is_listed(tmp
         )
 
     with WebServer(answer) as server:
-        config = tmp_path / "kubeconfig"
-        context = {"name": "c", "context": {"cluster": "c"}}
-        clusters = [{"name": "c", "cluster": {"server": server.url}}]
-        config.write_text(
-            json.dumps({"current-context": "c", "contexts": [context], "clusters": clusters})
-        )
+        config = kubeconfig_of(server, tmp_path)
         with embedded(kubernetes={"kubeconfig": config}) as collector:
             assert summary(collector.snapshot().allocations) == expected("n1")
     assert all("/namespaces/team/" in r.path for r in server.requests if "claims" in r.path)
