@@ -25,7 +25,6 @@ BUILT_IN = {"agents", "ascend", "demo", "hami-core", "kubelet", "kubernetes", "n
     "intel",
     "intel-gpu",
     "metax",
-    "slurm",
 }
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gpucollect import Allocation, Job, Tenant
 from gpucollect._report.period import days_of, parse_duration, parse_moment, parse_period
+from gpucollect._report.prices import Prices
 from support.account import (
     HOUR,
     Holder,
@@ -82,10 +83,40 @@ def test_the_table_marks_a_sum_that_lacks_a_part(hour, tmp_path):
         "",
         "Saw 100 % of the period on 3 cards.",
         "Use is an estimate for 0 % of the hours that tenants held.",
-        "No energy figure for 910B3.",
+        "No energy figure for 33.3 % of the hours seen, on 910B3.",
         "No price for 910B3, so those hours have no cost.",
-        "No card fits the price of h100.",
+        "No card took the price of h100.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("key", "vendor", "model", "fits"),
+    [
+        ("Ascend 910B3", "ascend", "910B3-Ascend-V1", True),
+        ("Ascend910B3", "ascend", "910B3", True),
+        ("910b3", "ascend", "Ascend910B3", True),
+        ("NVIDIA T4", "nvidia", "Tesla T4", True),
+        ("NVIDIA", "nvidia", None, True),
+        ("A10", "nvidia", "NVIDIA A100-SXM4-40GB", False),
+        ("nvidia", "ascend", "910B3", False),
+        ("-", "nvidia", "Tesla T4", False),
+    ],
+)
+def test_a_price_finds_its_model_with_or_without_the_vendor(key, vendor, model, fits):
+    assert Prices(card_hour={key: 1}).key_for(vendor, model) == (key if fits else None)
+
+
+def test_a_cost_without_its_energy_is_a_lower_bound(hour, tmp_path):
+    prices = "[card_hour]\nascend = 2\nnvidia = 1\na10 = 1\na100 = 1"
+    for kwh, total in ("", " 4.00"), ("kwh = 1\n", " >=4.50"):
+        text = run(*hour, priced(tmp_path, kwh + prices)).stdout
+        assert f"{total}\n\nSaw" in text
+        assert "No card took" not in text
+
+
+def test_a_period_that_has_not_ended_says_so(hour):
+    assert "is still to come" in run(*hour, "--to=2999-01").stderr
+    assert not run(*hour).stderr
 
 
 @pytest.mark.parametrize(

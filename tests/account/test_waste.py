@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpucollect import Partition
+from gpucollect._vendors.sizes import smallest_piece
 from support.account import GIB, HOUR, Holder, between, document, exporter, reading, write_history
 from support.cli import run
 
@@ -79,6 +80,51 @@ def test_a_large_slice_is_offered_a_smaller_one(waste):
     assert row["request"] == "MIG 1g.10gb"
 
 
+def test_a_slice_is_not_offered_its_own_profile(waste):
+    part = Partition(id="1", compute_ratio=3 / 7, memory_total_bytes=int(19.5 * GIB))
+    holder = Holder("a/p", 19.5 / 40, 0.1, used=12 * GIB, partition="1", exclusive=True)
+    assert waste(lambda _: reading(holder, model="A100-SXM4-40GB", partitions=(part,))) == []
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("NVIDIA A30", "MIG 2g.12gb"),
+        ("NVIDIA A800 40GB Active", "MIG 1g.10gb"),
+        ("NVIDIA A100 80GB PCIe", "MIG 1g.10gb"),
+        ("NVIDIA H100 80GB HBM3", "MIG 1g.10gb"),
+        ("NVIDIA H800", "MIG 1g.10gb"),
+        ("NVIDIA-H800-NVL", "MIG 1g.12gb"),
+        ("NVIDIA H20", "MIG 1g.12gb"),
+        ("NVIDIA GH200 480GB", "MIG 1g.12gb"),
+        ("NVIDIA GH200 144G HBM3e", "MIG 1g.18gb"),
+        ("NVIDIA H200 NVL", "MIG 1g.18gb"),
+        ("NVIDIA B200", "MIG 1g.23gb"),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "MIG 1g.24gb"),
+        ("NVIDIA H20-3e", "7168 MiB and 10 % of the compute"),
+        ("310P3-Ascend-V1", "template vir04 (12288 MiB)"),
+        ("910A-Ascend-V1", "template vir08 (8738 MiB)"),
+        ("910B4-Ascend-V1", "template vir05_1c_8g (8192 MiB)"),
+        ("910B4-1-Ascend-V1", "template vir05_1c_16g (16384 MiB)"),
+        ("Ascend910-Ascend-V1", "template vir05_1c_16g (16384 MiB)"),
+    ],
+)
+def test_models_are_known_by_the_names_that_their_drivers_give(model, expected):
+    vendor = "nvidia" if "NVIDIA" in model else "ascend"
+    piece = smallest_piece(vendor, model, 7 * GIB, 0.1, is_whole=False, is_partition=True)
+    assert piece.request == expected
+
+
+def test_a_workload_that_never_touched_its_card_needs_none(waste):
+    (row,) = waste(lambda _: reading(Holder("a/p", 0.5, 0, used=0)), "--idle-for=1d")
+    assert (row["request"], row["card_hours"]) == ("no card", 2)
+
+
+def on_two_cards(second):
+    holder = Holder("a/p", 1, 0.1, exclusive=True)
+    return [reading(holder, card=name, model="A100-SXM4-40GB") for name in "12"]
+
+
 def test_a_workload_is_sized_by_the_largest_peak_of_any_pod(waste):
     def world(second):
         used = 10 * GIB if second == HOUR else GIB
@@ -100,6 +146,7 @@ def estimated(second):
     ("world", "reason"),
     [
         (estimated, "its use is an estimate"),
+        (on_two_cards, "several cards work together, as slices cannot"),
         (lambda s: reading(Holder("a/p", 0.5, 0.1 if s < HOUR else None)), "its use is not known"),
         (lambda s: reading(*[Holder("a/p", 0.5, 0.1)] * (s > 2 * HOUR)), "too little history"),
         (

@@ -14,7 +14,7 @@ from gpucollect._model.bill import Coverage
 from gpucollect._model.lines import Period
 from gpucollect._plugins.settings import build_settings
 from gpucollect._plugins.specs import Context
-from gpucollect._report.period import parse_period
+from gpucollect._report.period import parse_moment, parse_period
 from gpucollect._report.prices import Prices, load_prices
 from gpucollect._report.sources import FromHistory, FromPrometheus, FromSimulation, Past
 from gpucollect._sources import agents
@@ -45,8 +45,12 @@ def options(usual: str) -> Callable[[tables.Command], tables.Command]:
 
 
 def period_of(since: str | None, start: str | None, end: str | None, usual: str) -> Period:
+    now = datetime.now(UTC)
     with usage_errors():
-        return parse_period(since, start, end, datetime.now(UTC), usual)
+        period = parse_period(since, start, end, now, usual)
+    if end is not None and parse_moment(end, now, period.start.tzinfo or UTC) > now:
+        tables.warn(f"--to {end} is still to come, so this goes only as far as now")
+    return period
 
 
 def prices_of(setup: Setup, path: str | None) -> Prices | None:
@@ -90,8 +94,9 @@ def required_source(setup: Setup) -> Past:
 
 def _show_progress(done: int, days: int) -> None:
     if sys.stderr.isatty():
-        text = f"reading day {done + 1} of {days}" if done < days else " " * 30 + "\r"
-        click.echo(f"\r{text}", err=True, nl=False)
+        text = f"reading day {done + 1} of {days}" if done < days else " " * 30
+        # The cursor goes back, so that an error's longer line is written over this one.
+        click.echo(f"{text}\r", err=True, nl=False)
 
 
 def show(

@@ -9,15 +9,15 @@ from gpucollect._model.lines import Kind, Period
 
 
 class Totals(Struct, kw_only=True):
-    held_card_hours: float = 0
-    busy_card_hours: float = 0
-    idle_card_hours: float = 0
-    unknown_card_hours: float = 0
+    held_card_hours: float = 0.0
+    busy_card_hours: float = 0.0
+    idle_card_hours: float = 0.0
+    unknown_card_hours: float = 0.0
     energy_kwh: float | None = None
     cost: float | None = None
-    estimated_card_hours: float = 0
-    unmetered_card_hours: float = 0
-    unpriced_card_hours: float = 0
+    estimated_card_hours: float = 0.0
+    unmetered_card_hours: float = 0.0
+    unpriced_card_hours: float = 0.0
 
 
 class BillRow(Struct, frozen=True):
@@ -46,6 +46,7 @@ class Bill(Struct, frozen=True, kw_only=True):
     coverage: Coverage
     currency: str | None
     """`None`: there are no prices."""
+    charges_energy: bool
     unpriced: Sequence[str]
     unmetered: Sequence[str]
     unused_prices: Sequence[str]

@@ -58,6 +58,7 @@ def bill_of(
         total=_rounded(total),
         coverage=watch.coverage(),
         currency=prices.currency if prices else None,
+        charges_energy=bool(prices and prices.kwh),
         unpriced=sorted(till.unpriced),
         unmetered=sorted(till.unmetered),
         unused_prices=[key for key in prices.card_hour if key not in till.used] if prices else [],
@@ -90,7 +91,8 @@ class _Till:
         if self._prices is None:
             return None
         if (key := self._prices.key_for(vendor, model)) is not None:
-            self.used.add(key)
+            # A vendor's price is for cards to come, and is no slip while others override it.
+            self.used.update(filter(None, (key, self._prices.key_for(vendor, None))))
             return self._prices.card_hour[key]
         if not self._prices.card_hour:  # Only energy is charged for.
             return 0

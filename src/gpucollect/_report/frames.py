@@ -53,11 +53,18 @@ class Step:
             who: _rise(earlier.tenants.get(who, {}), counters)
             for who, counters in later.tenants.items()
         }
+        drift = _DRIFT_SECONDS + _DRIFT_PART * later.observed
+        if (rest := self._rest()) < -drift:
+            # A newcomer has more time than has passed, so the store had only lost its samples.
+            self.tenants = {w: rise for w, rise in self.tenants.items() if w in earlier.tenants}
+            rest = self._rest()
+        self.missed = rest if abs(rest) > drift else 0
+        """The time of tenants whose counters are not in the frames, as when they came and went."""
+
+    def _rest(self) -> float:
         parts = [self.device.get(name, 0) for name in ("unheld_seconds", "unknown_seconds")]
         parts += (rise.get("held_seconds", 0) for rise in self.tenants.values())
-        rest = self.device.get("observed_seconds", 0) - sum(parts)
-        self.missed = rest if abs(rest) > _DRIFT_SECONDS + _DRIFT_PART * later.observed else 0
-        """The time of tenants whose counters came and went between the two frames."""
+        return self.device.get("observed_seconds", 0) - sum(parts)
 
     def lines(self, describe: Callable[[Kind, Who | None], Subject]) -> Iterator[Line]:
         start, end = self.start, self.end
@@ -67,7 +74,7 @@ class Step:
                 subject, joules = describe("tenant", who), rise.get("energy_joules")
                 yield Line(subject=subject, start=start, end=end, joules=joules, **seconds)  # type: ignore[arg-type]
         unheld = self.device.get("unheld_seconds", 0)
-        unknown = self.device.get("unknown_seconds", 0) + max(self.missed, 0)
+        unknown = self.device.get("unknown_seconds", 0)
         rest = self.device.get("unattributed_energy_joules")
         part = unknown / (unheld + unknown) if unknown else 0
         if unheld or (rest and not unknown):
@@ -78,11 +85,14 @@ class Step:
             yield Line(
                 subject=subject, start=start, end=end, held=unknown, unknown=unknown, joules=joules
             )
+        if (missed := self.missed) > 0:  # Their energy went with their counters.
+            subject = describe("unknown", None)
+            yield Line(subject=subject, start=start, end=end, held=missed, unknown=missed)
 
 
 def has_fallen(earlier: Counters, later: Counters) -> bool:
     """A store that rounds can make a counter fall by a hair, which is no new start."""
-    return any(later.get(name, value) < value * (1 - 1e-6) for name, value in earlier.items())
+    return any(later.get(name, value) < value * (1 - 1e-3) for name, value in earlier.items())
 
 
 def _rise(earlier: Counters, later: Counters) -> Counters:

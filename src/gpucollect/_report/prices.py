@@ -22,19 +22,20 @@ class Prices(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def key_for(self, vendor: str, model: str | None) -> str | None:
         """The entry with the most words of the model, or else the vendor's."""
-        words = _words(model or "")
-        of_vendor = [key for key in self.card_hour if _words(key) == _words(vendor)]
-        fits = [k for k in self.card_hour if k not in of_vendor and _words(k) <= words]
-        most = max((len(_words(key) - _words(vendor)) for key in fits), default=0)
-        best = [key for key in fits if len(_words(key) - _words(vendor)) == most] or of_vendor
+        of_vendor = [key for key in self.card_hour if key.strip().casefold() == vendor]
+        words = {key: _words(key, vendor) for key in self.card_hour}
+        fits = [key for key, own in words.items() if own and own <= _words(model or "", vendor)]
+        most = max((len(words[key]) for key in fits), default=0)
+        best = [key for key in fits if len(words[key]) == most] or of_vendor
         if len({self.card_hour[key] for key in best}) > 1:
             both = f"both {best[0]!r} and {best[1]!r} fit {model or vendor}"
             raise ValueError(f"--prices: {both}; add a price under its whole name")
         return next(iter(best), None)
 
 
-def _words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", name.casefold())) or {name}
+def _words(name: str, vendor: str) -> set[str]:
+    """Some sources put the vendor in the model's name, as in `Ascend910B3`, and some do not."""
+    return set(re.findall(r"[^\W_]+", name.casefold().replace(vendor, " ")))
 
 
 def load_prices(path: str) -> Prices:

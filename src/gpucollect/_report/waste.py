@@ -1,7 +1,7 @@
 """Find what could be given back: idle holders, and workloads that hold far more than they use."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from math import inf
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from gpucollect._model.bill import Finding, Waste
 from gpucollect._model.lines import Line, Peaks, Period, Subject
 from gpucollect._report.coverage import Watch
 from gpucollect._report.prices import Prices
-from gpucollect._vendors.sizes import smallest_piece
+from gpucollect._vendors.sizes import Piece, smallest_piece
 
 _HEADROOM = 1.2
 _FAR_BELOW = 0.5
@@ -31,14 +31,16 @@ class _Workload:
         self.memory: float | None = None
         self.compute: float | None = None
         self.is_estimated = self.is_at_limit = False
-        self.present: dict[Subject, Line] = {}
+        self._present: dict[str, dict[tuple[str | None, ...], Line]] = defaultdict(dict)
 
     def add(self, line: Line, end: float) -> None:
         self.first = min(self.first, line.start)
         self.held, self.unknown = self.held + line.held, self.unknown + line.unknown
         if line.end >= end - _PRESENT_SECONDS:
-            known = self.present.get(line.subject, line)
-            self.present[line.subject] = line if line.end >= known.end else known
+            subject = line.subject
+            cards = self._present[subject.name]
+            place = subject.node, subject.device_id, subject.partition
+            cards[place] = line if line.end >= cards.get(place, line).end else cards[place]
         if (peaks := line.peaks) is None:
             return
         if line.end > self.latest.end or self.latest.peaks is None:
@@ -47,6 +49,13 @@ class _Workload:
         self.compute = _most(self.compute, peaks.utilization_ratio)
         self.is_estimated |= bool(peaks.is_estimated or line.estimated)
         self.is_at_limit |= any(part >= _AT_THE_LIMIT for part in _parts_used(peaks))
+
+    def holders(self) -> dict[str, list[Peaks]]:
+        """Those that are there at the end, with each of their cards. A reused name is one."""
+        return {
+            name: [one.peaks for one in cards.values() if one.peaks and one.peaks.share_ratio]
+            for name, cards in self._present.items()
+        }
 
 
 def _most(one: float | None, other: float | None) -> float | None:
@@ -100,12 +109,8 @@ def _name(subject: Subject) -> str:
 
 
 def _idle(workload: _Workload, idle_for: float, longest: float) -> Iterator[Finding]:
-    holders: dict[str, list[Peaks]] = defaultdict(list)
-    for subject, line in workload.present.items():
-        if line.peaks and line.peaks.share_ratio:
-            holders[subject.name].append(line.peaks)
     subject = workload.latest.subject
-    for name, cards in holders.items():
+    for name, cards in workload.holders().items():
         spells = [(one.share_ratio or 0, one.idle_duration_seconds or 0) for one in cards]
         if idle := [(share, seconds) for share, seconds in spells if seconds >= idle_for]:
             kept = len(cards) - len(idle)
@@ -127,7 +132,8 @@ def _oversized(workload: _Workload, least_history: float) -> Finding | None:
     parts = _parts_used(peaks)
     if parts and min(parts) > _FAR_BELOW:
         return None
-    present: Sequence[Peaks] = [line.peaks for line in workload.present.values() if line.peaks]
+    holders = workload.holders().values()
+    present = [one for cards in holders for one in cards]
     finding = Finding(
         kind="no-advice",
         name=_name(subject),
@@ -149,12 +155,16 @@ def _oversized(workload: _Workload, least_history: float) -> Finding | None:
         is_whole=peaks.share_ratio == 1,
         is_partition=subject.partition is not None,
     )
+    if not workload.memory and not workload.compute:
+        piece = Piece("no card", 0, 0)
     if piece is None:
         return None
     size, share = peaks.card_memory_bytes or inf, peaks.share_ratio or 0
     needed = max(piece.memory_bytes / size, piece.compute_ratio)
     if needed >= share * _AT_THE_LIMIT:
         return None
+    if piece.is_slice and any(len(cards) > 1 for cards in holders):
+        return replace(finding, reason="several cards work together, as slices cannot")
     hours = round(workload.held * (1 - needed / share) / 3600, 9)
     return replace(finding, kind="oversized", card_hours=hours, request=piece.request)
 

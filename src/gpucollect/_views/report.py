@@ -58,17 +58,20 @@ def table(bill: Bill) -> Iterator[str]:
 
         return Column(heading, key, show)
 
-    def at_least(heading: str, key: str, lacking: str, decimals: int) -> Column:
-        return Column(
-            heading, key, lambda r: (">=" if r[lacking] else "") + amount(r[key], decimals)
-        )
+    def at_least(heading: str, key: str, lacking: list[str], decimals: int) -> Column:
+        def show(row: Row) -> str:
+            return ">=" * any(row[name] for name in lacking) + amount(row[key], decimals)
+
+        return Column(heading, key, show)
 
     columns = [column_of(level) for level in bill.levels]
     columns += (hours(n.upper(), f"{n}_card_hours") for n in ("held", "busy", "idle", "unknown"))
-    columns.append(at_least("KWH", "energy_kwh", "unmetered_card_hours", places))
+    unmetered = ["unmetered_card_hours"]
+    columns.append(at_least("KWH", "energy_kwh", unmetered, places))
     if bill.currency is not None:
         heading = one_line(f"COST {bill.currency}")
-        columns.append(at_least(heading, "cost", "unpriced_card_hours", 2))
+        lacking = ["unpriced_card_hours", *(unmetered if bill.charges_energy else ())]
+        columns.append(at_least(heading, "cost", lacking, 2))
     rows = rows_of(bill)
     rows.append({**dict.fromkeys(bill.levels, ""), "kind": "total", **asdict(bill.total)})
     # Time that is nobody's has no namespace or the like, so its kind can stand in that column.
@@ -109,12 +112,16 @@ def notes(bill: Bill) -> Iterator[str]:
     if held:
         part = percent(bill.total.estimated_card_hours / held)
         yield f"Use is an estimate for {part} of the hours that tenants held."
-    if bill.unmetered:
-        yield f"No energy figure for {some(bill.unmetered)}."
+    if unknown := sum(row.totals.held_card_hours for row in bill.rows if row.kind == "unknown"):
+        part = percent(unknown / bill.total.held_card_hours)
+        yield f"The holders are not known for {part} of the hours seen."
+    if bill.total.unmetered_card_hours:
+        part = percent(bill.total.unmetered_card_hours / bill.total.held_card_hours)
+        yield f"No energy figure for {part} of the hours seen, on {some(bill.unmetered)}."
     if bill.unpriced:
         yield f"No price for {some(bill.unpriced, 20)}, so those hours have no cost."
     if bill.unused_prices:
-        yield f"No card fits the price of {some(bill.unused_prices)}."
+        yield f"No card took the price of {some(bill.unused_prices)}."
     for key in filter(label_key, bill.levels):
         if not any(row.names[key] for row in bill.rows):
             flag = f"--kubernetes.pod-labels {label_key(key)}"

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from math import isfinite
 from typing import NamedTuple
 
 from gpucollect._report.frames import OF_A_DEVICE, OF_A_TENANT, Frame, Who
@@ -47,12 +48,13 @@ class Counters:
             return {}
         devices: dict[View, dict[str, float]] = defaultdict(dict)
         tenants: dict[View, dict[Who, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-        doubled = set()
+        doubtful = set()
         for view, who, field, series in self._placed(found):
             counters = tenants[view][who] if who else devices[view]
-            if field in counters:  # A new exporter pod has taken the address of the old one.
-                doubled.add(view)
-            counters[field] = series.last
+            # A counter is there twice if a new exporter pod has taken the address of the old one.
+            if not isfinite(value := series.last) or field in counters:
+                doubtful.add(view)
+            counters[field] = value
         del found
 
         def ask(form: str, name: str) -> list[Series]:
@@ -71,7 +73,7 @@ class Counters:
         for view, device in devices.items():
             time = times.get(view, end)
             there = {who: own for who, own in tenants[view].items() if (view, who, time) in present}
-            latest = Frame(time, device, there) if view in times and view not in doubled else None
+            latest = Frame(time, device, there) if view in times and view not in doubtful else None
             endings[view] = Ending(Frame(time, device, tenants[view]), latest, view in reset)
         return endings
 
@@ -79,12 +81,20 @@ class Counters:
         found = self._ask(f"{self._selector(_FIELDS, cards)}[{end - start:.0f}s]", end)
         devices: dict[View, dict[float, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
         tenants: dict[tuple[View, float], dict[Who, dict[str, float]]] = defaultdict(dict)
+        spoilt: dict[View, set[float]] = defaultdict(set)
         for view, who, field, series in self._placed(found):
+            bad = []
             for time, text in series.values:
                 counters = tenants[view, time].setdefault(who, {}) if who else devices[view][time]
-                counters[field] = float(text)
+                if isfinite(value := float(text)):
+                    counters[field] = value
+                else:
+                    bad.append(time)
+            # A scrape with a NaN is passed over, unless that series never has a number.
+            if 0 < len(bad) < len(series.values):
+                spoilt[view].update(bad)
         return {
-            view: [Frame(time, own[time], tenants[view, time]) for time in sorted(own)]
+            view: [Frame(t, own[t], tenants[view, t]) for t in sorted(own.keys() - spoilt[view])]
             for view, own in devices.items()
         }
 

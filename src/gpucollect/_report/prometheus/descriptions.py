@@ -1,9 +1,12 @@
 """What the info series and the gauges say of one day's cards and tenants."""
 
 from collections import defaultdict
+from math import ceil, isfinite
 from typing import Any
 
-from gpucollect._model.lines import Kind, Peaks, Subject
+from msgspec.structs import replace
+
+from gpucollect._model.lines import Kind, Line, Peaks, Subject
 from gpucollect._model.records import Job, Pod
 from gpucollect._report.frames import Who
 from gpucollect._report.prometheus import labels
@@ -16,6 +19,8 @@ _GAUGES = (
     *("memory_used_bytes", "utilization_ratio"),
     *("memory_allocated_bytes", "compute_allocated_ratio", "share_ratio"),
 )
+# A day in steps of two minutes tells when each tenant ran.
+_STEPS = 720
 
 
 class Descriptions:
@@ -29,6 +34,8 @@ class Descriptions:
         self._jobs: dict[tuple[str, str], Job] = {}
         self._peaks: dict[tuple[Card, Who], dict[str, Any]] = defaultdict(dict)
         self._sizes: dict[Card, float] = {}
+        self._times: dict[tuple[Card, Who], list[float]] = defaultdict(list)
+        self._step = ceil((end - start) / _STEPS)
 
     def read(self) -> None:
         found = self._over("last_over_time", self._server.selector(_INFOS))
@@ -65,8 +72,9 @@ class Descriptions:
     def read_peaks(self) -> None:
         def note(field: str, found: list[Series]) -> None:
             for one in found:
-                key = labels.card_of(one.metric), self._labels.who(one.metric)
-                self._peaks[key][field] = max(one.last, self._peaks[key].get(field, 0))
+                if isfinite(one.last):
+                    known = self._peaks[self._holder(one)]
+                    known[field] = max(one.last, known.get(field, 0))
 
         def selector(name: str, **matchers: str) -> str:
             return self._server.selector([f"gpucollect_{name}"], matchers)
@@ -81,11 +89,30 @@ class Descriptions:
         for size in "total", "allocatable":
             found = self._over("max_over_time", selector(f"device_memory_{size}_bytes"))
             self._sizes |= {labels.card_of(one.metric): one.last for one in found}
+        times = (
+            f"(count_over_time({selector('container_share_ratio')}[{self._step}s]) * 0 + time())"
+        )
+        for function in "min_over_time", "max_over_time":
+            for one in self._over(function, times, f":{self._step}s"):
+                self._times[self._holder(one)].append(one.last)
 
-    def peaks(self, card: Card, who: Who) -> Peaks | None:
-        known = self._peaks.get((card, who._replace(uid="")))
-        return Peaks(card_memory_bytes=self._sizes.get(card), **known) if known else None
+    def with_peaks(self, line: Line, card: Card, who: Who) -> Line:
+        """A line can span the whole day, so it is also cut to the time when its tenant was there."""
+        key = card, who._replace(uid="")
+        if not (known := self._peaks.get(key)):
+            return line
+        # A tenant that came after the last step has no times.
+        times = self._times.get(key) or [self._end]
+        start, end = (
+            max(line.start, min(times) - self._step),
+            min(line.end, max(times) + self._step),
+        )
+        line = replace(line, peaks=Peaks(card_memory_bytes=self._sizes.get(card), **known))
+        return replace(line, start=start, end=end) if start < end else line
 
-    def _over(self, function: str, selector: str) -> list[Series]:
-        window = f"[{self._end - self._start:.0f}s]"
+    def _holder(self, series: Series) -> tuple[Card, Who]:
+        return labels.card_of(series.metric), self._labels.who(series.metric)
+
+    def _over(self, function: str, selector: str, step: str = "") -> list[Series]:
+        window = f"[{self._end - self._start:.0f}s{step}]"
         return self._server.series(f"{function}({selector}{window})", self._end)

@@ -151,9 +151,9 @@ class _Reader:
         for start, end in _claim(self._counted[card], step.start, step.end):
             is_days_first = self._midnight - _SCRAPE_SECONDS <= start < self._midnight < end
             for line in filter(None, (one.between(start, end) for one in step.lines(describe))):
-                if who := whos.get(line.subject):
-                    line = replace(line, peaks=self._known.peaks(card, who))
-                yield replace(line, start=self._midnight) if is_days_first else line
+                line = replace(line, start=self._midnight) if is_days_first else line
+                who = whos.get(line.subject)
+                yield self._known.with_peaks(line, card, who) if who else line
 
     def _by_card(self, views: Iterable[View], cards: Collection[Card]) -> dict[Card, list[View]]:
         """An agent comes first, since a cluster exporter has its figures a scrape later."""
