@@ -31,7 +31,7 @@ class Written:
         self.add(case, "device_unknown_seconds_total", dict.fromkeys(observed, 0))
 
     def run(self, case, times, began, lives, share=0.25):
-        """An exporter that `began` then, with pods that each hold `share` from one time to another."""
+        """An exporter that `began` then, and pods that hold `share` between two times."""
 
         def held(life, time):
             return share * max(min(time, life[1]) - max(life[0], began), 0)

@@ -17,6 +17,7 @@ _FIELDS = _OF_A_DEVICE | _OF_A_TENANT
 _OBSERVED = "gpucollect_device_observed_seconds_total"
 _HELD = "gpucollect_container_held_seconds_total"
 _BUSY = "gpucollect_container_busy_seconds_total"
+_CARDS_IN_A_QUERY = 100
 
 
 class View(NamedTuple):
@@ -57,18 +58,20 @@ class Counters:
             counters[field] = value
         del found
 
-        def ask(form: str, name: str) -> list[Series]:
-            return self._ask(form.format(self._selector([name], cards)), end)
+        def stamps(name: str) -> list[Series]:
+            return self._ask(f"timestamp({self._selector([name], cards)})", end)
 
-        times = {_view(one.metric): one.last for one in ask("timestamp({})", _OBSERVED)}
+        times = {_view(one.metric): one.last for one in stamps(_OBSERVED)}
         present = {
-            (_view(one.metric), self.labels.who(one.metric), one.last)
-            for one in ask("timestamp({})", _HELD)
+            (_view(one.metric), self.labels.who(one.metric), one.last) for one in stamps(_HELD)
         }
         # Only a tenant that holds nothing can begin again without upsetting the sum of shares.
-        has_guests = any(map(_is_guest, (c for own in tenants.values() for c in own.values())))
-        resets = ask(f"resets({{}}{window}) > 0", _BUSY) if has_guests else []
-        reset = {_view(one.metric) for one in resets}
+        with_guests = {v.card for v, own in tenants.items() if any(map(_is_guest, own.values()))}
+        reset = {
+            _view(one.metric)
+            for some in in_batches(with_guests)
+            for one in self._ask(f"resets({self._selector([_BUSY], some)}{window}) > 0", end)
+        }
         endings = {}
         for view, device in devices.items():
             time = times.get(view, end)
@@ -117,9 +120,15 @@ class Counters:
             yield *place, _FIELDS[name], series
 
 
+def in_batches(cards: Iterable[Card]) -> list[set[Card]]:
+    """As many at a time as one query can name."""
+    listed, most = sorted(cards), _CARDS_IN_A_QUERY
+    return [set(listed[first : first + most]) for first in range(0, len(listed), most)]
+
+
 def _view(labels: Labels) -> View:
     return View(card_of(labels), target_of(labels))
 
 
 def _is_guest(counters: Mapping[str, float]) -> bool:
-    return any(counters.values()) and not counters.get("held_seconds")
+    return not counters.get("held_seconds")

@@ -97,7 +97,7 @@ class Descriptions:
                 self._times[self._holder(one)].append(one.last)
 
     def with_peaks(self, line: Line, card: Card, who: Who) -> Line:
-        """A line can span the whole day, so it is also cut to the time when its tenant was there."""
+        """A line can span the whole day, so it is also cut to when its tenant was there."""
         key = card, who._replace(uid="")
         if not (known := self._peaks.get(key)):
             return line

@@ -19,7 +19,7 @@ from gpucollect._ledger.account import LONGEST_GAP_SECONDS
 from gpucollect._model.lines import Kind, Line, Period, Subject
 from gpucollect._report.frames import Frame, Step, Who, has_fallen
 from gpucollect._report.period import days_of
-from gpucollect._report.prometheus.counters import Counters, Ending, View
+from gpucollect._report.prometheus.counters import Counters, Ending, View, in_batches
 from gpucollect._report.prometheus.descriptions import Descriptions
 from gpucollect._report.subjects import Card
 from gpucollect._upstream.prometheus import PastPrometheus
@@ -31,7 +31,6 @@ _SCRAPE_SECONDS = 120
 _RAW_SECONDS = 1800
 _PARTS = 4
 _DAYS_AHEAD = 2
-_CARDS_IN_A_QUERY = 100
 
 
 def read_lines(
@@ -98,8 +97,7 @@ class _Reader:
             else:
                 unsettled.append(card)
         endings.clear()
-        for first in range(0, len(unsettled), _CARDS_IN_A_QUERY):
-            some = set(unsettled[first : first + _CARDS_IN_A_QUERY])
+        for some in in_batches(unsettled):
             if end - start <= _RAW_SECONDS:
                 yield from self._from_samples(start, end, some)
                 continue
