@@ -91,7 +91,7 @@ def test_allocations_by_workload_and_by_label(objects):
     ]
     lines = run("allocations", *objects, "-g", f"{TEAM},workload").stdout.splitlines()
     assert [" ".join(line.strip("├└─│ ").split()) for line in lines[1:10]] == [
-        "nvidia.com/gpu (31%) 5 5 16 11",
+        "nvidia.com/gpu (31%) 5 5 16 11 7",
         "(none) 2 2",
         "other/web (StatefulSet) 1 1",
         "team/lone (Pod) 1 1",

@@ -18,7 +18,9 @@ class MappedExporter:
             raise Unavailable(f"set --{name}.url or --{name}.prometheus-url")
         self._upstream, self._origin = settings.connect(name)
         self._families = mapping.families
-        self._reader = partial(ScrapeReader, name, mapping, settings, expects_all=not shipped)
+        self._reader = partial(
+            ScrapeReader, name, mapping, settings, expects_all=not shipped, earlier={}
+        )
 
     def read(self, timeout: float) -> Reading:
         reading = self._reader(self._upstream.fetch(self._families, timeout)).reading(time.time())

@@ -34,7 +34,7 @@ def jobs(
     It reads this node, or every node behind --prometheus or --exporter.
     """
     with usage_errors("--sort"):
-        orders = parse_order(sort, view.COLUMNS, view.KEYS, ["idle"])
+        orders = parse_order(sort, view.IDLE_COLUMNS, view.KEYS, ["idle"])
     log.disabled = True  # The warnings below say all that the log would.
     with CardSource(setup) as source:
         tables.check_flags(setup, refused=(*source.idle_flags, "--host-users"))
@@ -50,7 +50,7 @@ def jobs(
     if output != "table":
         tables.print_rows(output, rows, view.KEYS)
     elif rows:
-        tables.print_lines(as_table(rows, view.COLUMNS))
+        tables.print_lines(as_table(rows, view.IDLE_COLUMNS if idle else view.COLUMNS))
     else:
         none = "no such job" if users or accounts else "no job"
         tables.warn(f"{none} is known to be idle" if idle else f"{none} holds or uses a device")
