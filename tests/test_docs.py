@@ -105,7 +105,7 @@ def test_the_transcript_of_explain():
     assert re.sub(r"0\.\d+", "R", output) == re.sub(r"0\.\d+", "R", expected)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/views.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/views.md", "docs/account.md"])
 def test_the_transcripts_of_the_tables(page):
     def without_loads(text):
         return re.sub(r"\d\.\d\d +(\S+) +\d+ +\d+", r"\1", text)

@@ -3,6 +3,7 @@
 import re
 import time
 
+from gpucollect._io import limits
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._upstream.access import Access
 from gpucollect._upstream.endpoint import Endpoint
@@ -13,7 +14,8 @@ _METRICS_PATH = re.compile(r"(?<!/)/metrics/?(?=\?|\s*$)")
 
 def snapshot_at(url: str, access: Access, timeout: float) -> Snapshot:
     """`url` is as for --exporter. A failure is an `UpstreamError`."""
-    endpoint = Endpoint(_METRICS_PATH.sub("", url), "/api/v1/snapshot", access, cluster=True)
+    largest = limits.UPSTREAM_BODY_BYTES * limits.scale(cluster=True)
+    endpoint = Endpoint(_METRICS_PATH.sub("", url), "/api/v1/snapshot", access, largest=largest)
     try:
         reply = endpoint.get(time.monotonic() + timeout)
         if reply.status != 200:
