@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import atheris
@@ -24,6 +25,8 @@ with atheris.instrument_imports(
     from gpucollect._io.documents import load_documents
     from gpucollect._outputs.web.config import load_web_config
     from gpucollect._plugins.settings import parse_seconds
+    from gpucollect._report.period import days_of, parse_period
+    from gpucollect._report.prices import load_prices
     from gpucollect._runtime.processes.cgroup import parse_cgroup
     from gpucollect._sources.hami_core.cache import read_cache
     from gpucollect._vendors.table import VendorTable
@@ -103,6 +106,11 @@ def scontrol(data: bytes) -> None:
             _scontrol.parse(text(data), job, ["n01", "rack1-node02"])
 
 
+def period(data: bytes) -> None:
+    since, start, end = (part or None for part in (*text(data).split("|"), "", "")[:3])
+    next(days_of(parse_period(since, start, end, datetime(2026, 1, 1, tzinfo=UTC), "1d")))
+
+
 # Each parser, and an input to start from.
 TARGETS: dict[str, tuple[Callable[[bytes], object], bytes | Path]] = {
     "objects": (
@@ -143,6 +151,8 @@ TARGETS: dict[str, tuple[Callable[[bytes], object], bytes | Path]] = {
         from_file(load_web_config),
         b"tls_server_config: {cert: a, key: b}\nbasic_auth_users: &x {a: !!str b}\n",
     ),
+    "period": (period, b"|2025-11-01 09:00+01:00|1 Dec 2025 Europe/Berlin"),
+    "prices": (from_file(lambda path: load_prices(str(path))), b"kwh = 1\n[card_hour]\nA100 = 2"),
     "snapshot": (gpucollect.Snapshot.from_json, b'{"version":1,"node":"n","time":0,"usage":[]}'),
 }
 
