@@ -109,7 +109,7 @@ def test_an_array_on_shards(host, slurm):
 
     listed = {row["job"]: row["gpu_held"] for row in host.rows("jobs --user alice", "alice")}
     assert listed == {f"{array}_7": 0.25, f"{array}_8": 0.25, f"{array}_9": 0.25}
-    assert f"Job {array}_7" in host.run(f"gpucollect explain --timeout 60 {array}_7")
+    assert f"job {array}_7 on " in host.run(f"gpucollect explain --timeout 60 {array}_7")
 
 
 def test_the_controller_is_asked_once_about_a_job(host, slurm):

@@ -17,7 +17,6 @@ _LOOK_SECONDS = 2.0
 _RETRY_SECONDS = 30.0
 _RECHECK_SECONDS = 60.0
 _ANSWER_SECONDS = 30.0
-_FIRST_WAIT_SECONDS = 3.0
 _NO_SUCH_JOB = "Invalid job id"
 _UNREACHABLE = Problem(code="slurm-controller", fix="check that `scontrol ping` works as this user")
 _HIDDEN = (
@@ -51,7 +50,7 @@ class Slurm:
     def read(self, timeout: float) -> Reading:
         if self._is_first_read:  # A command that collects only once has no later chance.
             self._is_first_read = False
-            self._has_looked.wait(min(_FIRST_WAIT_SECONDS, timeout * 0.8))
+            self._has_looked.wait(timeout * 0.8)
         folders = job_folders(self._settings.cgroup_path).values()
         answers = {folder: self._answers.get(folder) for folder in folders}
         refusals = {f: a for f, a in answers.items() if isinstance(a, _Refusal)}

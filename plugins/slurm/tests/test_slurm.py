@@ -40,7 +40,6 @@ class SlurmNode:
 def node(tmp_path, procfs, monkeypatch):
     for timer in ("_LOOK_SECONDS", "_RETRY_SECONDS", "_RECHECK_SECONDS"):
         monkeypatch.setattr(_source, timer, 0.02)
-    monkeypatch.setattr(_source, "_FIRST_WAIT_SECONDS", 20)
     with ExitStack() as stack:
         yield SlurmNode(tmp_path, procfs, stack)
 
@@ -198,6 +197,13 @@ def test_a_controller_that_hangs_holds_up_no_scrape(node, monkeypatch):
     assert (status(snapshot).state, tenants(snapshot)) == ("up", [None] * 3)
     released.set()
     eventually(lambda: tenants(collector.snapshot()) == [1, 0, 0])
+
+
+def test_a_single_collection_waits_for_a_slow_controller_within_its_timeout(node, monkeypatch):
+    answer = record(1, "gpu:1(IDX:0)")
+    monkeypatch.setattr(_source, "run_command", lambda *_: threading.Event().wait(3.5) or answer)
+    node.slurm.start(1)
+    assert tenants(node.collector().snapshot()) == [1, 0, 0]
 
 
 def test_an_outage_costs_only_the_jobs_that_are_new(node):
