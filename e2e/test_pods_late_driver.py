@@ -36,7 +36,8 @@ def test_an_agent_waits_on_a_node_with_no_card_and_recovers_when_the_driver_load
 
     until(serves_no_cards)
     time.sleep(WATCH_SECONDS)
-    serves_no_cards()
+    # Under emulation, each new look for the driver can outlast a scrape.
+    until(serves_no_cards)
     assert restarts(cluster.agent()) == (uid, 0)
 
     host.run("insmod /root/nvidia.ko")

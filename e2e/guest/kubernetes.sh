@@ -18,8 +18,9 @@ enable_cdi = true
 runc = {runtime_type = "io.containerd.runc.v2", options = {SystemdCgroup = $is_systemd}}
 nvidia = {runtime_type = "io.containerd.runc.v2", options = {SystemdCgroup = $is_systemd, BinaryName = "/usr/local/bin/nvidia-runtime"}}
 TOML
+# containerd takes the first file by name, and Podman's package brings a bridge, which Services cannot cross.
 echo '{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp",
-  "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}' > /etc/cni/net.d/pods.conflist
+  "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}' > /etc/cni/net.d/10-pods.conflist
 jq -n '{cdiVersion: "0.5.0", kind: "k8s.gpu.nvidia.com/claim",
   devices: [range(8) | {name: "gpu-\(.)", containerEdits: {env: ["NVIDIA_VISIBLE_DEVICES=\(.)"]}}]}' > /etc/cdi/gpu.json
 systemctl restart containerd

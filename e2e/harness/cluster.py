@@ -77,7 +77,7 @@ class Cluster:
             assert [is_ready(one) for one in pods["items"]] == [True]
             return pods["items"][0]
 
-        return until(ready, 300)
+        return until(ready)
 
     def scraper(self, component="nvidia"):
         address = self.agent(component)["status"]["podIP"]

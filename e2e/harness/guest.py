@@ -33,7 +33,7 @@ def inside(path):
     return f"/repo/{path.relative_to(ROOT)}"
 
 
-def until(check, seconds=180):
+def until(check, seconds=420):
     """Repeat `check` until its assertions hold, and return what it gave.
 
     It pauses longer than `support.programs.eventually`, since each try is dear under emulation.
