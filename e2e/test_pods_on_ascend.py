@@ -59,7 +59,8 @@ def test_a_shared_chip_is_split_until_its_exporter_goes(cluster, ascend_node):
         methods = ("proportional", "proportional")
         assert series.use("small") == (10000 * MIB, pytest.approx(0.2), *methods)
         assert series.use("large") == (20000 * MIB, pytest.approx(0.4), *methods)
-        assert series.by("device_uuid", "device_tenants") == {vdie(0): 2, vdie(1): 0}
+        # The node's DRA slice lists NVIDIA's cards too.
+        assert [series.value("device_tenants", device_uuid=vdie(n)) for n in (0, 1)] == [2, 0]
         assert series.value("device_memory_allocated_bytes", device_uuid=vdie(0)) == 49152 * MIB
 
     def fallen_back():
