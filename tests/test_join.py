@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 
 import gpucollect
-from gpucollect import Device, Metric, Partition, Reading, Sample, Usage
+from gpucollect import Device, Metric, Partition, Process, Reading, Sample, Usage
 from support.sources import card, holds, snapshot_of, spec, tenant
 
 LISTED = Device(id="c0", vendor="acme", up=None, model="by name", memory_allocatable_bytes=1500)
@@ -113,6 +113,35 @@ def test_an_impossible_value_costs_only_itself(field, value):
     assert (getattr(device, field), device.memory_total_bytes) == (None, 1000)
     assert (source.up, source.rejected_values) == (True, 1)
     assert "'c0'" in source.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("size", "own", "left", "rejected"),
+    [
+        (1000, [1001], [None], 1),
+        (1000, [1000], [1000], 0),
+        (1000, [5000, 200], [None, 200], 1),
+        (1000, [600, 600], [None, None], 2),
+        (None, [5000], [5000], 0),  # Unified memory.
+    ],
+)
+def test_processes_with_more_memory_than_their_card_lose_that_figure(size, own, left, rejected):
+    processes = [Process(pid=n, tenant=tenant("a"), memory_bytes=m) for n, m in enumerate(own)]
+    processes.append(Process(pid=9, tenant=tenant("b"), memory_bytes=100))
+    device = card(memory_total_bytes=size, processes=tuple(processes), processes_complete=True)
+    snapshot = snapshot_of(spec(Reading(devices=(device,))))
+    assert [one.memory_bytes for one in snapshot.devices[0].processes] == [*left, 100]
+    assert [row.memory_bytes for row in snapshot.usage] == [None if rejected else own[0], 100]
+    assert snapshot.sources[0].rejected_values == rejected
+
+
+def test_a_tenant_is_held_to_the_size_that_another_source_gives_its_card():
+    row = Usage(device_id="serial", tenant=tenant("a"), memory_bytes=1001, utilization_ratio=0.5)
+    reader = spec(Reading(devices=(card(aliases=("serial",)),)))
+    snapshot = snapshot_of(reader, spec(Reading(usage=(row,)), name="other"))
+    assert [(row.memory_bytes, row.utilization_ratio) for row in snapshot.usage] == [(None, 0.5)]
+    assert {one.name: one.rejected_values for one in snapshot.sources} == {"acme": 0, "other": 1}
+    assert "more memory than device 'serial' has" in snapshot.sources[1].warnings[0]
 
 
 def test_bad_records_cost_only_themselves():

@@ -19,6 +19,7 @@ from gpucollect._ledger.join import JoinedDevice, join
 from gpucollect._ledger.match import match_use_to_holders
 from gpucollect._ledger.names import Names
 from gpucollect._ledger.numbers import with_numbers_resolved
+from gpucollect._ledger.oversized import without_oversized_use
 from gpucollect._ledger.owners import jobs_among, pods_among
 from gpucollect._ledger.place import place
 from gpucollect._ledger.problems import all_problems, warnings_of
@@ -54,7 +55,7 @@ def snapshot_from_reports(
     reports = [with_numbers_resolved(report, reports, node) for report in reports]
     names = Names(reports, node)
     supplies = Supplies(reports, names)
-    reports = reconcile(reports, names, supplies)
+    reports = without_oversized_use(reconcile(reports, names, supplies), node)
     joined = join(reports, node)
     evidence = HolderEvidence(reports, joined, supplies, node)
     cards = [_settled(entry, evidence, supplies, names.pods.keys()) for entry in joined]
