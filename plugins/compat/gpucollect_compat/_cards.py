@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpucollect import Allocation, Device, Occupancy, Snapshot, Tenancy, Tenant
 
 _NVIDIA = "gpucollect_nvidia_"
 
 
 class Container(NamedTuple):
-    """One tenant on one card, in however many partitions of it."""
+    """One tenant on one card, with all of its partitions there and any jobs that run in it."""
 
     device: Device
     tenant: Tenant
@@ -27,8 +29,21 @@ class Container(NamedTuple):
     def allocated_bytes(self) -> float | None:
         return total(one.memory_bytes for one in self.held)
 
+    @property
+    def limit_bytes(self) -> float | None:
+        """The jobs in a container share its limit."""
+        first = self.parts[0].tenant
+        return total(part.usage.memory_limit_bytes for part in self.parts if part.tenant == first)
+
     def used(self, field: str) -> float | None:
-        return total(getattr(part.usage, field) for part in self.parts)
+        """A container whose processes are all its jobs' has no figure beside theirs."""
+        has_jobs = any(part.tenant != self.tenant for part in self.parts)
+        return total(
+            value
+            for part in self.parts
+            if (value := getattr(part.usage, field)) is not None
+            or not (has_jobs and part.tenant == self.tenant and not part.processes)
+        )
 
 
 class CardFigures:
@@ -85,11 +100,11 @@ def cards_of(snapshot: Snapshot) -> Iterator[CardFigures]:
     cards_seen: Counter[tuple[str | None, Tenant]] = Counter()
     for occupancy in sorted(snapshot.by_device(), key=lambda one: _order(one.device)):
         device, containers = occupancy.device, dict[Tenant, Container]()
-        # Holders come first.
-        # These schemas have no label for a user of the host.
+        # These schemas have no label for a user of the host, nor for a job inside a pod.
         tenancies = (part for part in occupancy.tenancies if part.tenant.kind != "user")
-        for part in sorted(tenancies, key=lambda part: part.allocation is None):
-            if (tenant := part.tenant) not in containers:
+        for part in sorted(tenancies, key=lambda part: part.allocation is None):  # Holders first.
+            tenant = replace(part.tenant, hpc_job="") if part.tenant.pod else part.tenant
+            if tenant not in containers:
                 containers[tenant] = Container(device, tenant, [], cards_seen[device.node, tenant])
                 cards_seen[device.node, tenant] += 1
             containers[tenant].parts.append(part)

@@ -45,15 +45,16 @@ def _sole_tenant(card: CardFigures, partition: Partition | None) -> Labels:
     name = partition.id if partition else None
     inside = [c for c in card.containers if any(name in (None, p.usage.partition) for p in c.parts)]
     if len(inside) == 1 and _stands_for(inside[0], name):
-        tenant = inside[0].tenant
-        names = {name: getattr(tenant, name) for name in _OF_A_TENANT}
-        return names | ({"hpc_job": tenant.hpc_job} if tenant.hpc_job else {})
+        parts = (part for part in inside[0].parts if name in (None, part.usage.partition))
+        job, *others = {part.tenant.hpc_job for part in parts}
+        names = {label: getattr(inside[0].tenant, label) for label in _OF_A_TENANT}
+        return names | ({"hpc_job": job} if job and not others else {})
     # Under honor_labels, a series without these would be given the exporter's own.
     return {} if card.device.tenants is None else dict.fromkeys(_OF_A_TENANT, "")
 
 
 def _stands_for(container: Container, partition: str | None) -> bool:
-    """Slurm's allocations are not known, so a job need only use the card."""
+    """Its scheduler may not be read, so a job need only use the card."""
     parts = (part for part in container.parts if part.allocation or part.tenant.hpc_job)
     return any(part.usage.partition == partition for part in parts)
 

@@ -114,7 +114,7 @@ def _memory_used(container: Container) -> float | None:
 
 
 def _memory_limit(container: Container) -> float | None:
-    return container.used("memory_limit_bytes") or container.allocated_bytes
+    return container.limit_bytes or container.allocated_bytes
 
 
 class _Row(NamedTuple):
