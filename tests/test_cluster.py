@@ -245,6 +245,10 @@ def test_a_node_whose_cards_nobody_reads_is_named(stale_agent, tmp_path):
     result = run("collect", "--cluster", "-f", objects, "--exporter", stale_agent.url)
     assert "totals lack the cards of silent:" in result.stderr
     assert run("top", "--cluster", "-f", objects).stdout.startswith("No card could be read.")
+    top = "top", "--cluster", "-f", objects, "--exporter", stale_agent.url
+    whole, own = run(*top).stdout.splitlines()[1:3]
+    assert (whole.startswith("1 of 2 nodes, 1 card"), " 80+" in whole) == (True, True)
+    assert "+" not in own + run(*top, "--node-name=n1").stdout
 
 
 def test_made_up_cards_are_not_free_beside_a_holder_that_hami_did_not_place(tmp_path):

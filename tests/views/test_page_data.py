@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpucollect import Partition, Process, Reading, Tenant
+from gpucollect import Partition, Process, Reading, Tenant, Usage
 from gpucollect._views.page.data import overview
 from support.sources import card, holds, snapshot_of, spec, tenant
 
@@ -30,6 +30,17 @@ def test_a_pod_is_idle_only_if_all_of_its_containers_are(busy, is_idle):
     assert (row["name"], row["idle"]) == ("team/a", is_idle)
     figures = [row[key]["value"] for key in ("share", "requested", "used", "utilization")]
     assert figures == [0.75, 750, 200, busy]
+
+
+@pytest.mark.parametrize(("seconds", "together"), [((90, 60), 60), ((90, None), None)])
+def test_a_pod_has_been_idle_only_as_long_as_is_known_of_each_container(seconds, together):
+    usage = tuple(
+        Usage(device_id="c0", tenant=who, utilization_ratio=0, idle_duration_seconds=own)
+        for who, own in zip((tenant("a"), tenant("a", "side")), seconds, strict=True)
+    )
+    held = holds("a", 250), holds("a", 500, "side"), holds("a", 1, "ended", running=False)
+    (row,) = data_of(devices=(card(utilization_ratio=0),), allocations=held, usage=usage)["tenants"]
+    assert (row["idle"], row["idle_seconds"]) == (True, together)
 
 
 def test_a_pod_with_a_card_that_cannot_be_told_has_partial_sums_and_is_not_idle():

@@ -48,7 +48,7 @@ class CardSource:
             raise click.ClickException(unknown_name("node", self._only_node, known))
         problems = tuple(one for one in snapshot.problems if one.node in (None, self._only_node))
         held = tuple(one for one in snapshot.allocations if one.node == self._only_node)
-        return replace(snapshot, devices=own, allocations=held, problems=problems)
+        return replace(snapshot, devices=own, allocations=held, problems=problems, unread_nodes=())
 
     def named(self, row: Row, key: str) -> Row:
         """The row, with the host's name under `key` if this node has been given no other."""

@@ -4,14 +4,21 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.records import Process
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._model.tables import Description
 from gpucollect._text import printable
-from gpucollect._views.overview import Sum, Totals, capacity, cards_by_node, holds, totals, trouble
+from gpucollect._views.overview import (
+    Sum,
+    Totals,
+    capacity,
+    cards_by_node,
+    holds,
+    state,
+    totals,
+    trouble,
+)
 from gpucollect._views.table import UNKNOWN, Row, width_of
 from gpucollect._views.words import ailment, figure, marked
 
@@ -42,9 +49,9 @@ def rows(snapshot: Snapshot) -> Iterator[Row]:
             d, tenants = card.device, " ".join(tenancy.name for tenancy in card.tenancies)
             memory = capacity(card), d.memory_allocated_bytes, card.memory_used_bytes
             what = node, d.id, d.vendor, d.model, d.index
-            state = d.utilization_ratio, trouble(d), tenants, d.temperature_celsius, d.power_watts
+            rest = d.utilization_ratio, trouble(d), tenants, d.temperature_celsius, d.power_watts
             codes = " ".join(dict.fromkeys(one.code for one in d.conditions))
-            yield dict(zip(KEYS, (*what, *memory, *state, codes), strict=True))
+            yield dict(zip(KEYS, (*what, *memory, *rest, codes), strict=True))
 
 
 class Screen:
@@ -66,9 +73,11 @@ class Screen:
             legend = " ".join(map("{} {}".format, self._style.marks, ("used", "allocated", "free")))
             title = f"Memory in GiB{legend:>{self._left - 13}}"
             yield self._line(title, "USED", "ALLOC", "TOTAL", "UTIL", "TEMP", "POWER")
-        if len(nodes) > 1:
+        unread = len(snapshot.unread_nodes)
+        if nodes and len(nodes) + unread > 1:
             whole = totals([card for cards in nodes.values() for card in cards])
-            yield paint(self._heading(f"{len(nodes)} nodes", whole), "cyan")
+            count = f"{len(nodes)} of {len(nodes) + unread}" if unread else len(nodes)
+            yield paint(self._heading(f"{count} nodes", whole, lacks_nodes=unread > 0), "cyan")
         for name, cards in nodes.items():
             yield paint(self._heading(self._names.get(name, name), totals(cards)), "cyan")
             yield from (line for card in cards for line in self._card(card))
@@ -86,9 +95,9 @@ class Screen:
         lines = textwrap.wrap(text, width, initial_indent=indent, subsequent_indent=indent + "  ")
         return [self._style.paint(line, colour) for line in lines]
 
-    def _heading(self, name: str, totals: Totals) -> str:
+    def _heading(self, name: str, totals: Totals, *, lacks_nodes: bool = False) -> str:
         def total(figures: Sum) -> str:
-            is_partial = figures.missing and figures.value is not None
+            is_partial = (figures.missing or lacks_nodes) and figures.value is not None
             return _gib(figures.value) + ("+" if is_partial else "")
 
         sums = total(totals.used), total(totals.requested), total(totals.capacity)
@@ -106,8 +115,7 @@ class Screen:
         figures = _columns(*map(_gib, memory), _percent(device.utilization_ratio), *sensors)
         bar = _bar(*memory, self._style, is_open=not device.closed)
         yield f"{_fit(f'{number:>2} {name}', room)} [{bar}]{figures}"
-        # Its conditions have lines of their own.
-        yield from self._notice(trouble(replace(device, conditions=())) or "", "   ")
+        yield from self._notice(state(device) or "", "   ")
         for one in device.conditions:
             yield from self._notice(f"! {ailment(one)}", "   ", _COLOURS[one.severity])
         for part in (*device.partitions, None):

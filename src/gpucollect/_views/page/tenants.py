@@ -6,9 +6,18 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gpucollect._model.groups import Occupancy, Tenancy
-from gpucollect._model.records import METHOD_FIELD, Allocation, Job, Method, Pod, Quantity, Tenant
+from gpucollect._model.records import (
+    METHOD_FIELD,
+    Allocation,
+    Job,
+    Method,
+    Pod,
+    Quantity,
+    Tenant,
+    Usage,
+)
 from gpucollect._model.snapshot import Snapshot
-from gpucollect._model.sums import held_at_once, is_idle, least_firm, tidy
+from gpucollect._model.sums import held_at_once, idle_together, is_idle, least_firm, tidy
 from gpucollect._views.overview import Sum, holds, known_sum
 
 
@@ -65,7 +74,7 @@ def _figures(placed: Sequence[Tenancy], unplaced: int) -> dict[str, object]:
     busy, busy_method = _use(placed, unplaced, "utilization_ratio")
     idle = bool(held) and not busy.missing and is_idle(busy.value, busy_method)
     cards = len({(one.device.node, one.device.id) for one in placed})
-    durations = (one.usage.idle_duration_seconds for one in placed)
+    durations = (row.idle_duration_seconds for row in _counting(placed, "utilization_ratio"))
     return {
         "cards": cards,
         "unplaced": unplaced,
@@ -77,17 +86,22 @@ def _figures(placed: Sequence[Tenancy], unplaced: int) -> dict[str, object]:
         "memory_method": memory_method,
         "utilization_method": busy_method,
         "idle": idle,
-        "idle_seconds": min((s for s in durations if s is not None), default=0) if idle else None,
+        "idle_seconds": idle_together(durations) if idle else None,
     }
 
 
 def _use(placed: Sequence[Tenancy], unplaced: int, quantity: Quantity) -> tuple[Sum, Method]:
-    """The sum, with the least firm of its methods. A container that does not run uses nothing."""
-    rows = [
+    """The sum of what is known, with the least firm of its methods."""
+    rows = _counting(placed, quantity)
+    known = [row for row in rows if getattr(row, quantity) is not None]
+    method = least_firm(getattr(r, METHOD_FIELD[quantity]) for r in known) if known else "unknown"
+    return known_sum([*(getattr(row, quantity) for row in rows), *[None] * unplaced]), method
+
+
+def _counting(placed: Sequence[Tenancy], quantity: Quantity) -> list[Usage]:
+    """A container that does not run uses nothing."""
+    return [
         one.usage
         for one in placed
         if getattr(one.usage, quantity) is not None or not one.allocation or one.allocation.running
     ]
-    known = [row for row in rows if getattr(row, quantity) is not None]
-    method = least_firm(getattr(r, METHOD_FIELD[quantity]) for r in known) if known else "unknown"
-    return known_sum([*(getattr(row, quantity) for row in rows), *[None] * unplaced]), method

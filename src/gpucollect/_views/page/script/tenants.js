@@ -25,7 +25,8 @@ function tenantColumns(data) {
   ];
 }
 
-const idleTag = (tenant) => tag(`idle ${duration(tenant.idle_seconds)}`, "doubt");
+// One look shows that a tenant is idle, but not since when.
+const idleTag = (tenant) => tag(tenant.idle_seconds === null ? "idle" : `idle ${duration(tenant.idle_seconds)}`, "doubt");
 
 function ownersOf(tenant, search) {
   const { workload, workload_kind: kind } = tenant;
@@ -80,7 +81,7 @@ function tenantRows({ tenant, hits }, columns, search) {
   const [first, ...others] = tenant.nodes.toSorted((a, b) => search.finds(b.toLowerCase(), tenant.text) - search.finds(a.toLowerCase(), tenant.text));
   const cells = {
     node: first && [nodeLink(first, search), others.length > 0 && ` +${others.length}`],
-    idle: tenant.idle && term([h("span.narrow", "idle "), duration(tenant.idle_seconds)], IDLE, "doubt"),
+    idle: tenant.idle && term(tenant.idle_seconds === null ? "idle" : [h("span.narrow", "idle "), duration(tenant.idle_seconds)], IDLE, "doubt"),
     share: sum("share", decimal),
     allocated: sum("requested", size),
     used: withMethod(sum("used", size), tenant.memory_method, working("used")),
