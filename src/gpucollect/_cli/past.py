@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from gpucollect._cli import tables
-from gpucollect._cli.options import SHORT_FLAGS
 from gpucollect._cli.setup import Setup, usage_errors
 from gpucollect._model.bill import Coverage
 from gpucollect._model.lines import Period
@@ -88,10 +87,8 @@ def required_source(setup: Setup) -> Past:
     places = "--prometheus URL, --history FILE or --demo"
     if len(_PLACES & setup.typed.keys()) > 1:
         raise click.UsageError(f"give only one of {places}")
-    for flag in setup.typed.keys() - _PLACES:
-        if flag == "--agents.url" or not flag.startswith("--agents."):
-            name = SHORT_FLAGS.get(flag, flag)
-            raise click.UsageError(f"{name} would change nothing; this command reads {places}")
+    others = [flag for flag in setup.typed.keys() - _PLACES if not flag.startswith("--agents.")]
+    tables.check_flags(setup, refused=("--agents.url", *others), advice=f"it reads {places}")
     if setup.is_demo and not _PLACES - {"--demo.enabled"} & setup.typed.keys():
         return FromSimulation(_demo(setup).history)
     if source := source_of(setup, _show_progress):

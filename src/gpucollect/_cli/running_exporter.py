@@ -14,7 +14,7 @@ _METRICS_PATH = re.compile(r"(?<!/)/metrics/?(?=\?|\s*$)")
 
 def snapshot_at(url: str, access: Access, timeout: float) -> Snapshot:
     """`url` is as for --exporter. A failure is an `UpstreamError`."""
-    largest = limits.UPSTREAM_BODY_BYTES * limits.scale(cluster=True)
+    largest = limits.upstream_body_bytes(cluster=True)
     endpoint = Endpoint(_METRICS_PATH.sub("", url), "/api/v1/snapshot", access, largest=largest)
     try:
         reply = endpoint.get(time.monotonic() + timeout)

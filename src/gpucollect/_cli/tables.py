@@ -56,7 +56,13 @@ def table_options(command: Command) -> Command:
     return output_option(command)
 
 
-def check_flags(setup: Setup, *, refused: Sequence[str] = (), ignored: Sequence[str] = ()) -> None:
+def check_flags(
+    setup: Setup,
+    *,
+    refused: Collection[str] = (),
+    ignored: Collection[str] = (),
+    advice: str = "leave it out",
+) -> None:
     """A flag that cannot act must not seem to. Both lists are patterns of such flags.
 
     Those that the manual has people copy from another command are `ignored`, with a warning.
@@ -66,7 +72,7 @@ def check_flags(setup: Setup, *, refused: Sequence[str] = (), ignored: Sequence[
         if any(fnmatchcase(flag, pattern) for pattern in ignored):
             warn(f"{name} is ignored: it changes nothing in this command")
         elif any(fnmatchcase(flag, pattern) for pattern in refused):
-            raise click.UsageError(f"{name} would change nothing in this command; leave it out")
+            raise click.UsageError(f"{name} would change nothing in this command; {advice}")
 
 
 def flags_of_sources(setup: Setup, *, but: Collection[str]) -> list[str]:

@@ -13,13 +13,17 @@ NESTING = 100
 YAML_ALIASED_NODES = 1_000_000
 REQUEST_HEAD_BYTES = 32 << 10
 CONNECTIONS = 512
+_FOR_A_CLUSTER = 16
 
 TOO_DEEP = f"it is nested too deeply: over {NESTING} levels"
 
 
-def scale(*, cluster: bool) -> int:
-    """How many times the limits on an upstream's reply and on a reading are raised."""
-    return 16 if cluster else 1
+def upstream_body_bytes(*, cluster: bool) -> int:
+    return UPSTREAM_BODY_BYTES * (_FOR_A_CLUSTER if cluster else 1)
+
+
+def series_per_source(*, cluster: bool) -> int:
+    return SERIES_PER_SOURCE * (_FOR_A_CLUSTER if cluster else 1)
 
 
 def check_annotation(value: object) -> str:

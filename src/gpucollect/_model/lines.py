@@ -46,8 +46,13 @@ class Subject(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     @property
     def name(self) -> str:
-        tenant = Tenant(namespace=self.namespace or "", pod=self.pod or "", hpc_job=self.job or "")
-        return replace(tenant, container=self.container or "", user=self.user or "").name
+        return Tenant(
+            namespace=self.namespace or "",
+            pod=self.pod or "",
+            container=self.container or "",
+            hpc_job=self.job or "",
+            user=self.user or "",
+        ).name
 
 
 class Peaks(Struct, frozen=True, kw_only=True, gc=False):

@@ -1,9 +1,10 @@
 """What happened on a card between two looks at its counters."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from gpucollect._model.lines import SECONDS, Kind, Line, Subject
+from gpucollect._model.records import Tenant
 
 Counters = Mapping[str, float]
 """By the names of their fields in the account."""
@@ -25,6 +26,11 @@ class Who(NamedTuple):
     user: str
     partition: str
     uid: str
+
+    @classmethod
+    def of(cls, tenant: Tenant, partition: str | None, uid: str) -> Self:
+        names = tenant.namespace, tenant.pod, tenant.container, tenant.hpc_job, tenant.user
+        return cls(*names, partition or "", uid)
 
 
 class Frame(NamedTuple):
@@ -70,9 +76,9 @@ class Step:
         start, end = self.start, self.end
         for who, rise in self.tenants.items():
             if any(rise.values()):
-                seconds = {name: rise.get(f"{name}_seconds", 0) for name in SECONDS}
+                seconds: dict[str, Any] = {name: rise.get(f"{name}_seconds", 0) for name in SECONDS}
                 subject, joules = describe("tenant", who), rise.get("energy_joules")
-                yield Line(subject=subject, start=start, end=end, joules=joules, **seconds)  # type: ignore[arg-type]
+                yield Line(subject=subject, start=start, end=end, joules=joules, **seconds)
         unheld = self.device.get("unheld_seconds", 0)
         unknown = self.device.get("unknown_seconds", 0)
         rest = self.device.get("unattributed_energy_joules")

@@ -5,10 +5,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gpucollect._model.account import DeviceAccount, TenantAccount
+from gpucollect._model.account import DeviceAccount
 from gpucollect._model.groups import Occupancy, Tenancy
 from gpucollect._model.lines import Kind, Line, Peaks, Subject
-from gpucollect._model.records import Tenant
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._report.frames import OF_A_DEVICE, OF_A_TENANT, Counters, Frame, Step, Who
 from gpucollect._report.subjects import Card, subject_of
@@ -45,19 +44,15 @@ class Recorder:
 
 
 def _frame(account: DeviceAccount, time: float) -> Frame:
-    tenants = {_who(row): _counters(row, OF_A_TENANT) for row in account.tenants}
+    tenants = {
+        Who.of(row.tenant, row.partition, row.uid): _counters(row, OF_A_TENANT)
+        for row in account.tenants
+    }
     return Frame(time, _counters(account, OF_A_DEVICE), tenants)
 
 
 def _counters(row: object, names: tuple[str, ...]) -> Counters:
     return {name: value for name in names if (value := getattr(row, name)) is not None}
-
-
-def _who(row: TenantAccount) -> Who:
-    one = row.tenant
-    return Who(
-        one.namespace, one.pod, one.container, one.hpc_job, one.user, row.partition or "", row.uid
-    )
 
 
 class _Known:
@@ -83,9 +78,8 @@ class _Known:
             return subject_of(kind, card, model)
         pod = self._pods.get((card.node, who.namespace, who.pod))
         subject = subject_of(kind, card, model, who, pod, self._jobs.get((card.node, who.hpc_job)))
-        tenant = Tenant(**dict(zip(Tenant.__struct_fields__, who[:5], strict=False)))
         for tenancy in found.tenancies if (found := self._card(card)) else ():
-            is_same = (tenancy.tenant, tenancy.usage.partition) == (tenant, subject.partition)
+            is_same = who == Who.of(tenancy.tenant, tenancy.usage.partition, who.uid)
             if is_same and who.uid in ("", tenancy.tenant.uid or who.uid):
                 self._tenancies[subject] = tenancy
         return subject

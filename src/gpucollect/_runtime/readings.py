@@ -46,7 +46,7 @@ def build_snapshot(
 def to_report(spec: SourceSpec, answer: object, relayed: Iterable[str] = ()) -> Report:
     """What the ledger may trust of a source's answer. A worker's has been `checked` on its way."""
     reading, rejected = answer if isinstance(answer, Checked) else checked(answer)
-    most = limits.SERIES_PER_SOURCE * limits.scale(cluster=spec.cluster)
+    most = limits.series_per_source(cluster=spec.cluster)
     lists: list[Sized] = [reading.devices, reading.allocations or (), reading.usage, reading.pods]
     lists.append(reading.jobs)
     size = sum(len(d.partitions) + len(d.processes or ()) + len(d.samples) for d in reading.devices)

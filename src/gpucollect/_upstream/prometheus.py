@@ -81,10 +81,10 @@ class Prometheus(Reader):
     ) -> None:
         from gpucollect._upstream.endpoint import Endpoint
 
-        largest = limits.UPSTREAM_BODY_BYTES * limits.scale(cluster=whole_cluster)
+        largest = limits.upstream_body_bytes(cluster=whole_cluster)
         self._endpoint = Endpoint(url, "/api/v1/query", access, largest=largest)
         self._whole_cluster = whole_cluster
-        self._most = limits.SERIES_PER_SOURCE * limits.scale(cluster=whole_cluster)
+        self._most = limits.series_per_source(cluster=whole_cluster)
         self._window = math.ceil(window_seconds)
         self._labels = dict(labels or {})
         for name in self._labels:

@@ -58,15 +58,21 @@ class Descriptions:
                 self._pods[node, who.namespace, who.pod] = pod
                 self._pods |= {(who.uid,): pod} if who.uid else {}
             elif name == "gpucollect_job_info":
-                known = {n: own(series, n) or None for n in ("user", "account", "known_as")}
-                job = Job(id=own(series, "hpc_job"), **known)  # type: ignore[arg-type]
+                job = Job(
+                    id=own(series, "hpc_job"),
+                    known_as=own(series, "known_as") or None,
+                    user=own(series, "user") or None,
+                    account=own(series, "account") or None,
+                )
                 self._jobs[node, job.id] = job
 
     def subject(self, card: Card, kind: Kind, who: Who | None) -> Subject:
         model = self.models.get(card)
         if who is None:
             return subject_of(kind, card, model)
-        pod = self._pods.get((uid_of_pod(who),)) or self._pods.get((card.node, *who[:2]))
+        pod = self._pods.get((uid_of_pod(who),)) or self._pods.get(
+            (card.node, who.namespace, who.pod)
+        )
         return subject_of(kind, card, model, who, pod, self._jobs.get((card.node, who.hpc_job)))
 
     def read_peaks(self) -> None:
