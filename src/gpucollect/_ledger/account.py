@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gpucollect._ledger.energy import divided, energy_used, idle_watts
 from gpucollect._model.account import Account, DeviceAccount, TenantAccount
 from gpucollect._model.groups import Occupancy, Tenancy
-from gpucollect._model.records import Condition, Device, Slot, Usage
+from gpucollect._model.records import Condition, Device, Slot, Usage, faults_among
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._model.sums import is_out_of_date
 
@@ -106,7 +106,7 @@ def _advanced(
     if energy.joules is not None:
         joules = (joules or 0) + max(round(energy.joules - sum(parts), 9), 0)
 
-    counts = {_name(one): one.count for one in device.conditions if one.severity != "info"}
+    counts = {_name(one): one.count for one in faults_among(device.conditions)}
     faults = _new_faults(account.conditions, device.conditions) if before and counts else []
     rows = (
         _charged(then, now, load, step.seconds, None if joules is None else part, faults)
@@ -237,8 +237,8 @@ def _name(condition: Condition) -> str:
 def _new_faults(
     counted: Mapping[str, int], conditions: Sequence[Condition]
 ) -> list[tuple[Condition, int]]:
-    rises = ((one, one.count - counted.get(_name(one), 0)) for one in conditions)
-    return [(one, rise) for one, rise in rises if rise > 0 and one.severity != "info"]
+    rises = ((one, one.count - counted.get(_name(one), 0)) for one in faults_among(conditions))
+    return [(one, rise) for one, rise in rises if rise > 0]
 
 
 def _with_idle_durations(

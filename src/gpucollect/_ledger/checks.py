@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from gpucollect._model.problems import WRONG_SIZE, Problem
-from gpucollect._model.records import Allocation, Device, Slot, Usage
+from gpucollect._model.records import Allocation, Device, Slot, Usage, divisible_bytes
 from gpucollect._text import one_line
 
 # Figures are read a moment apart, and a driver counts contexts that a scheduler does not.
@@ -52,7 +52,7 @@ def contradictions(
     device: Device, holdings: Mapping[Slot, Allocation], usage: Sequence[Usage], unexplained: bool
 ) -> Iterator[Problem]:
     """What is wrong with a card whose totals and use have been worked out."""
-    size = device.memory_allocatable_bytes or device.memory_total_bytes
+    size = divisible_bytes(device)
     if _exceeds(device.memory_allocated_bytes, size):
         text = "has more memory handed out than it has"
         fix = f"{_ONE_ALLOCATOR}, or a wrong unit"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from gpucollect._ledger.share import with_shares
-from gpucollect._model.records import Allocation, Device, Slot
+from gpucollect._model.records import Allocation, Device, Slot, divisible_bytes
 from gpucollect._model.sums import held_at_once, sum_if_known, tidy
 from gpucollect._text import one_line
 
@@ -69,7 +69,7 @@ def _completed(device: Device, held: Allocation) -> Allocation:
 def _whole(device: Device, partition: str | None) -> tuple[int | None, float | None]:
     """The memory and the compute that holding all of the device or partition gives."""
     if partition is None:
-        return device.memory_allocatable_bytes or device.memory_total_bytes, 1.0
+        return divisible_bytes(device), 1.0
     own = ((p.memory_total_bytes, p.compute_ratio) for p in device.partitions if p.id == partition)
     return next(own, (None, None))
 

@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from gpucollect._model.groups import Tenancy
 from gpucollect._model.records import Job
 from gpucollect._model.snapshot import Snapshot
-from gpucollect._model.sums import idle_together, is_idle, sum_if_known, tidy, total_use
+from gpucollect._model.sums import (
+    both_methods,
+    idle_together,
+    is_idle,
+    sum_if_known,
+    tidy,
+    total_use,
+)
 from gpucollect._model.tables import JobUse
 
 
@@ -39,7 +46,7 @@ def job_uses(snapshot: Snapshot) -> Iterator[JobUse]:
             gpu_used=busy,
             memory_used_bytes=memory,
             memory_allocated_bytes=sum_if_known(a.memory_bytes for a in held) if is_known else None,
-            method="/".join(dict.fromkeys((busy_method, memory_method))),
+            method=both_methods(busy_method, memory_method),
             utilization_method=busy_method,
             memory_method=memory_method,
             idle=bool(held) and is_idle(busy, busy_method),

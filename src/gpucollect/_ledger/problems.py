@@ -13,7 +13,7 @@ from gpucollect._model.problems import (
     UNNAMED_DEVICES,
     Problem,
 )
-from gpucollect._model.records import UNKNOWN_NODE, Allocation, Condition, Device
+from gpucollect._model.records import UNKNOWN_NODE, Allocation, Condition, Device, faults_among
 from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._text import one_line, some
 
@@ -145,7 +145,7 @@ def _of_devices(snapshot: Snapshot) -> Iterator[Problem]:
             effect = "so their holders' use is unknown"
         yield Problem(code=code, message=one_line(f"{text}, {effect}"), subject=vendor)
     for device in snapshot.devices:
-        faults = [one for one in device.conditions if one.severity != "info"]
+        faults = faults_among(device.conditions)
         if device.up is False and device.source not in down:
             cause = replace(device.cause or Problem(code="device-down"), severity="error")
             yield _about(device, cause, f"cannot be read: {device.error or 'no cause given'}")

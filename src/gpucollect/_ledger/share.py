@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from gpucollect._model.records import Allocation, Device, Slot
+from gpucollect._model.records import Allocation, Device, Slot, divisible_bytes
 from gpucollect._model.sums import held_at_once, tidy
 
 # Shares that an agent has scaled down to 1 may add up to this much more.
@@ -48,7 +48,7 @@ def _share(device: Device, held: Allocation, claimants: int) -> float | None:
         return (share := _share(device, whole, 1)) and share / claimants
     if held.partition is None and (held.exclusive or (claimants > 1 and memory is None)):
         return 1
-    size = device.memory_allocatable_bytes or device.memory_total_bytes
+    size = divisible_bytes(device)
     if memory is None and compute is None:
         return held.memory_ratio
     if memory is None:

@@ -4,7 +4,7 @@ Figures are in base units, and `None` always means unknown. The bounds in the an
 what the ledger holds every reading to.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from numbers import Integral, Real
 from operator import attrgetter
@@ -19,8 +19,8 @@ LARGEST_INTEGER = 2**53
 """What every JSON reader can hold exactly."""
 
 Name = Annotated[str, Meta(min_length=1)]
-Count = Annotated[int, Meta(ge=0, le=2**53)]
-Bytes = Annotated[int, Meta(ge=0, le=2**53)]
+Count = Annotated[int, Meta(ge=0, le=LARGEST_INTEGER)]
+Bytes = Annotated[int, Meta(ge=0, le=LARGEST_INTEGER)]
 Ratio = Annotated[float, Meta(ge=0, le=1)]
 Celsius = Annotated[float, Meta(ge=-100, le=300)]
 Watts = Annotated[float, Meta(ge=0, le=20_000)]
@@ -432,6 +432,15 @@ class Reading(Struct, frozen=True, kw_only=True):
     """Each is logged once for as long as it lasts, so keep changing figures out of the text."""
     problems: tuple[Problem, ...] = ()
     """Warnings that have a code, a subject or a fix. One replaces a warning of the same text."""
+
+
+def faults_among(conditions: Iterable[Condition]) -> list[Condition]:
+    return [one for one in conditions if one.severity != "info"]
+
+
+def divisible_bytes(device: Device) -> int | None:
+    """What its holders' memory is a part of."""
+    return device.memory_allocatable_bytes or device.memory_total_bytes
 
 
 def failed(error: BaseException) -> Reading:

@@ -45,6 +45,10 @@ def least_firm(methods: Iterable[Method]) -> Method:
     return max(methods, key=get_args(Method).index)
 
 
+def both_methods(utilization: Method, memory: Method) -> str:
+    return utilization if utilization == memory else f"{utilization}/{memory}"
+
+
 def is_out_of_date(age_seconds: float | None, error: str | None) -> bool:
     return (age_seconds or 0) > (0 if error else _FRESH_SECONDS)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gpucollect._upstream.endpoint import Endpoint
 
 EXPORTER_INFO = "gpucollect_exporter_info"
-_RENAMED = "exported_"
+RENAMED = "exported_"
 
 
 class UpstreamError(ProblemError):
@@ -63,8 +63,8 @@ class Point(Struct, frozen=True, kw_only=True):
 
     def label(self, name: str) -> str:
         """The exporter's own value, even if Prometheus has renamed the label. Empty if absent."""
-        name = name.removeprefix(_RENAMED)
-        return self.labels.get(_RENAMED + name) or self.labels.get(name, "")
+        name = name.removeprefix(RENAMED)
+        return self.labels.get(RENAMED + name) or self.labels.get(name, "")
 
 
 class Scrape(Struct, frozen=True, kw_only=True):
@@ -95,14 +95,14 @@ def as_exported(points: Sequence[Point], added: Mapping[str, str] | None = None)
     added = added or {}
     shared = {id(point.labels): point.labels for point in points}
     names = {name for labels in shared.values() for name in labels}
-    clashing = {name for name in names if _RENAMED + name in names}
+    clashing = {name for name in names if RENAMED + name in names}
     if not (clashing or added):
         return list(points)
     own = {
         key: {
-            name.removeprefix(_RENAMED): value
+            name.removeprefix(RENAMED): value
             for name, value in labels.items()
-            if name.startswith(_RENAMED) or not (name in clashing or added.get(name) == value)
+            if name.startswith(RENAMED) or not (name in clashing or added.get(name) == value)
         }
         for key, labels in shared.items()
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from gpucollect._model.groups import Occupancy, Tenancy
-from gpucollect._model.records import Device
+from gpucollect._model.records import Device, faults_among
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._model.sums import tidy
 
@@ -52,7 +52,7 @@ def state(device: Device) -> str | None:
 
 
 def trouble(device: Device) -> str | None:
-    faults = (one.code for one in device.conditions if one.severity != "info")
+    faults = (one.code for one in faults_among(device.conditions))
     return state(device) or ", ".join(dict.fromkeys(faults)) or None
 
 

@@ -21,6 +21,7 @@ from gpucollect._model.problems import WRONG_SIZE
 from gpucollect._model.records import METHOD_FIELD, Method, Quantity, Usage
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._model.sums import (
+    both_methods,
     idle_together,
     is_idle,
     least_firm,
@@ -235,7 +236,7 @@ def _row(
         memory_allocated_bytes=allocated,
         memory_allocated_percent=_percent(memory, memory_method, allocated),
         gpu_entitled=cards,
-        method="/".join(dict.fromkeys((busy_method, memory_method))),
+        method=both_methods(busy_method, memory_method),
         utilization_method=busy_method,
         memory_method=memory_method,
         idle=is_idle(busy, busy_method) and any(part.holds for part in parts),
@@ -260,7 +261,7 @@ def total_of(uses: Sequence[PodUse]) -> PodUse:
         gpu_request_percent=used,
         gpu_limit_percent=used if sums["gpu_request"] == sums["gpu_limit"] else None,
         memory_allocated_percent=_percent(sizes[0], memory, sizes[1]),
-        method="/".join(dict.fromkeys((busy, memory))),
+        method=both_methods(busy, memory),
         utilization_method=busy,
         memory_method=memory,
         idle=all(use.idle for use in placed),

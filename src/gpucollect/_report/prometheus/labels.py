@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping
 from gpucollect._model.records import UNKNOWN_NODE
 from gpucollect._report.frames import Who
 from gpucollect._report.subjects import Card
+from gpucollect._upstream.records import RENAMED
 
 Labels = Mapping[str, str]
 Target = tuple[tuple[str, str], ...]
 
-_RENAMED = "exported_"
 _OWN = {"node", "vendor", "device_uuid", "mode", "version", *Who._fields}
-_OWN |= {_RENAMED + name for name in _OWN}
+_OWN |= {RENAMED + name for name in _OWN}
 
 
 def own(labels: Labels, name: str) -> str:
-    return labels.get(_RENAMED + name) or labels.get(name, "")
+    return labels.get(RENAMED + name) or labels.get(name, "")
 
 
 def target_of(labels: Labels) -> Target:
@@ -49,10 +49,10 @@ class TenantLabels:
         def value(name: str) -> str:
             plain = labels.get(name, "")
             is_added = (job, name, plain) in self._added
-            return labels.get(_RENAMED + name) or ("" if is_added else plain)
+            return labels.get(RENAMED + name) or ("" if is_added else plain)
 
         who = Who(*map(value, Who._fields))
         # With honor_labels, a pod may well be in the exporter's own namespace.
-        if who.pod and not who.namespace and _RENAMED + "pod" not in labels and who.pod != who.uid:
+        if who.pod and not who.namespace and RENAMED + "pod" not in labels and who.pod != who.uid:
             return who._replace(namespace=labels.get("namespace", ""))
         return who
