@@ -19,8 +19,8 @@ LARGEST_INTEGER = 2**53
 """What every JSON reader can hold exactly."""
 
 Name = Annotated[str, Meta(min_length=1)]
-Count = Annotated[int, Meta(ge=0, le=LARGEST_INTEGER)]
-Bytes = Annotated[int, Meta(ge=0, le=LARGEST_INTEGER)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Bytes = Annotated[int, Meta(ge=0, le=2**53)]
 Ratio = Annotated[float, Meta(ge=0, le=1)]
 Celsius = Annotated[float, Meta(ge=-100, le=300)]
 Watts = Annotated[float, Meta(ge=0, le=20_000)]
