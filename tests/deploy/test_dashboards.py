@@ -17,10 +17,11 @@ from gpucollect import Condition, Device, Partition, Reading
 from gpucollect._model.snapshot import OutputStatus
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
+from support.docs import blocks
 from support.fleet import evaluates, gpu, history, node, series_of
 from support.grafana import PAGES, ask, filled, options, variables
 from support.npu import NpuExporter
-from support.programs import eventually
+from support.programs import ROOT, eventually
 from support.prometheus import EXPORTERS_POD, job, prometheus
 
 TARGETS = [t for page in PAGES.values() for panel in page["panels"] for t in panel["targets"]]
@@ -442,6 +443,13 @@ def test_the_account_page_adds_up_to_the_cards_when_all_is_scraped_twice(tmp_pat
     assert [*panels] == [panel["title"] for panel in PAGES["account"]["panels"]]
     for title, expected in panels.items():
         over_time(tmp_path, "account", title, series, *expected)
+
+
+def test_the_manuals_query_counts_a_node_once(tmp_path):
+    (example,) = blocks((ROOT / "docs/dashboards.md").read_text(), "promql")
+    agent = history("n1", [CLUSTERS["busy"]["n1"]])
+    series = series_of(agent, job="one") | series_of(agent, job="two")
+    evaluates(tmp_path, series, {example: {'{namespace="x"}': 230, '{namespace="y"}': 60}}, "0m")
 
 
 def test_every_query_runs_everywhere_and_invents_nothing_on_an_empty_cluster(server):
