@@ -5,7 +5,8 @@ import re
 from prometheus_client.parser import text_string_to_metric_families
 
 _RUNS_ON = re.compile(
-    r"duration|_(observed|held|unheld|busy|idle|unknown)_seconds|(container|unattributed)_energy"
+    r"duration|_(observed|held|unheld|busy|idle|unknown|estimated)_seconds"
+    r"|(container|unattributed)_energy"
 )
 
 

@@ -224,6 +224,9 @@ def test_the_counts_of_trouble_and_idleness_lead_to_their_lists(team, visit):
     page.locator(".tile", has_text="Idle tenants").get_by_role("link", name="2").click()
     # The job works on one of its two nodes, so it is not idle.
     expect(names(page, "tenant")).to_have_text(["lab/large", "lab/small"])
+    # It takes a second collection to say for how long.
+    expect(page.locator("tr.tenant td.idle").first).to_have_text("idle")
+    page.reload()
     expect(page.locator("tr.tenant td.idle").first).to_have_text(re.compile(r"\d+ s"))
     expect(page.locator("tr.tenant", has_text="card in trouble")).to_contain_text("lab/large")
 
