@@ -187,6 +187,7 @@ def test_a_file_that_cannot_be_written_costs_no_metric(tmp_path, serve):
     series = server.scrape_until(lambda s: s.find("output_up"))
     assert series.value("output_up") == 0
     assert series.find("container_held_seconds_total")
+    assert "Problem: output history: " in run("explain", "--exporter", server.url).stdout
     (tmp_path / "later").mkdir()
     server.scrape_until(lambda s: s.value("output_up"))
     assert server.log.count("output history is down") == 1

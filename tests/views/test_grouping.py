@@ -120,11 +120,10 @@ def test_node_name_narrows_each_table(objects, agent):
         ("pods -g workloads", "did you mean 'workload'"),
         ("allocations -g label:", "label:KEY"),
         ("pods -g node --containers", "leave out --containers"),
-        ("pods --schema=dcgm", "--schema would change nothing"),
         ("pods --host-users", "--host-users would change nothing"),
         ("jobs --drop-metrics=x", "--drop-metrics would change nothing"),
         ("jobs --kubernetes.pod-labels=team", "--kubernetes.pod-labels would change nothing"),
-        ("allocations --slurm.order=pci", "--slurm.order would change nothing"),
+        ("allocations --host-users", "--host-users would change nothing"),
     ],
 )
 def test_what_cannot_act_is_refused(arguments, words):
@@ -137,10 +136,12 @@ def test_this_nodes_flags_cannot_act_on_an_exporter(agent, flag):
     assert "is ignored" in run("top", *agent, flag).stderr
 
 
-def test_flags_that_are_shared_with_another_command_only_get_a_warning(objects, agent):
+def test_flags_that_an_earlier_release_accepted_only_get_a_warning(objects, agent):
     for plain, more in (
         (("allocations", *objects), agent),
         (("allocations", *objects), ("--timeout=9",)),
+        (("allocations", *objects), ("--path.procfs=/proc",)),
+        (("pods", *objects), ("--schema=dcgm",)),
         (("top", *agent), ("--schema=dcgm",)),
         (("top", *agent), ("--kubernetes.pod-labels=team",)),
     ):

@@ -20,7 +20,7 @@ GPUCOLLECT_API = 1
 class Settings(Struct, frozen=True, kw_only=True):
     """The simulation is off unless it is asked for."""
 
-    enabled: Annotated[bool, Meta(description="Simulate a busy node instead of this one.")] = False
+    enabled: Annotated[bool, Meta(description="Use simulated cards and tenants.")] = False
     nodes: Annotated[
         int, Meta(ge=1, le=5000, description="How many to simulate with --cluster. Default: 6.")
     ] = 6

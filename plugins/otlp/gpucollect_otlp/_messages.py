@@ -77,4 +77,5 @@ def complaint(reply: Reply) -> str:
     with suppress(DecodeError):
         if _is_protobuf(reply):  # This message starts as a Status does, and saves a dependency.
             return str(service.ExportMetricsPartialSuccess.FromString(reply.body).error_message)
-    return reply.body.decode(errors="replace").strip()
+    is_page = "text/html" in reply.headers.get("Content-Type", "").lower()
+    return "" if is_page else reply.body.decode(errors="replace").strip()

@@ -46,8 +46,8 @@ def allocations(
     """Show what is requested, allocatable and free, by resource, node and pod."""
     # It reads only Kubernetes objects, so no other source's flag can act.
     others = tables.flags_of_sources(setup, but=("kubernetes", "demo"))
-    refused = *others, *tables.OF_METRICS, "--host-users", "--path.*"
-    tables.check_flags(setup, refused=refused, ignored=("--agents.*", "--source", "--timeout"))
+    idle = *others, *tables.OF_METRICS, "--path.*", "--source", "--timeout"
+    tables.check_flags(setup, refused=["--host-users"], ignored=idle)
     with usage_errors("--group-by"):
         default = ["node,pod" if output == "table" else "node"]
         # Amounts of different resources cannot be added, so the resource always comes first.

@@ -53,7 +53,7 @@ def pods(
 
     Use comes from --prometheus or --exporter. Without them it is n/a.
     """
-    tables.check_flags(setup, refused=(*tables.OF_METRICS, "--host-users"))
+    tables.check_flags(setup, refused=["--host-users"], ignored=tables.OF_METRICS)
     with usage_errors("--group-by"):
         levels = parse_levels(tables.split(group_by), view.LEVELS)
         if levels and containers:

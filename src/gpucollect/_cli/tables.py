@@ -65,7 +65,7 @@ def check_flags(
 ) -> None:
     """A flag that cannot act must not seem to. Both lists are patterns of such flags.
 
-    Those that the manual has people copy from another command are `ignored`, with a warning.
+    A released command line must keep working, so its flags are only `ignored`, with a warning.
     """
     for flag in setup.typed:
         name = SHORT_FLAGS.get(flag, flag)

@@ -45,7 +45,9 @@ def node_page(snapshot: Snapshot, *, is_one_look: bool = False) -> Iterator[Line
             for heading, quantity in _QUANTITIES.items():
                 if getattr(tenancy.usage, METHOD_FIELD[quantity]) in ("unknown", "fallback"):
                     yield 2, heading, _working(tenancy, quantity, snapshot)
-    yield from (BLANK, *problems(snapshot.problems))
+    down = (one for one in snapshot.outputs if one.error)
+    failures = (Problem(code="output-down", message=f"output {o.name}: {o.error}") for o in down)
+    yield from (BLANK, *problems([*snapshot.problems, *failures]))
 
 
 def target_page(snapshot: Snapshot, target: str) -> list[Line]:

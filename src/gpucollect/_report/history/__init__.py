@@ -12,10 +12,10 @@ GPUCOLLECT_API = 1
 
 class Settings(Struct, frozen=True, kw_only=True):
     file: Annotated[
-        str, Meta(description="Keep the account in this SQLite file, for `gpucollect report`.")
+        str, Meta(description="The SQLite file that `serve` keeps and `report` reads.")
     ] = ""
     max_mib: Annotated[
-        int, Meta(ge=1, le=1 << 20, description="Then the oldest hours go. Default: 512.")
+        int, Meta(ge=1, le=1 << 20, description="At this size its oldest hours go. Default: 512.")
     ] = 512
 
 

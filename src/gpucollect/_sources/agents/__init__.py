@@ -18,9 +18,7 @@ class Settings(Access, frozen=True, kw_only=True):
     url: Annotated[
         tuple[str, ...], Meta(description="A gpucollect exporter, as HOST:PORT or a URL.")
     ] = ()
-    prometheus_url: Annotated[
-        str, Meta(description="A Prometheus that scrapes gpucollect, to read instead.")
-    ] = ""
+    prometheus_url: Annotated[str, Meta(description="A Prometheus that scrapes gpucollect.")] = ""
     selector: Annotated[
         str, Meta(description='More matchers for that Prometheus, such as cluster="a".')
     ] = ""
