@@ -75,14 +75,15 @@ def test_top_names_containers_and_users(host, engines):
         screen = host.run("gpucollect top --once --timeout 60")
         lines = [" ".join(line.split()) for line in screen.splitlines()]
         for name, user, gib in (
-            ("notebook", "root", 1),
-            ("scratch", "root", 2),
-            ("trainer", "root", 3),
-            ("alice", "alice", 4),
+            ("container notebook", "root", 1),
+            ("container scratch", "root", 2),
+            ("container trainer", "root", 3),
+            ("user alice", "alice", 4),
         ):
-            (tenant,) = (n for n, line in enumerate(lines) if line.startswith(f"{name} measured"))
+            found = [n for n, line in enumerate(lines) if line.startswith(f"{name} measured")]
+            assert len(found) == 1, screen
             process = rf"pid {pids[gib * 1024]} {user} sleep( 9999)? {gib}\.0 {gib}0%"
-            assert re.fullmatch(process, lines[tenant + 1]), screen
+            assert re.fullmatch(process, lines[found[0] + 1]), screen
 
     until(check)
     # The engines' files are root's, so for anyone else the IDs stand.
