@@ -155,7 +155,7 @@ def test_every_series_and_every_total_comes_back():
     def check(reading, target, honor):
         agent = build_snapshot({"acme": reading}, node="n1", sources=[ACME])
         served = list(SERVED.samples(agent))
-        back = to_reading([list(scraped(served, target, honor))])
+        back = to_reading([read_target(list(scraped(served, target, honor)), VendorTable())])
         whole = build_snapshot(
             {"acme": back}, node="unknown", sources=[replace(ACME, role="relay")]
         )

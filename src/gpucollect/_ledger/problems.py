@@ -1,6 +1,7 @@
 """Gather the sources' problems, and add those that show only when their readings are joined."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,32 +27,60 @@ _UNCERTAIN = Problem(
 )
 
 
-def warnings_of(
+class Finding(NamedTuple):
+    """What joining some nodes' records shows to be wrong with one source."""
+
+    source: str
+    unnamed: Sequence[Allocation]
+    suspects: Sequence[Allocation]
+    is_uncertain: bool
+    mismatch: Sequence[Problem]
+    faults: Sequence[str]
+    """Those of its estimate."""
+
+
+def finding_of(
     report: Report,
     joined: Sequence[JoinedDevice],
-    more: Iterable[str],
+    faults: Sequence[str],
     suspects: Iterable[Allocation],
+) -> Finding | None:
+    if not report.active:
+        return None
+    name, held = report.spec.name, report.reading.allocations or ()
+    found = Finding(
+        source=name,
+        unnamed=list(filter(_is_unnamed, held)),
+        suspects=[one for one in suspects if one.source == name],
+        is_uncertain=any(one.uncertain and one.device_id for one in held),
+        mismatch=list(_mismatch(report, joined)),
+        faults=faults,
+    )
+    return found if any(found[1:]) else None
+
+
+def warnings_of(
+    report: Report, findings: Iterable[Finding], nodes_with_devices: Set[str | None]
 ) -> list[Problem]:
-    """One source's problems, short of being down. `more` are the faults of its estimate."""
+    """One source's problems, short of being down."""
     if not report.active:
         return []
-    reading, held = report.reading, report.reading.allocations or ()
+    reading, own = report.reading, [one for one in findings if one.source == report.spec.name]
     found = [Problem(code="source-warning", message=text) for text in reading.warnings]
     # Only the `error` of a reading or of a device takes anything down.
     found += (
         replace(p, severity="warning") if p.severity == "error" else p for p in reading.problems
     )
-    found += _unnamed(list(filter(_is_unnamed, held)))
-    found += _unknown_resources(one for one in suspects if one.source == report.spec.name)
-    found += [_UNCERTAIN] if any(one.uncertain and one.device_id for one in held) else []
+    found += _unnamed([held for one in own for held in one.unnamed])
+    found += _unknown_resources(held for one in own for held in one.suspects)
+    found += [_UNCERTAIN] if any(one.is_uncertain for one in own) else []
     found += (Problem(code="rejected-value", message=text) for text in report.rejected)
-    found += _mismatch(report, joined)
-    present = {one.device.node for one in joined} if reading.equipped_nodes else set()
-    if absent := sorted(set(reading.equipped_nodes) - present):
+    found += (problem for one in own for problem in one.mismatch)
+    if absent := sorted(set(reading.equipped_nodes) - nodes_with_devices):
         cause = "no agent or exporter there is read through --prometheus"
         text = f"totals lack the cards of {some(absent)}: {cause}"
         found.append(Problem(code="unread-nodes", message=text, subject=some(absent)))
-    found += (Problem(code="estimate-failed", message=text) for text in more)
+    found += (Problem(code="estimate-failed", message=text) for one in own for text in one.faults)
     lines = {one_line(problem.message or problem.code): problem for problem in found}
     return [replace(one, message=line, source=report.spec.name) for line, one in lines.items()]
 

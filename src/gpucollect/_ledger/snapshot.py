@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from functools import partial
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,15 +16,15 @@ from gpucollect._ledger.checks import (
     given_twice,
     with_believable_sizes,
 )
-from gpucollect._ledger.doubles import without_doubles
 from gpucollect._ledger.holdings import merge_holdings, with_totals, without_totals
 from gpucollect._ledger.join import JoinedDevice, join
 from gpucollect._ledger.match import match_use_to_holders
 from gpucollect._ledger.names import Names
+from gpucollect._ledger.nodes import ByNode
 from gpucollect._ledger.numbers import with_numbers_resolved
 from gpucollect._ledger.owners import jobs_among, pods_among
 from gpucollect._ledger.place import place
-from gpucollect._ledger.problems import all_problems, warnings_of
+from gpucollect._ledger.problems import Finding, all_problems, finding_of, warnings_of
 from gpucollect._ledger.reconcile import reconcile
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.supplies import Supplies
@@ -32,7 +35,7 @@ from gpucollect._ledger.witness import (
     without_unwitnessed_zeros,
 )
 from gpucollect._model.problems import Problem
-from gpucollect._model.records import Allocation, Device, Usage
+from gpucollect._model.records import Allocation, Device, Job, Pod, Usage
 from gpucollect._model.snapshot import Snapshot, SourceStatus
 from gpucollect._text import one_line
 
@@ -46,12 +49,61 @@ class _Card(NamedTuple):
     failed_checks: Sequence[Problem]
 
 
+class Settled(NamedTuple):
+    """All that the ledger has to say of one node, or of several."""
+
+    devices: Sequence[Device]
+    allocations: Sequence[Allocation]
+    unplaced: Sequence[Allocation]
+    usage: Sequence[Usage]
+    pods: Sequence[Pod]
+    jobs: Sequence[Job]
+    failed_checks: Sequence[Problem]
+    findings: Sequence[Finding]
+
+
 def snapshot_from_reports(
-    reports: Sequence[Report], *, node: str, time: float, cluster: bool = False
+    reports: Sequence[Report], *, node: str, time: float, cluster: ByNode[Settled] | None = None
 ) -> Snapshot:
-    reports = place(reports, node, cluster=cluster)
-    reports = [without_doubles(report, reports, node) for report in reports]
+    """A cluster's collector gives the same `cluster` each time."""
+    reports = place(reports, node, cluster=cluster is not None)
     reports = [with_numbers_resolved(report, reports, node) for report in reports]
+    settle = partial(_settle, node=node)
+    parts = cluster.parts(reports, settle, _is_lasting) if cluster else [settle(reports)]
+    whole = Settled(*(_chained(parts, field) for field in Settled._fields))
+
+    read = {device.node for device in whole.devices}
+    warnings = [warnings_of(report, whole.findings, read) for report in reports]
+    equipped = {name for report in reports for name in report.reading.equipped_nodes}
+    statuses = zip(reports, warnings, strict=True)
+    snapshot = Snapshot(
+        node=node,
+        mode="cluster" if cluster else "node",
+        time=time,
+        devices=tuple(whole.devices),
+        allocations=(*whole.allocations, *whole.unplaced),
+        usage=tuple(whole.usage),
+        pods=tuple(whole.pods),
+        jobs=tuple(whole.jobs),
+        sources=tuple(_status(report, own, whole.unplaced) for report, own in statuses),
+        metrics=tuple(metric for report in reports for metric in report.spec.metrics),
+        unread_nodes=tuple(sorted(equipped - read)),
+    )
+    return replace(
+        snapshot, problems=all_problems(snapshot, reports, warnings, whole.failed_checks)
+    )
+
+
+def _chained(parts: Sequence[Settled], field: str) -> tuple[Any, ...]:
+    return tuple(chain.from_iterable(map(attrgetter(field), parts)))
+
+
+def _is_lasting(part: Settled) -> bool:
+    """An estimate may have failed only for lack of time."""
+    return not any(found.faults for found in part.findings)
+
+
+def _settle(reports: Sequence[Report], node: str) -> Settled:
     names = Names(reports, node)
     supplies = Supplies(reports, names)
     reports = reconcile(reports, names, supplies)
@@ -66,31 +118,23 @@ def snapshot_from_reports(
         if held.device_id is None
     ]
     unplaced += evidence.suspects
-    usage = tuple(row for card in cards for row in card.attribution.usage)
+    devices = [card.device for card in cards]
+    usage = [row for card in cards for row in card.attribution.usage]
     rows: list[Allocation | Usage] = [*unplaced, *usage]
     faults: dict[str | None, list[str]] = defaultdict(list)
     for card in cards:
         faults[card.device.source] += card.attribution.problems
-    warnings = [
-        warnings_of(report, joined, faults[report.spec.name], evidence.suspects)
-        for report in reports
-    ]
-    equipped = {name for report in reports for name in report.reading.equipped_nodes}
-    snapshot = Snapshot(
-        node=node,
-        mode="cluster" if cluster else "node",
-        time=time,
-        devices=tuple(card.device for card in cards),
-        allocations=(*(held for card in cards for held in card.allocations), *unplaced),
+    findings = (finding_of(r, joined, faults[r.spec.name], evidence.suspects) for r in reports)
+    return Settled(
+        devices=devices,
+        allocations=[held for card in cards for held in card.allocations],
+        unplaced=unplaced,
         usage=usage,
         pods=pods_among(rows, reports, node),
-        jobs=jobs_among(rows, reports, (card.device for card in cards), node),
-        sources=tuple(_status(*pair, unplaced) for pair in zip(reports, warnings, strict=True)),
-        metrics=tuple(metric for report in reports for metric in report.spec.metrics),
-        unread_nodes=tuple(sorted(equipped.difference(card.device.node for card in cards))),
+        jobs=jobs_among(rows, reports, devices, node),
+        failed_checks=[problem for card in cards for problem in card.failed_checks],
+        findings=list(filter(None, findings)),
     )
-    failed = [problem for card in cards for problem in card.failed_checks]
-    return replace(snapshot, problems=all_problems(snapshot, reports, warnings, failed))
 
 
 def _settled(

@@ -95,6 +95,10 @@ class Tenant(_Compared, frozen=True, kw_only=True):
         own = self.hpc_job or self.container or self.user
         return f"{self.kind} {own}" if own else "an unreadable pod"
 
+    def __hash__(self) -> int:
+        """The ledger hashes a tenant some twenty times, and these few fields make that quick."""
+        return hash((self.pod, self.container, self.hpc_job, self.user))
+
     def __lt__(self, other: "Tenant") -> bool:
         key = _compared(type(self))
         return key(self) < key(other) if type(other) is type(self) else NotImplemented

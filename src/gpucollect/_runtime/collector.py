@@ -10,8 +10,9 @@ from typing import Any, NoReturn, Self
 
 from gpucollect._io.log import log
 from gpucollect._ledger.account import LONGEST_GAP_SECONDS, accumulate
+from gpucollect._ledger.nodes import ByNode
 from gpucollect._ledger.report import Report
-from gpucollect._ledger.snapshot import snapshot_from_reports
+from gpucollect._ledger.snapshot import Settled, snapshot_from_reports
 from gpucollect._model.records import UNKNOWN_NODE
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins import discovery
@@ -93,7 +94,7 @@ class Collector:
             for spec in specs
         ]
         self._node = context.node_name or UNKNOWN_NODE
-        self._cluster = cluster
+        self._cluster = ByNode[Settled]() if cluster else None
         self._timeout = timeout
         self._cache_seconds = cache_seconds
         self._problem_log = ProblemLog()

@@ -5,9 +5,10 @@ import math
 import re
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property, partial
-from typing import TypeVar
+from functools import cached_property
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -45,7 +46,18 @@ class Series(Struct, gc=False):
         return float((self.value or self.values[-1])[1])
 
 
+class _Target(Struct, frozen=True, gc=False):
+    job: str = ""
+    instance: str = ""
+
+
+class _OfTarget(Struct, frozen=True, gc=False):
+    metric: _Target = _Target()
+
+
 _SERIES = msgspec.json.Decoder(Series)
+_OF_TARGET = msgspec.json.Decoder(_OfTarget)
+_STAMP = re.compile(rb'"value":\[[^,]*,')
 
 
 class _Data(Struct, rename="camel"):
@@ -113,21 +125,23 @@ class Prometheus(Reader):
         return "{" + ",".join([f"__name__=~{_quoted(pattern)}", *self._matchers, *more]) + "}"
 
     def _query(self, expression: str, timeout: float) -> Scrape:
-        shared: dict[tuple[str, ...], dict[str, str]] = {}
-        found, warnings = self._ask(expression, timeout, partial(_newest, shared=shared))
-        points = filter(None, found)
+        points, warnings = self._ask(expression, timeout, _points)
         wanted = filter(self._is_wanted, points) if self._labels else points
         return Scrape(points=tuple(wanted), warnings=tuple(warnings))
 
     def _ask(
-        self, expression: str, timeout: float, read: Callable[[Series], Item], **more: str
+        self,
+        expression: str,
+        timeout: float,
+        read: Callable[[list[msgspec.Raw]], list[Item]],
+        **more: str,
     ) -> tuple[list[Item], list[str]]:
-        """What `read` makes of each series, and the server's warnings."""
+        """What `read` makes of the series, and the server's warnings."""
         query = {"query": expression, "timeout": f"{timeout:.3f}", **more}
         reply = self._endpoint.get(time.monotonic() + timeout, query)
         try:
             found, warnings = self._results(reply)
-            return [read(_SERIES.decode(raw)) for raw in found], warnings
+            return read(found), warnings
         except (ValueError, RecursionError, msgspec.DecodeError):
             problem = reply.problem if reply.status != 200 else "not a Prometheus reply"
             raise UpstreamError(f"{self.url}: {problem}") from None
@@ -148,13 +162,41 @@ class Prometheus(Reader):
         return all(point.labels.get(name, "") == value for name, value in self._labels.items())
 
 
-class InstantPrometheus(Prometheus):
+class InstantPrometheus(Prometheus, Generic[Item]):
     """For series without timestamps of their own, which Prometheus ends as soon as they go."""
 
-    def fetch(self, names: Collection[str], timeout: float, unless: str = "") -> Scrape:
-        """`unless` selects the targets that are left out."""
+    def __init__(
+        self, url: str, read: Callable[[list[Point]], Item], *, selector: str, access: Access
+    ) -> None:
+        super().__init__(url, selector=selector, access=access, whole_cluster=True)
+        self._read = read
+        self._known: dict[int, Item] = {}
+
+    def by_target(
+        self, names: Collection[str], timeout: float, unless: str = ""
+    ) -> tuple[list[Item], list[str]]:
+        """What `read` makes of each scrape target's points, and the server's warnings.
+
+        `unless` selects the targets that are left out.
+        """
         but = f" unless on (job, instance) {unless}" if unless else ""
-        return self._query(self._selector(names) + but, timeout)
+        return self._ask(self._selector(names) + but, timeout, self._read_what_has_changed)
+
+    def _read_what_has_changed(self, found: list[msgspec.Raw]) -> list[Item]:
+        targets: dict[_OfTarget, list[msgspec.Raw]] = defaultdict(list)
+        for target, raw in zip(map(_OF_TARGET.decode, found), found, strict=True):
+            targets[target].append(raw)
+        known, self._known = self._known, {}
+        for own in targets.values():
+            text = b",".join(own)
+            # Every series is stamped with the time of the query.
+            stamp = _STAMP.search(text)
+            key = hash(text.replace(stamp[0], b"") if stamp else text)
+            if key in known:
+                self._known[key] = known.pop(key)
+            elif points := _points(own):
+                self._known[key] = self._read(points)
+        return list(self._known.values())
 
 
 class PastPrometheus(Prometheus):
@@ -169,7 +211,7 @@ class PastPrometheus(Prometheus):
         return self._selector(names, *matchers)
 
     def series(self, expression: str, at: float) -> list[Series]:
-        found, warnings = self._ask(expression, _QUERY_SECONDS, lambda one: one, time=f"{at:.3f}")
+        found, warnings = self._ask(expression, _QUERY_SECONDS, _decoded, time=f"{at:.3f}")
         self.warnings.extend(warnings)
         return found
 
@@ -178,17 +220,24 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)  # Every JSON escape is also a PromQL escape.
 
 
-def _newest(series: Series, shared: dict[tuple[str, ...], dict[str, str]]) -> Point | None:
-    """A card's many series have the same labels, which are kept once, in `shared`."""
-    sample = max(series.values) if series.values else series.value
-    if sample is None:
-        return None
-    labels = series.metric
-    if not all(labels.values()):
-        labels = {name: value for name, value in labels.items() if value}
-    return Point(
-        name=sys.intern(labels.pop("__name__", "")),
-        labels=shared.setdefault((*labels, *labels.values()), labels),
-        value=float(sample[1]),
-        time=sample[0] if series.values else None,
-    )
+def _decoded(found: list[msgspec.Raw]) -> list[Series]:
+    return list(map(_SERIES.decode, found))
+
+
+def _points(found: list[msgspec.Raw]) -> list[Point]:
+    """Each series' newest sample. A card's many series have the same labels, and share them."""
+    shared: dict[tuple[str, ...], dict[str, str]] = {}
+    points = []
+    for series in map(_SERIES.decode, found):
+        if sample := max(series.values) if series.values else series.value:
+            labels = series.metric
+            if not all(labels.values()):
+                labels = {name: value for name, value in labels.items() if value}
+            point = Point(
+                name=sys.intern(labels.pop("__name__", "")),
+                labels=shared.setdefault((*labels, *labels.values()), labels),
+                value=float(sample[1]),
+                time=sample[0] if series.values else None,
+            )
+            points.append(point)
+    return points

@@ -6,7 +6,7 @@ The values go into the records as they are. The ledger gives every reading's val
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -30,7 +30,7 @@ from gpucollect._model.snapshot import OutputStatus, SourceStatus
 from gpucollect._outputs.native import TABLE, FailedChecks, Faults, Row, tenant_of
 from gpucollect._outputs.sums import CardSums, NodeSums
 from gpucollect._text import some
-from gpucollect._upstream.records import EXPORTER_INFO, Point, as_exported
+from gpucollect._upstream.records import EXPORTER_INFO, Point, as_exported, is_cluster_exporter
 from gpucollect._vendors.table import VendorTable, is_made_up
 
 Fields = dict[str, Any]
@@ -49,41 +49,67 @@ _MAY_COINCIDE = {*_OF_A_DEVICE, "namespace", "container", "source"}
 _MAY_COINCIDE.update(*(row.info for row in TABLE if row.subjects.record is not Job))
 
 
-def to_reading(targets: Iterable[Sequence[Point]]) -> Reading:
-    """Join the series of several scrape targets. The first to read a device speaks for it."""
+class _Card(NamedTuple):
+    device: Device
+    allocations: Sequence[Allocation]
+    usage: Sequence[Usage]
+    problems: Sequence[Problem]
+
+
+class Target(NamedTuple):
+    """The records in one scrape target's series."""
+
+    cards: Sequence[_Card]
+    pods: Sequence[Pod]
+    jobs: Sequence[Job]
+    failing: Sequence[tuple[str, str]]
+    """Each source that is down, with its node."""
+    is_cluster_exporter: bool
+
+
+def read_target(points: Sequence[Point], vendors: VendorTable) -> Target:
     cards: dict[tuple[str, str], _DeviceSeries] = {}
-    pods: dict[tuple[str, str, str], Pod] = {}
-    jobs: dict[tuple[str, str], Job] = {}
+    pods, jobs, failing = [], [], []
+    infos = [point for point in points if point.name == EXPORTER_INFO]
+    target = infos[0].labels if infos else {}
+    for node, point in _as_served(points, target):
+        labels, row = point.labels, _ROWS.get(point.name)
+        if name := labels.get("device_uuid"):
+            if (node, name) not in cards:
+                cards[node, name] = _DeviceSeries(node, name, labels.get("vendor", "unknown"))
+            cards[node, name].add(row, point, target)
+        elif point.name == _SOURCE_UP and not point.value:
+            failing.append((labels.get("source", "unknown"), node))
+        elif row and row.subjects.record is Pod and (tenant := tenant_of(labels)).kind == "pod":
+            chosen = {k.removeprefix("label_"): labels[k] for k in labels if k[:6] == "label_"}
+            own_name: Fields = {"namespace": tenant.namespace, "name": tenant.pod, "node": node}
+            own_name["uids"] = (labels["uid"],) if "uid" in labels else ()
+            pods.append(Pod(**own_name, labels=chosen, **_info_of(row, labels)))
+        elif row and row.subjects.record is Job and (name := labels.get("hpc_job")):
+            jobs.append(Job(id=name, node=node, **_info_of(row, labels)))
+    own = [series.card(vendors) for series in cards.values()]
+    return Target(own, pods, jobs, failing, any(map(is_cluster_exporter, infos)))
+
+
+def to_reading(targets: Sequence[Target]) -> Reading:
+    """Join several scrape targets. The first to read a device speaks for it."""
+    cards: dict[tuple[str | None, str], _Card] = {}
     failing: dict[str, set[str]] = defaultdict(set)
-    for points in targets:
-        own: dict[tuple[str, str], _DeviceSeries] = {}
-        target = next((point.labels for point in points if point.name == EXPORTER_INFO), {})
-        for node, point in _as_served(points, target):
-            labels, row = point.labels, _ROWS.get(point.name)
-            if name := labels.get("device_uuid"):
-                if (node, name) not in own:
-                    own[node, name] = _DeviceSeries(node, name, labels.get("vendor", "unknown"))
-                own[node, name].add(row, point, target)
-            elif point.name == _SOURCE_UP and not point.value:
-                failing[labels.get("source", "unknown")].add(node)
-            elif row and row.subjects.record is Pod and (tenant := tenant_of(labels)).kind == "pod":
-                chosen = {k.removeprefix("label_"): labels[k] for k in labels if k[:6] == "label_"}
-                own_name: Fields = {"namespace": tenant.namespace, "name": tenant.pod, "node": node}
-                own_name["uids"] = (labels["uid"],) if "uid" in labels else ()
-                pod = Pod(**own_name, labels=chosen, **_info_of(row, labels))
-                pods[node, pod.namespace, pod.name] = pod
-            elif row and row.subjects.record is Job and (name := labels.get("hpc_job")):
-                jobs[node, name] = Job(id=name, node=node, **_info_of(row, labels))
-        cards |= {k: new for k, new in own.items() if k not in cards or new.is_up > cards[k].is_up}
-    vendors = VendorTable()
-    held = [card.records(Allocation, tentative=True) for card in cards.values()]
+    for target in targets:
+        for card in target.cards:
+            key = card.device.node, card.device.id
+            if key not in cards or (card.device.up and not cards[key].device.up):
+                cards[key] = card
+        for source, node in target.failing:
+            failing[source].add(node)
+    pods = {(pod.node, pod.namespace, pod.name): pod for one in targets for pod in one.pods}
+    jobs = {(job.node, job.id): job for one in targets for job in one.jobs}
     return Reading(
-        devices=tuple(c.device(one, vendors) for c, one in zip(cards.values(), held, strict=True)),
-        # They are a scrape old, so they are tentative: the API server's own account comes first.
-        allocations=tuple(allocation for one in held for allocation in one),
+        devices=tuple(card.device for card in cards.values()),
+        allocations=tuple(held for card in cards.values() for held in card.allocations),
         # With no nodes of its own, the ledger keeps the agents' totals unless it knows better.
         nodes=(),
-        usage=tuple(row for card in cards.values() for row in card.records(Usage)),
+        usage=tuple(row for card in cards.values() for row in card.usage),
         pods=tuple(pods.values()),
         jobs=tuple(jobs.values()),
         problems=tuple(problem for card in cards.values() for problem in card.problems),
@@ -123,11 +149,7 @@ class _DeviceSeries:
         self._fields: dict[type, dict[Any, Fields]] = defaultdict(lambda: defaultdict(dict))
         self._slots: dict[int, tuple[Tenant, str | None]] = {}
         self._samples: list[Sample] = []
-        self.problems: list[Problem] = []
-
-    @property
-    def is_up(self) -> bool:
-        return bool(self._fields[Device][None].get("up"))
+        self._problems: list[Problem] = []
 
     def add(self, row: Row | None, point: Point, target: Labels) -> None:
         labels, value = point.labels, point.value
@@ -136,7 +158,7 @@ class _DeviceSeries:
             self._samples.append(Sample(name=point.name, value=value, labels=own))
             return
         if row.subjects.record is FailedChecks:
-            self.problems.append(self._failed(labels.get("check", "")))
+            self._problems.append(self._failed(labels.get("check", "")))
             return
         fields = self._fields[row.subjects.record][self._key(row.subjects.record, labels)]
         if row.field:
@@ -164,14 +186,19 @@ class _DeviceSeries:
             self._slots[id(labels)] = tenant_of(labels), labels.get("partition")
         return self._slots[id(labels)]
 
-    def records(self, record: type, **more: object) -> list[Any]:
+    def card(self, vendors: VendorTable) -> _Card:
+        # They are a scrape old, so they are tentative: the API server's own account comes first.
+        held = self._records(Allocation, tentative=True)
+        return _Card(self._device(held, vendors), held, self._records(Usage), self._problems)
+
+    def _records(self, record: type, **more: object) -> list[Any]:
         more |= {"device_id": self._name, "vendor": self._vendor, "node": self._node}
         slots = self._fields[record].items()
         return [
             record(tenant=tenant, partition=part, **own, **more) for (tenant, part), own in slots
         ]
 
-    def device(self, held: Sequence[Allocation], vendors: VendorTable) -> Device:
+    def _device(self, held: Sequence[Allocation], vendors: VendorTable) -> Device:
         fields: Fields = {"up": None} | self._fields[Device][None]
         device = Device(
             id=self._name,

@@ -1,7 +1,6 @@
 """Fetch our own series: one query to Prometheus, or one request to each exporter."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,17 +9,15 @@ from msgspec.structs import replace
 from gpucollect._io.threads import DaemonThreads
 from gpucollect._model.records import UNKNOWN_NODE, Reading
 from gpucollect._sources.agents import Settings
-from gpucollect._sources.agents.series import NAMES, to_reading
+from gpucollect._sources.agents.series import NAMES, Target, read_target, to_reading
 from gpucollect._upstream.exporter import Exporter
 from gpucollect._upstream.prometheus import InstantPrometheus
 from gpucollect._upstream.records import (
     EXPORTER_INFO,
-    Point,
     Scrape,
     UpstreamError,
-    is_cluster_exporter,
-    target_of,
 )
+from gpucollect._vendors.table import VendorTable
 
 _CLUSTER_EXPORTERS = f'{EXPORTER_INFO}{{mode="cluster"}}'
 _REQUESTS_AT_ONCE = 32
@@ -43,22 +40,20 @@ class Agents:
         self._names = {*NAMES, *(settings.collector.declared_metrics if passes_on else ())}
         self._exporters = [Exporter(url, access=settings) for url in settings.url if url]
         self._threads = DaemonThreads("gpucollect-agents", _REQUESTS_AT_ONCE)
+        self._read = partial(read_target, vendors=VendorTable())
         self._prometheus = None
         if url := settings.prometheus_url:
             self._prometheus = InstantPrometheus(
-                url, selector=settings.selector, access=settings, whole_cluster=True
+                url, self._read, selector=settings.selector, access=settings
             )
 
     def read(self, timeout: float) -> Reading:
         if self._prometheus is None:
             return self._from_exporters(time.monotonic() + timeout)
         unless = "" if self._for_tables else _CLUSTER_EXPORTERS
-        scrape = self._prometheus.fetch(self._names, timeout, unless)
-        targets: dict[object, list[Point]] = defaultdict(list)
-        for point in scrape.points:
-            targets[target_of(point)].append(point)
+        targets, warnings = self._prometheus.by_target(self._names, timeout, unless)
         errors = [] if targets else [f"{self._prometheus.url}: {_NOTHING}"]
-        return self._reading(list(targets.values()), scrape.warnings, errors)
+        return self._reading(targets, warnings, errors)
 
     def _from_exporters(self, deadline: float) -> Reading:
         def fetch(exporter: Exporter) -> Scrape | str:
@@ -72,18 +67,17 @@ class Agents:
         answers = [call.result() for call in calls]
         scrapes = [answer for answer in answers if isinstance(answer, Scrape)]
         return self._reading(
-            [scrape.points for scrape in scrapes],
+            [self._read(scrape.points) for scrape in scrapes],
             [warning for scrape in scrapes for warning in scrape.warnings],
             [answer for answer in answers if isinstance(answer, str)],
         )
 
     def _reading(
-        self, targets: Sequence[Sequence[Point]], warnings: Sequence[str], errors: Sequence[str]
+        self, targets: Sequence[Target], warnings: Sequence[str], errors: Sequence[str]
     ) -> Reading:
-        marked = [(any(map(is_cluster_exporter, points)), points) for points in targets]
-        chosen = [points for is_cluster, points in marked if not is_cluster]
+        chosen = [target for target in targets if not target.is_cluster_exporter]
         if self._for_tables:
-            chosen += [points for is_cluster, points in marked if is_cluster]
+            chosen += [target for target in targets if target.is_cluster_exporter]
         reading = to_reading(chosen)
         if targets and not chosen:
             errors = [*errors, _ONLY_CLUSTER_EXPORTERS]
