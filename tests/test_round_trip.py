@@ -22,7 +22,8 @@ from gpucollect import (
 )
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
-from gpucollect._sources.agents.series import NAMES, to_reading
+from gpucollect._sources.agents.series import NAMES, read_target, to_reading
+from gpucollect._vendors.table import VendorTable
 from support.cli import collect, rows
 from support.cluster import GPU, GPU_KEY, RUNNING, container, gpu_node, pod, save
 
