@@ -51,7 +51,8 @@ def _is_divisible(reports: Sequence[Report]) -> bool:
     if any(held.uncertain for reading in readings for held in reading.allocations or ()):
         return False
     # An agent that has its node's name wrong still has its pods' UIDs right.
-    unnamed = {row.node for one in readings for row in one.usage if not row.tenant.namespace}
+    usage = (row for reading in readings for row in reading.usage)
+    unnamed = {row.node for row in usage if row.tenant.pod and not row.tenant.namespace}
     with_pods = {pod.node for reading in readings for pod in reading.pods if pod.uids}
     return not with_pods or unnamed <= with_pods.union(*(one.nodes or () for one in readings))
 
