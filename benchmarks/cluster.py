@@ -2,6 +2,8 @@
 
 The API server and Prometheus are stand-ins that answer from memory: the real ones would not fit
 beside 80,000 pods on a small machine, and their cost is not ours.
+
+In a real cluster most figures move between two collections, so that case is measured too.
 """
 
 import itertools
@@ -30,6 +32,7 @@ SIZES = (50, 500, 5000)
 CARDS, TENANTS = 8, 2
 PAGE = 500
 ROUNDS = 7
+WATTS = 400
 
 
 def objects_of(number: int) -> list[dict[str, Any]]:
@@ -50,7 +53,7 @@ def series_of(objects: list[dict[str, Any]]) -> Iterator[bytes]:
     figures |= {
         "utilization_ratio": 0.7,
         "temperature_celsius": 60,
-        "power_watts": 400,
+        "power_watts": WATTS,
         "model": "H100",
     }
     devices = tuple(
@@ -75,6 +78,7 @@ class StandIn(WebServer):  # type: ignore[misc]
     def __init__(self, size: int) -> None:
         super().__init__()
         self.is_over = threading.Event()
+        self.watts = WATTS
         self._lists: dict[str, list[bytes]] = {"nodes": [], "pods": []}
         series: list[bytes] = []
         for node, *pods in map(objects_of, range(size)):
@@ -88,7 +92,7 @@ class StandIn(WebServer):  # type: ignore[misc]
         url = urlsplit(request.path)
         query, resource = parse_qs(url.query), url.path.rpartition("/")[2]
         if resource == "query":
-            request.reply(200, self._answer)
+            request.reply(200, self._answer.replace(b'"%d.0"' % WATTS, b'"%d.0"' % self.watts))
         elif "watch" in query:
             request.send_response(200)
             request.end_headers()
@@ -101,7 +105,7 @@ class StandIn(WebServer):  # type: ignore[misc]
 
 
 @contextmanager
-def serving(size: int, folder: Path) -> Iterator[Exporter]:
+def serving(size: int, folder: Path) -> Iterator[tuple[Exporter, StandIn]]:
     with StandIn(size) as upstream:
         config = {
             "current-context": "a",
@@ -114,7 +118,7 @@ def serving(size: int, folder: Path) -> Iterator[Exporter]:
         try:
             exporter.wait_until_listening()
             scrape_seconds(exporter, size)  # The first one lists every pod.
-            yield exporter
+            yield exporter, upstream
         finally:
             exporter.stop()
             upstream.is_over.set()
@@ -130,16 +134,22 @@ def scrape_seconds(exporter: Exporter, size: int) -> float:
 
 def main(folder: Path) -> None:
     """The sizes take turns, since a shared machine's speed drifts by more than the margin."""
-    times: dict[int, list[float]] = {size: [] for size in SIZES}
+    moved: dict[int, list[float]] = {size: [] for size in SIZES}
+    still: dict[int, list[float]] = {size: [] for size in SIZES}
     with ExitStack() as stack:
-        exporters = {size: stack.enter_context(serving(size, folder)) for size in SIZES}
+        running = {size: stack.enter_context(serving(size, folder)) for size in SIZES}
         for _ in range(ROUNDS):
-            for size, exporter in exporters.items():
+            for size, (exporter, upstream) in running.items():
                 # Most of a small one's scrapes then find the processor's caches warm.
-                repeats = 1 if size == max(SIZES) else 3
-                times[size] += (scrape_seconds(exporter, size) for _ in range(repeats))
-        peaks = {size: mib([one.process.pid], "VmHWM") for size, one in exporters.items()}
+                for _ in range(1 if size == max(SIZES) else 3):
+                    upstream.watts += 1
+                    moved[size].append(scrape_seconds(exporter, size))
+                    still[size].append(scrape_seconds(exporter, size))
+        peaks = {size: mib([one.process.pid], "VmHWM") for size, (one, _) in running.items()}
     for few, many in itertools.pairwise(SIZES):
         title = f"{many:,} nodes against {few}"
-        report(f"{title}: CPU per scrape", median(times[many]), median(times[few]), "s", at_most=12)
+        for case, times in (("all changed", moved), ("unchanged", still)):
+            report(
+                f"{title}: CPU, {case}", median(times[many]), median(times[few]), "s", at_most=12
+            )
         report(f"{title}: peak memory", peaks[many], peaks[few], "MiB", at_most=12)
