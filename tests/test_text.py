@@ -67,6 +67,20 @@ def test_a_group_is_rendered_as_samples_that_each_have_its_labels(groups):
     assert RENDERER.render(metrics, [], groups) == Renderer().render(metrics, flat)
 
 
+@given(st.lists(st.tuples(LABELS, st.none() | VALUES, st.none() | VALUES), max_size=4))
+def test_a_block_is_rendered_as_the_samples_that_have_values(rows):
+    metrics = [Metric(name=name, type=kind, help="") for name, kind in METRICS.items()]
+    columns = {name: [row[place] for row in rows] for place, name in enumerate(METRICS, 1)}
+    flat = [
+        Sample(name=name, labels=labels, value=value)
+        for labels, *values in rows
+        for name, value in zip(METRICS, values, strict=True)
+        if value is not None
+    ]
+    block = [row[0] for row in rows], columns
+    assert RENDERER.render(metrics, [], [], [block]) == Renderer().render(metrics, flat)
+
+
 PIECES = st.sampled_from(
     [*'{},="\\ \t#', "a", "b=", '"x"', "1", "-2.5", "e+3", "NaN", "__name__", "\r"]
 )

@@ -61,7 +61,8 @@ def accumulate(
     gone = [row for one in devices for row in one.tenants if row.gone_at is not None]
     pods = {(row.node, row.tenant.namespace, row.tenant.pod) for row in gone}
     jobs = {(row.node, row.tenant.hpc_job) for row in gone}
-    known_pods = {(p.node, p.namespace, p.name): p for p in (*last.pods, *previous.pods)}
+    listed = (*last.pods, *previous.pods) if gone else ()
+    known_pods = {(pod.node, pod.namespace, pod.name): pod for pod in listed}
     known_jobs = {(job.node, job.id): job for job in (*last.jobs, *previous.jobs)}
     described = Account(
         clock=clock,

@@ -14,7 +14,7 @@ from gpucollect._io.log import log
 from gpucollect._ledger.validate import conform, sound_samples
 from gpucollect._model.records import Metric, Sample
 from gpucollect._model.snapshot import Snapshot
-from gpucollect._outputs.native import IDENTITY, NATIVE, vendor_samples
+from gpucollect._outputs.native import IDENTITY, NATIVE, blocks, vendor_samples
 from gpucollect._outputs.text import Group, Renderer
 from gpucollect._plugins.checks import check_schema, check_schemas_together, family_of
 from gpucollect._plugins.specs import Schema
@@ -45,7 +45,8 @@ class Exposition:
         return self._kept([*declared, *snapshot.metrics])
 
     def samples(self, snapshot: Snapshot, deadline: float | None = None) -> Iterator[Sample]:
-        yield from self._of_schemas(snapshot, deadline)
+        yield from NATIVE.samples(snapshot) if NATIVE in self._schemas else ()
+        yield from self._of_other_schemas(snapshot, deadline)
         for labels, samples in self._of_vendors(snapshot):
             yield from (replace(one, labels={**labels, **one.labels}) for one in samples)
 
@@ -55,25 +56,27 @@ class Exposition:
         """`deadline` is the scrape's, on the monotonic clock. A plugin's schema must keep it."""
         return self._renderer.render(
             self.metrics_of(snapshot),
-            self._of_schemas(snapshot, deadline),
+            self._of_other_schemas(snapshot, deadline),
             self._of_vendors(snapshot),
+            blocks(snapshot) if NATIVE in self._schemas else (),
             openmetrics=openmetrics,
         )
 
     def _of_vendors(self, snapshot: Snapshot) -> Sequence[Group]:
         return vendor_samples(snapshot) if NATIVE in self._schemas else ()
 
-    def _of_schemas(self, snapshot: Snapshot, deadline: float | None) -> Iterator[Sample]:
+    def _of_other_schemas(self, snapshot: Snapshot, deadline: float | None) -> Iterator[Sample]:
         seconds = share_of_time(deadline or time.monotonic() + DEFAULT_TIMEOUT, len(self._limited))
         seconds += _SECONDS_PER_DEVICE * len(snapshot.devices)
         return chain.from_iterable(
-            self._vetted(s, snapshot, seconds)
-            if s is not NATIVE and s is not IDENTITY
-            else s.samples(snapshot)
+            s.samples(snapshot) if s is IDENTITY else self._vetted(s, snapshot, seconds)
             for s in self._schemas_for(snapshot)
+            if s is not NATIVE
         )
 
     def _kept(self, metrics: Iterable[Metric]) -> list[Metric]:
+        if not self._drop:
+            return list(metrics)
         return [
             m
             for m in metrics

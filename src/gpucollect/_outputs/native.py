@@ -3,9 +3,10 @@
 The `agents` source reads the same table backwards, so a new row reaches a cluster exporter too.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from gpucollect._model.account import DeviceAccount, TenantAccount
@@ -25,6 +26,7 @@ from gpucollect._model.records import (
 )
 from gpucollect._model.snapshot import OutputStatus, Snapshot, SourceStatus
 from gpucollect._outputs.sums import CardSums, NodeSums, card_sums, node_sums
+from gpucollect._outputs.text import Block
 from gpucollect._plugins.specs import Schema
 from gpucollect._text import pod_label_name
 from gpucollect._version import __version__
@@ -65,9 +67,15 @@ def _device_labels(device: Device | DeviceAccount) -> Labels:
 
 
 def _tenant_labels(row: Allocation | Usage | TenantAccount) -> Labels:
-    tenant, device = row.tenant, row.device_id or ""
-    labels = {"node": row.node or "", "vendor": row.vendor or "", "device_uuid": device}
-    labels |= {"namespace": tenant.namespace, "pod": tenant.pod, "container": tenant.container}
+    tenant = row.tenant
+    labels = {
+        "node": row.node or "",
+        "vendor": row.vendor or "",
+        "device_uuid": row.device_id or "",
+        "namespace": tenant.namespace,
+        "pod": tenant.pod,
+        "container": tenant.container,
+    }
     if row.partition:
         labels["partition"] = row.partition
     if tenant.hpc_job:
@@ -100,8 +108,9 @@ def _pods(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:
     gone = snapshot.account.pods if snapshot.account else ()
     pods = {(pod.node, pod.namespace, pod.name): pod for pod in (*gone, *snapshot.pods)}
     for row in snapshot.usage:  # The kubelet names pods, but tells nothing else of them.
-        if row.tenant.kind == "pod" and (key := (row.node, row.tenant.namespace, row.tenant.pod)):
-            pods[key] = pods.get(key) or Pod(node=key[0], namespace=key[1], name=key[2])
+        key = row.node, row.tenant.namespace, row.tenant.pod
+        if key not in pods and row.tenant.kind == "pod":
+            pods[key] = Pod(node=key[0], namespace=key[1], name=key[2])
     for pod in pods.values():
         chosen = {pod_label_name(key): value for key, value in pod.labels.items()}
         chosen |= {"uid": pod.uid} if pod.uid else {}
@@ -344,15 +353,29 @@ TABLE = (
 )
 
 
+def blocks(snapshot: Snapshot, table: Sequence[Row] = TABLE) -> Iterator[Block]:
+    """The table's series, a kind of subject at a time, so that its labels are made only once."""
+    kinds: dict[Subjects, list[Row]] = defaultdict(list)
+    for row in table:
+        kinds[row.subjects].append(row)
+    for kind, rows in kinds.items():
+        if found := list(kind.find(snapshot)):
+            labels, subjects = zip(*found, strict=True)
+            yield labels, {row.metric.name: _values(row, subjects) for row in rows if not row.info}
+            for row in (row for row in rows if row.info):
+                extended = [_with_info(own, subject, row.info) for own, subject in found]
+                yield extended, {row.metric.name: _values(row, subjects)}
+
+
+def _values(row: Row, subjects: Sequence[object]) -> list[float | None]:
+    return list(map(attrgetter(row.field), subjects)) if row.field else [1] * len(subjects)
+
+
 def _samples(table: Sequence[Row], snapshot: Snapshot) -> Iterator[Sample]:
-    """Samples share their subject's labels where they can, which makes them cheap to render."""
-    subjects = {kind: list(kind.find(snapshot)) for kind in {row.subjects for row in table}}
-    for metric, kind, field, info in table:
-        name = metric.name
-        for labels, subject in subjects[kind]:
-            if (value := getattr(subject, field) if field else 1) is not None:
-                own = labels | _info_labels(subject, info) if info else labels
-                yield Sample(name=name, value=value, labels=own)
+    for labels, columns in blocks(snapshot, table):
+        for name, values in columns.items():
+            pairs = zip(labels, values, strict=True)
+            yield from (Sample(name=name, value=v, labels=own) for own, v in pairs if v is not None)
 
 
 def vendor_samples(snapshot: Snapshot) -> list[tuple[Labels, Sequence[Sample]]]:
@@ -360,9 +383,12 @@ def vendor_samples(snapshot: Snapshot) -> list[tuple[Labels, Sequence[Sample]]]:
     return [(_device_labels(d), d.samples) for d in snapshot.devices if d.samples]
 
 
-def _info_labels(subject: object, names: Iterable[str]) -> Labels:
-    values = ((name, getattr(subject, name)) for name in names)
-    return {n: ",".join(v) if isinstance(v, tuple) else str(v) for n, v in values if v is not None}
+def _with_info(labels: Labels, subject: object, names: Iterable[str]) -> Labels:
+    labels = labels.copy()
+    for name in names:
+        if (value := getattr(subject, name)) is not None:
+            labels[name] = ",".join(value) if isinstance(value, tuple) else str(value)
+    return labels
 
 
 def _schema(name: str, table: Sequence[Row]) -> Schema:

@@ -6,11 +6,14 @@ change; docs/performance.md has the difference. A property test holds the two eq
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from io import BytesIO
 
 from gpucollect._model.records import Metric, Sample
 
 Group = tuple[Mapping[str, str], Sequence[Sample]]
 """Labels, and samples that have them besides their own."""
+Block = tuple[Sequence[Mapping[str, str]], Mapping[str, Sequence[float | None]]]
+"""Sets of labels, and for each metric a value for every set. `None` has no series."""
 Lines = dict[str, list[str]]
 
 _PLAIN_BELOW = 1e6
@@ -35,14 +38,11 @@ class _LabelTexts(dict[tuple[str, ...], str]):
 class _Numbers(dict[float, str]):
     def __missing__(self, value: float) -> str:
         """As Go writes them: with an exponent from a million up."""
-        if _PLAIN_BELOW <= value < _EXACT_BELOW and value % 1 == 0:
-            whole, fraction = str(int(value)), ""  # Several times quicker than a float's digits.
-        else:
-            whole, _, fraction = repr(float(value)).partition(".")
-        if value >= _PLAIN_BELOW and "e" not in whole + fraction:
+        is_whole = _PLAIN_BELOW <= value < _EXACT_BELOW and value % 1 == 0
+        text = str(int(value)) if is_whole else repr(float(value))  # The first is much quicker.
+        if value >= _PLAIN_BELOW and "e" not in text:
+            whole, _, fraction = text.partition(".")
             text = f"{whole[0]}.{whole[1:]}{fraction}".rstrip("0.") + _EXPONENTS[len(whole) - 1]
-        else:
-            text = f"{whole}.{fraction}" if fraction else whole
         self[value] = text
         return text
 
@@ -59,19 +59,37 @@ class Renderer:
         metrics: Iterable[Metric],
         samples: Iterable[Sample],
         groups: Iterable[Group] = (),
+        blocks: Iterable[Block] = (),
         *,
         openmetrics: bool = False,
     ) -> bytes:
         """Samples of other metrics are left out, and so are metrics without samples."""
         lines: Lines = defaultdict(list)
         numbers = _Numbers()
-        self._add_samples(samples, numbers, lines)
+        used = self._add_blocks(blocks, numbers, lines) + self._add_samples(samples, numbers, lines)
+        if len(self._label_texts) > 2 * used:  # Most of them are of tenants that have gone.
+            self._label_texts = _LabelTexts()
         self._add_groups(groups, numbers, lines)
-        found = {metric.name: metric for metric in metrics if metric.name in lines}
-        parts = [_family(metric, lines.pop(name), openmetrics) for name, metric in found.items()]
-        return b"".join([*parts, b"# EOF\n" if openmetrics else b""])
+        page = BytesIO()  # Joining would hold a cluster's page in memory twice.
+        for metric in metrics:
+            if metric.name in lines:
+                page.write(_family(metric, lines.pop(metric.name), openmetrics))
+        page.write(b"# EOF\n" if openmetrics else b"")
+        return page.getvalue()
 
-    def _add_samples(self, samples: Iterable[Sample], numbers: _Numbers, lines: Lines) -> None:
+    def _add_blocks(self, blocks: Iterable[Block], numbers: _Numbers, lines: Lines) -> int:
+        """This and the next return how many sets of labels they have used."""
+        known, used = self._label_texts, set[str]()
+        for label_sets, columns in blocks:
+            texts = [known[(*labels, *labels.values())] for labels in label_sets if columns]
+            used.update(texts)
+            for name, values in columns.items():
+                pairs = zip(texts, values, strict=True)
+                if own := [text + numbers[value] for text, value in pairs if value is not None]:
+                    lines[name].append(f"\n{name}".join(own))
+        return len(used)
+
+    def _add_samples(self, samples: Iterable[Sample], numbers: _Numbers, lines: Lines) -> int:
         listed = list(samples)  # While they live, a mapping's id stands for its labels.
         known = self._label_texts
         texts: dict[int, str] = {}
@@ -81,8 +99,7 @@ class Renderer:
             if text is None:
                 texts[id(labels)] = text = known[(*labels, *labels.values())]
             lines[sample.name].append(text + numbers[sample.value])
-        if len(known) > 2 * len(texts):  # Most of them are of tenants that have gone.
-            self._label_texts = _LabelTexts()
+        return len(texts)
 
     def _add_groups(self, groups: Iterable[Group], numbers: _Numbers, lines: Lines) -> None:
         known, kept = self._texts_of_groups, {}
