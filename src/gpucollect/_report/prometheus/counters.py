@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from math import isfinite
 from typing import NamedTuple
 
 from gpucollect._report.frames import OF_A_DEVICE, OF_A_TENANT, Frame, Who
@@ -16,6 +17,7 @@ _FIELDS = _OF_A_DEVICE | _OF_A_TENANT
 _OBSERVED = "gpucollect_device_observed_seconds_total"
 _HELD = "gpucollect_container_held_seconds_total"
 _BUSY = "gpucollect_container_busy_seconds_total"
+_CARDS_IN_A_QUERY = 100
 
 
 class View(NamedTuple):
@@ -47,31 +49,34 @@ class Counters:
             return {}
         devices: dict[View, dict[str, float]] = defaultdict(dict)
         tenants: dict[View, dict[Who, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-        doubled = set()
+        doubtful = set()
         for view, who, field, series in self._placed(found):
             counters = tenants[view][who] if who else devices[view]
-            if field in counters:  # A new exporter pod has taken the address of the old one.
-                doubled.add(view)
-            counters[field] = series.last
+            # A counter is there twice if a new exporter pod has taken the address of the old one.
+            if not isfinite(value := series.last) or field in counters:
+                doubtful.add(view)
+            counters[field] = value
         del found
 
-        def ask(form: str, name: str) -> list[Series]:
-            return self._ask(form.format(self._selector([name], cards)), end)
+        def stamps(name: str) -> list[Series]:
+            return self._ask(f"timestamp({self._selector([name], cards)})", end)
 
-        times = {_view(one.metric): one.last for one in ask("timestamp({})", _OBSERVED)}
+        times = {_view(one.metric): one.last for one in stamps(_OBSERVED)}
         present = {
-            (_view(one.metric), self.labels.who(one.metric), one.last)
-            for one in ask("timestamp({})", _HELD)
+            (_view(one.metric), self.labels.who(one.metric), one.last) for one in stamps(_HELD)
         }
         # Only a tenant that holds nothing can begin again without upsetting the sum of shares.
-        has_guests = any(map(_is_guest, (c for own in tenants.values() for c in own.values())))
-        resets = ask(f"resets({{}}{window}) > 0", _BUSY) if has_guests else []
-        reset = {_view(one.metric) for one in resets}
+        with_guests = {v.card for v, own in tenants.items() if any(map(_is_guest, own.values()))}
+        reset = {
+            _view(one.metric)
+            for some in in_batches(with_guests)
+            for one in self._ask(f"resets({self._selector([_BUSY], some)}{window}) > 0", end)
+        }
         endings = {}
         for view, device in devices.items():
             time = times.get(view, end)
             there = {who: own for who, own in tenants[view].items() if (view, who, time) in present}
-            latest = Frame(time, device, there) if view in times and view not in doubled else None
+            latest = Frame(time, device, there) if view in times and view not in doubtful else None
             endings[view] = Ending(Frame(time, device, tenants[view]), latest, view in reset)
         return endings
 
@@ -79,12 +84,20 @@ class Counters:
         found = self._ask(f"{self._selector(_FIELDS, cards)}[{end - start:.0f}s]", end)
         devices: dict[View, dict[float, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
         tenants: dict[tuple[View, float], dict[Who, dict[str, float]]] = defaultdict(dict)
+        spoilt: dict[View, set[float]] = defaultdict(set)
         for view, who, field, series in self._placed(found):
+            bad = []
             for time, text in series.values:
                 counters = tenants[view, time].setdefault(who, {}) if who else devices[view][time]
-                counters[field] = float(text)
+                if isfinite(value := float(text)):
+                    counters[field] = value
+                else:
+                    bad.append(time)
+            # A scrape with a NaN is passed over, unless that series never has a number.
+            if 0 < len(bad) < len(series.values):
+                spoilt[view].update(bad)
         return {
-            view: [Frame(time, own[time], tenants[view, time]) for time in sorted(own)]
+            view: [Frame(t, own[t], tenants[view, t]) for t in sorted(own.keys() - spoilt[view])]
             for view, own in devices.items()
         }
 
@@ -107,9 +120,15 @@ class Counters:
             yield *place, _FIELDS[name], series
 
 
+def in_batches(cards: Iterable[Card]) -> list[set[Card]]:
+    """As many at a time as one query can name."""
+    listed, most = sorted(cards), _CARDS_IN_A_QUERY
+    return [set(listed[first : first + most]) for first in range(0, len(listed), most)]
+
+
 def _view(labels: Labels) -> View:
     return View(card_of(labels), target_of(labels))
 
 
 def _is_guest(counters: Mapping[str, float]) -> bool:
-    return any(counters.values()) and not counters.get("held_seconds")
+    return not counters.get("held_seconds")
