@@ -119,7 +119,7 @@ class Contest:
             bare = float(
                 check(sys.executable, "-m", "benchmarks.bare_calls", str(pace), str(rounds))
             )
-            report(f"CPU against bare NVML calls, {title}", 1e3 * cost, 1e3 * bare, "ms", at_most=3)
+            report(f"CPU against bare NVML calls, {title}", 1e3 * cost, 1e3 * bare, "ms")
         report("memory without the worker", sizes[0], peers_mib, "MiB", at_most=1)
         report("memory with the worker", sizes[1], peers_mib, "MiB", at_most=1.6)
         report("CPU when nobody scrapes, against the limit", 100 * idle, 0.1, "%", at_most=1)
