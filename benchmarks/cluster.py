@@ -8,6 +8,7 @@ In a real cluster most figures move between two collections, so that case is mea
 
 import itertools
 import json
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -33,6 +34,11 @@ CARDS, TENANTS = 8, 2
 PAGE = 500
 ROUNDS = 7
 WATTS = 400
+# A collection that the exporter makes by itself would be counted with a scrape, or shared with it.
+ON_REQUEST = (
+    "import gpucollect._runtime.schedule as s, gpucollect._cli as c; "
+    "s._UNASKED_SECONDS = 86400; c.main()"
+)
 
 
 def objects_of(number: int) -> list[dict[str, Any]]:
@@ -114,7 +120,8 @@ def serving(size: int, folder: Path) -> Iterator[tuple[Exporter, StandIn]]:
         }
         (kubeconfig := folder / f"{size}.kubeconfig").write_text(json.dumps(config))
         flags = ("--kubeconfig", kubeconfig, "--prometheus", upstream.url)
-        exporter = Exporter(folder / f"{size}.log", ("--cluster", "--timeout=300", *flags))
+        arguments = ("--cluster", "--timeout=600", *flags)
+        exporter = Exporter(folder / f"{size}.log", arguments, (sys.executable, "-c", ON_REQUEST))
         try:
             exporter.wait_until_listening()
             scrape_seconds(exporter, size)  # The first one lists every pod.

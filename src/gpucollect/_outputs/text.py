@@ -13,8 +13,9 @@ from gpucollect._model.records import Metric, Sample
 Group = tuple[Mapping[str, str], Sequence[Sample]]
 """Labels, and samples that have them besides their own."""
 Block = tuple[Sequence[Mapping[str, str]], Mapping[str, Sequence[float | None]]]
-"""Sets of labels, and for each metric a value for every set. `None` has no series."""
+"""Sets of labels, and each metric's values for them: `None` has no series."""
 Lines = dict[str, list[str]]
+_Column = Iterable[tuple[str, float | None]]
 
 _PLAIN_BELOW = 1e6
 _EXACT_BELOW = 2**53
@@ -66,30 +67,34 @@ class Renderer:
         """Samples of other metrics are left out, and so are metrics without samples."""
         lines: Lines = defaultdict(list)
         numbers = _Numbers()
-        used = self._add_blocks(blocks, numbers, lines) + self._add_samples(samples, numbers, lines)
+        columns, used = self._columns(blocks)
+        used += self._add_samples(samples, numbers, lines)
         if len(self._label_texts) > 2 * used:  # Most of them are of tenants that have gone.
             self._label_texts = _LabelTexts()
         self._add_groups(groups, numbers, lines)
-        page = BytesIO()  # Joining would hold a cluster's page in memory twice.
+        page = BytesIO()  # A family at a time, or a cluster's page would be in memory twice.
         for metric in metrics:
-            if metric.name in lines:
-                page.write(_family(metric, lines.pop(metric.name), openmetrics))
+            own = lines.pop(metric.name, [])
+            column = columns.pop(metric.name, ())
+            own += [text + numbers[value] for text, value in column if value is not None]
+            if own:
+                page.write(_family(metric, own, openmetrics))
         page.write(b"# EOF\n" if openmetrics else b"")
         return page.getvalue()
 
-    def _add_blocks(self, blocks: Iterable[Block], numbers: _Numbers, lines: Lines) -> int:
-        """This and the next return how many sets of labels they have used."""
+    def _columns(self, blocks: Iterable[Block]) -> tuple[dict[str, _Column], int]:
+        """By metric, and how many sets of labels they have."""
         known, used = self._label_texts, set[str]()
-        for label_sets, columns in blocks:
-            texts = [known[(*labels, *labels.values())] for labels in label_sets if columns]
-            used.update(texts)
-            for name, values in columns.items():
-                pairs = zip(texts, values, strict=True)
-                if own := [text + numbers[value] for text, value in pairs if value is not None]:
-                    lines[name].append(f"\n{name}".join(own))
-        return len(used)
+        columns: dict[str, _Column] = {}
+        for label_sets, values in blocks:
+            if values:
+                texts = [known[(*labels, *labels.values())] for labels in label_sets]
+                used.update(texts)
+                columns |= {name: zip(texts, own, strict=True) for name, own in values.items()}
+        return columns, len(used)
 
     def _add_samples(self, samples: Iterable[Sample], numbers: _Numbers, lines: Lines) -> int:
+        """Returns how many sets of labels they have."""
         listed = list(samples)  # While they live, a mapping's id stands for its labels.
         known = self._label_texts
         texts: dict[int, str] = {}
