@@ -56,17 +56,23 @@ def table_options(command: Command) -> Command:
     return output_option(command)
 
 
-def check_flags(setup: Setup, *, refused: Sequence[str] = (), ignored: Sequence[str] = ()) -> None:
+def check_flags(
+    setup: Setup,
+    *,
+    refused: Collection[str] = (),
+    ignored: Collection[str] = (),
+    advice: str = "leave it out",
+) -> None:
     """A flag that cannot act must not seem to. Both lists are patterns of such flags.
 
-    Those that the manual has people copy from another command are `ignored`, with a warning.
+    A released command line must keep working, so its flags are only `ignored`, with a warning.
     """
     for flag in setup.typed:
         name = SHORT_FLAGS.get(flag, flag)
         if any(fnmatchcase(flag, pattern) for pattern in ignored):
             warn(f"{name} is ignored: it changes nothing in this command")
         elif any(fnmatchcase(flag, pattern) for pattern in refused):
-            raise click.UsageError(f"{name} would change nothing in this command; leave it out")
+            raise click.UsageError(f"{name} would change nothing in this command; {advice}")
 
 
 def flags_of_sources(setup: Setup, *, but: Collection[str]) -> list[str]:

@@ -22,6 +22,7 @@ from gpucollect._ledger.match import match_use_to_holders
 from gpucollect._ledger.names import Names
 from gpucollect._ledger.nodes import ByNode
 from gpucollect._ledger.numbers import with_numbers_resolved
+from gpucollect._ledger.oversized import without_oversized_use
 from gpucollect._ledger.owners import jobs_among, pods_among
 from gpucollect._ledger.place import place
 from gpucollect._ledger.problems import Finding, all_problems, finding_of, warnings_of
@@ -106,7 +107,7 @@ def _is_lasting(part: Settled) -> bool:
 def _settle(reports: Sequence[Report], node: str) -> Settled:
     names = Names(reports, node)
     supplies = Supplies(reports, names)
-    reports = reconcile(reports, names, supplies)
+    reports = without_oversized_use(reconcile(reports, names, supplies), node)
     joined = join(reports, node)
     evidence = HolderEvidence(reports, joined, supplies, node)
     cards = [_settled(entry, evidence, supplies, names.pods.keys()) for entry in joined]
