@@ -22,7 +22,8 @@ from gpucollect import (
 )
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
-from gpucollect._sources.agents.series import NAMES, to_reading
+from gpucollect._sources.agents.series import NAMES, read_target, to_reading
+from gpucollect._vendors.table import VendorTable
 from support.cli import collect, rows
 from support.cluster import GPU, GPU_KEY, RUNNING, container, gpu_node, pod, save
 
@@ -155,7 +156,7 @@ def test_every_series_and_every_total_comes_back():
     def check(reading, target, honor):
         agent = build_snapshot({"acme": reading}, node="n1", sources=[ACME])
         served = list(SERVED.samples(agent))
-        back = to_reading([list(scraped(served, target, honor))])
+        back = to_reading([read_target(list(scraped(served, target, honor)), VendorTable())])
         whole = build_snapshot(
             {"acme": back}, node="unknown", sources=[replace(ACME, role="relay")]
         )
