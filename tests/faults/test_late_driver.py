@@ -5,6 +5,8 @@ from ctypes.util import find_library
 
 import pytest
 
+from gpucollect import Problem, Reading, build_snapshot
+from gpucollect._runtime import restart
 from support.cli import run
 from support.nvml import card, uuid
 from support.programs import eventually
@@ -92,3 +94,17 @@ def test_it_never_exits_unless_asked_to(serve, module):
 def test_a_folder_that_cannot_hold_the_count_is_refused(tmp_path):
     result = run("serve", "--restart-dir", tmp_path / "absent", status=2)
     assert "restart-dir: cannot write in" in result.stderr
+
+
+def test_looks_that_time_out_do_not_put_the_restart_off(tmp_path, timers):
+    timers(
+        {f"{restart.__name__}._PAUSES_SECONDS": [0.01], f"{restart.__name__}._LOOK_SECONDS": 0.01}
+    )
+
+    def down(code):
+        reading = Reading(error="no answer", cause=Problem(code=code))
+        return build_snapshot({"nvidia": reading}, node="n1")
+
+    looks = map(down, ["driver-out-of-reach", "timed-out", "driver-out-of-reach"])
+    (tmp_path / "tries").touch()
+    assert restart.wait_until_restart_is_due(lambda: next(looks), ["nvidia"], tmp_path / "tries")

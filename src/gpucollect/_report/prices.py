@@ -34,7 +34,7 @@ class Prices(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 def _words(name: str, vendor: str) -> set[str]:
-    """Some sources put the vendor in the model's name, as in `Ascend910B3`, and some do not."""
+    """Some sources put the vendor in the model's name, even with no space, and some do not."""
     return set(re.findall(r"[^\W_]+", name.casefold().replace(vendor, " ")))
 
 

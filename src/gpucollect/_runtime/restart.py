@@ -13,6 +13,7 @@ from gpucollect._io.log import log
 from gpucollect._model.snapshot import Snapshot
 
 _OUT_OF_REACH = "driver-out-of-reach"
+_TIMED_OUT = "timed-out"
 # The runtime's own parts may be installed minutes after the driver has loaded.
 _PAUSES_SECONDS = (10.0, 120.0, 600.0)
 _LOOK_SECONDS = 10.0
@@ -30,11 +31,13 @@ def wait_until_restart_is_due(
             tries_file.write_bytes(b"")
             return False
         cause = next((one for one in snapshot.problems if one.code == _OUT_OF_REACH), None)
-        since = (since or time.monotonic()) if cause else None
+        # On a starved node some looks time out, and those must not start the wait anew.
+        is_late = any(one.code == _TIMED_OUT and one.source in drivers for one in snapshot.problems)
+        since = (since or time.monotonic()) if cause else since if is_late else None
         if cause and tries >= len(_PAUSES_SECONDS):
             log.error("%d restarts did not help, so no more follow: %s", tries, cause.fix)
             return False
-        if since and time.monotonic() - since >= _PAUSES_SECONDS[tries]:
+        if cause and since and time.monotonic() - since >= _PAUSES_SECONDS[tries]:
             tries_file.write_bytes(b"." * (tries + 1))
             count = f"try {tries + 1} of {len(_PAUSES_SECONDS)}"
             log.warning("exiting, since a new container may be given the driver (%s)", count)
