@@ -16,6 +16,7 @@ from gpucollect._ledger.checks import (
     given_twice,
     with_believable_sizes,
 )
+from gpucollect._ledger.doubles import without_doubles
 from gpucollect._ledger.holdings import merge_holdings, with_totals, without_totals
 from gpucollect._ledger.join import JoinedDevice, join
 from gpucollect._ledger.match import match_use_to_holders
@@ -61,6 +62,8 @@ class Settled(NamedTuple):
     jobs: Sequence[Job]
     failed_checks: Sequence[Problem]
     findings: Sequence[Finding]
+    rejected: Sequence[tuple[str, str]]
+    """Each value that only the joined records show to be impossible, after its source."""
 
 
 def snapshot_from_reports(
@@ -68,10 +71,12 @@ def snapshot_from_reports(
 ) -> Snapshot:
     """A cluster's collector gives the same `cluster` each time."""
     reports = place(reports, node, cluster=cluster is not None)
+    reports = [without_doubles(report, reports, node) for report in reports]
     reports = [with_numbers_resolved(report, reports, node) for report in reports]
     settle = partial(_settle, node=node)
     parts = cluster.parts(reports, settle, _is_lasting) if cluster else [settle(reports)]
     whole = Settled(*(_chained(parts, field) for field in Settled._fields))
+    reports = [_with_rejected(report, whole.rejected) for report in reports]
 
     read = {device.node for device in whole.devices}
     warnings = [warnings_of(report, whole.findings, read) for report in reports]
@@ -95,6 +100,11 @@ def snapshot_from_reports(
     )
 
 
+def _with_rejected(report: Report, found: Sequence[tuple[str, str]]) -> Report:
+    own = (text for source, text in found if source == report.spec.name)
+    return replace(report, rejected=(*report.rejected, *own))
+
+
 def _chained(parts: Sequence[Settled], field: str) -> tuple[Any, ...]:
     return tuple(chain.from_iterable(map(attrgetter(field), parts)))
 
@@ -107,7 +117,8 @@ def _is_lasting(part: Settled) -> bool:
 def _settle(reports: Sequence[Report], node: str) -> Settled:
     names = Names(reports, node)
     supplies = Supplies(reports, names)
-    reports = without_oversized_use(reconcile(reports, names, supplies), node)
+    reports = [replace(one, rejected=()) for one in reconcile(reports, names, supplies)]
+    reports = without_oversized_use(reports, node)
     joined = join(reports, node)
     evidence = HolderEvidence(reports, joined, supplies, node)
     cards = [_settled(entry, evidence, supplies, names.pods.keys()) for entry in joined]
@@ -135,6 +146,7 @@ def _settle(reports: Sequence[Report], node: str) -> Settled:
         jobs=jobs_among(rows, reports, devices, node),
         failed_checks=[problem for card in cards for problem in card.failed_checks],
         findings=list(filter(None, findings)),
+        rejected=[(report.spec.name, text) for report in reports for text in report.rejected],
     )
 
 
