@@ -44,9 +44,13 @@ class Counters:
     def endings(self, start: float, end: float, cards: Collection[Card]) -> dict[View, Ending]:
         """With no `cards`, those of every card."""
         window = f"[{end - start:.0f}s]"
-        found = self._ask(f"last_over_time({self._selector(_FIELDS, cards)}{window})", end)
+        # Prometheus reads every sample in a range. A card that is still there needs none of them.
+        ranged = _FIELDS if cards else [_OBSERVED, *_OF_A_TENANT]
+        found = self._ask(f"last_over_time({self._selector(ranged, cards)}{window})", end)
         if not found:
             return {}
+        if rest := _FIELDS.keys() - ranged:
+            found += self._ask(self._selector(rest, cards), end)
         devices: dict[View, dict[str, float]] = defaultdict(dict)
         tenants: dict[View, dict[Who, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
         doubtful = set()
@@ -74,6 +78,8 @@ class Counters:
         }
         endings = {}
         for view, device in devices.items():
+            if "observed_seconds" not in device:  # The server has looked back beyond the window.
+                continue
             time = times.get(view, end)
             there = {who: own for who, own in tenants[view].items() if (view, who, time) in present}
             latest = Frame(time, device, there) if view in times and view not in doubtful else None

@@ -30,7 +30,7 @@ _LOOKBACK_SECONDS = 300
 _SCRAPE_SECONDS = 120
 _RAW_SECONDS = 1800
 _PARTS = 4
-_DAYS_AHEAD = 2
+_DAYS_AHEAD = 3
 
 
 def read_lines(
@@ -82,12 +82,18 @@ class _Reader:
         of_agents = {view.card for view in endings if not self._is_cluster(view)}
         nodes = {card[:2] for card in of_agents}
         cards = {v.card for v in endings if v.card in of_agents or v.card[:2] not in nodes}
-        return self._window(start, end, cards, endings)
+        return self._window(start, end, cards, endings, is_day=True)
 
     def _window(
-        self, start: float, end: float, cards: Collection[Card], endings: dict[View, Ending]
+        self,
+        start: float,
+        end: float,
+        cards: Collection[Card],
+        endings: dict[View, Ending],
+        *,
+        is_day: bool = False,
     ) -> Iterator[Line]:
-        unsettled = []
+        unsettled: dict[tuple[float, ...], list[Card]] = defaultdict(list)
         for card, views in self._by_card(endings, cards).items():
             best = [view for view in views if self._is_cluster(view) == self._is_cluster(views[0])]
             steps = (self._plain_step(view, endings[view], start) for view in best)
@@ -95,15 +101,17 @@ class _Reader:
                 yield from self._lines(card, step)
                 self._latest |= {v: frame for v in views if (frame := endings[v].latest)}
             else:
-                unsettled.append(card)
+                # Only a day is cut at a restart: below it, a crash loop would be peeled one by one.
+                last = endings[views[0]].latest if is_day else None
+                unsettled[_edges(start, end, last)].append(card)
         endings.clear()
-        for some in in_batches(unsettled):
-            if end - start <= _RAW_SECONDS:
-                yield from self._from_samples(start, end, some)
-                continue
-            edges = (round(start + (end - start) * part / _PARTS) for part in range(_PARTS + 1))
-            for pair in pairwise(edges):
-                yield from self._window(*pair, some, self._counters.endings(*pair, some))
+        for edges, own in unsettled.items():
+            for some in in_batches(own):
+                if end - start <= _RAW_SECONDS:
+                    yield from self._from_samples(start, end, some)
+                    continue
+                for pair in pairwise(edges):
+                    yield from self._window(*pair, some, self._counters.endings(*pair, some))
 
     def _plain_step(self, view: View, ending: Ending, start: float) -> Step | None:
         earlier, later = self._latest.get(view), ending.last
@@ -163,6 +171,16 @@ class _Reader:
 
     def _is_cluster(self, view: View) -> bool:
         return view.target in self._known.cluster_exporters
+
+
+def _edges(start: float, end: float, last: Frame | None) -> tuple[float, ...]:
+    """Where to cut a window: around the start of the run that `last` is of, or else evenly."""
+    if last and start < (began := last.start_of_run().time) < end:
+        # Cards that restarted at about one time share their queries.
+        near = round(began / _LOOKBACK_SECONDS) * _LOOKBACK_SECONDS
+        cuts = near - 2 * _LOOKBACK_SECONDS, near + 2 * _LOOKBACK_SECONDS
+        return start, *(cut for cut in cuts if start < cut < end), end
+    return tuple(round(start + (end - start) * part / _PARTS) for part in range(_PARTS + 1))
 
 
 def _is_leap(step: Step) -> bool:
