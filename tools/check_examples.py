@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 _BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_PATH = re.compile(r"^[^:\n]*/examples-\w+/([^:\n]+)", re.MULTILINE)
 _PACKAGE = re.compile(r"# src/(\S+\.py)\n")
 
 
@@ -26,19 +27,27 @@ def examples(root: Path) -> Iterator[tuple[str, Path, str]]:
 
 
 def main(root: Path = ROOT) -> int:
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory(prefix="examples-") as name:
         folder, pages = Path(name), {}
         for file, page, code in examples(root):
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             (folder / file).write_text(code)
-            pages[str(folder / file)] = str(page)
+            pages[file] = str(page)
         plugin = folder / "new-plugin"
         start = [sys.executable, "-m", "gpucollect", "new-plugin", "new", f"--directory={plugin}"]
         subprocess.run(start, check=True, stdout=subprocess.DEVNULL)
-        files = [*pages, *map(str, plugin.rglob("*.py"))]
-        command = [sys.executable, "-m", "mypy", "--strict", "--show-absolute-path", *files]
+        files = [*(folder / file for file in pages), *plugin.rglob("*.py")]
+        command = [
+            sys.executable,
+            "-m",
+            "mypy",
+            "--strict",
+            "--show-absolute-path",
+            *map(str, files),
+        ]
         result = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
-    print(re.sub(r"^[^:\n]+", lambda m: pages.get(m[0], m[0]), result.stdout, flags=re.M), end="")
+    # From its cache, mypy can give the folder of an earlier run.
+    print(_PATH.sub(lambda path: pages.get(path[1], path[0]), result.stdout), end="")
     return result.returncode
 
 

@@ -77,7 +77,8 @@ def test_a_suspect_is_tried_apart_and_returns_once_it_has_worked(driver, serve, 
     node.inject({fault: 1})
     assert not is_up(node.scrape(but=[1]), 1)
     attached = driver.calls("nvmlDeviceGetUUID", 0)
-    assert attached == (2 if fault == "crash.1.*" else 3), "a silent exit counts the second time"
+    # A silent exit counts the second time. So does a crash that an optional reading meets first.
+    assert attached in ((2, 3) if fault == "crash.1.*" else (3,))
     starts = driver.calls(INIT)
     node.scrape_until(lambda _: driver.calls(INIT) >= starts + 2, but=[1])
 
