@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from benchmarks.measure import cpu_seconds, mib, report
+from benchmarks.tsdb import varint
 from gpucollect._outputs.native import NATIVE
 from support.cli import http_get
 from support.fleet import gpu, history, node
@@ -39,12 +40,8 @@ class Cost(NamedTuple):
     peak_samples: int
 
 
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
 def _field(number: int, data: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(data)) + data
+    return bytes([number << 3 | 2]) + varint(len(data)) + data
 
 
 def one_node(now: int) -> bytes:
@@ -64,7 +61,7 @@ def one_node(now: int) -> bytes:
     target = EXPORTERS_POD | {"job": "gpucollect", "instance": f"10.0.{_NUMBER}:19400"}
     series: dict[tuple[tuple[str, str], ...], bytes] = {}
     for age, snapshot in enumerate(history(f"node-{_NUMBER}", [reading() for _ in range(SAMPLES)])):
-        moment = _varint((now - (SAMPLES - 1 - age) * STEP) * 1000)
+        moment = varint((now - (SAMPLES - 1 - age) * STEP) * 1000)
         served = [({"__name__": s.name, **s.labels}, s.value) for s in NATIVE.samples(snapshot)]
         for labels, value in (*served, ({"__name__": "up"}, 1)):
             key = tuple(sorted((target | labels).items()))
@@ -88,7 +85,7 @@ class Server:
     def grow_to(self, cards: int) -> None:
         # Snappy's format allows one uncompressed run, after the length of the whole.
         size = len(self._message)
-        head = _varint(size) + b"\xfc" + struct.pack("<I", size - 1)
+        head = varint(size) + b"\xfc" + struct.pack("<I", size - 1)
         for number in range(self._nodes, cards // CARDS):
             message = head + self._message.replace(_NUMBER.encode(), b"%05d" % number)
             urllib.request.urlopen(f"{self.url}/api/v1/write", message).close()

@@ -36,7 +36,7 @@ def write_block(
     chunks, places = bytearray(struct.pack(">IB3x", 0x85BD40DD, 1)), {}
     for ramp in {ramp for _, ramps in series for ramp in ramps}:
         places[ramp], body = len(chunks), _xor_chunk(ramp)
-        chunks += _unsigned(len(body)) + _summed(b"\x01" + body)
+        chunks += varint(len(body)) + _summed(b"\x01" + body)
     (data / name / "chunks/000001").write_bytes(chunks)
     (data / name / "index").write_bytes(_index(series, places))
     times = {"minTime": min(r.start for r in places), "maxTime": max(r.end for r in places) + 1}
@@ -49,25 +49,25 @@ def _index(
 ) -> bytearray:
     ordered = sorted((sorted(labels.items()), ramps) for labels, ramps in series)
     words = sorted({word for labels, _ in ordered for pair in labels for word in pair})
-    symbols = {word: _unsigned(number) for number, word in enumerate(words)}
+    symbols = {word: varint(number) for number, word in enumerate(words)}
     index = bytearray(struct.pack(">IB", 0xBAAAD700, 2)) + _table([*map(_text, words)])
     series_at, postings = len(index), defaultdict(list)
     for labels, ramps in ordered:
         index += bytes(-len(index) % 16)
         for pair in ("", ""), *labels:
             postings[pair].append(struct.pack(">I", len(index) // 16))
-        parts = [_unsigned(len(labels)), *(symbols[word] for pair in labels for word in pair)]
-        parts.append(_unsigned(len(ramps)))
+        parts = [varint(len(labels)), *(symbols[word] for pair in labels for word in pair)]
+        parts.append(varint(len(ramps)))
         for earlier, ramp in zip([None, *ramps], ramps, strict=False):
-            parts.append(_unsigned(ramp.start - earlier.end) if earlier else _signed(ramp.start))
-            parts.append(_unsigned(ramp.end - ramp.start))
+            parts.append(varint(ramp.start - earlier.end) if earlier else _signed(ramp.start))
+            parts.append(varint(ramp.end - ramp.start))
             place = places[ramp]
-            parts.append(_signed(place - places[earlier]) if earlier else _unsigned(place))
+            parts.append(_signed(place - places[earlier]) if earlier else varint(place))
         body = b"".join(parts)
-        index += _unsigned(len(body)) + _summed(body)
+        index += varint(len(body)) + _summed(body)
     postings_at, entries = len(index), []
     for pair, members in sorted(postings.items()):
-        entries.append(b"\x02" + b"".join(map(_text, pair)) + _unsigned(len(index)))
+        entries.append(b"\x02" + b"".join(map(_text, pair)) + varint(len(index)))
         index += _table(members)
     labels_at = len(index)
     index += _table([])
@@ -82,7 +82,7 @@ def _xor_chunk(ramp: Ramp) -> bytes:
     values = [struct.pack(">d", ramp.first + ramp.rise * n) for n in range(ramp.samples)]
     text = bits(struct.pack(">H", ramp.samples) + _signed(ramp.start) + values[0])
     for number in range(1, ramp.samples):
-        text += bits(_unsigned(ramp.every)) if number == 1 else "0"
+        text += bits(varint(ramp.every)) if number == 1 else "0"
         changed = f"{int.from_bytes(values[number]) ^ int.from_bytes(values[number - 1]):064b}"
         zeros = min(changed.find("1"), 31)
         middle = changed[zeros:].rstrip("0")
@@ -91,16 +91,16 @@ def _xor_chunk(ramp: Ramp) -> bytes:
     return int(text, 2).to_bytes(len(text) // 8)
 
 
-def _unsigned(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _unsigned(number >> 7)
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
 
 
 def _signed(number: int) -> bytes:
-    return _unsigned(number * 2 if number >= 0 else -number * 2 - 1)
+    return varint(number * 2 if number >= 0 else -number * 2 - 1)
 
 
 def _text(word: str) -> bytes:
-    return _unsigned(len(word)) + word.encode()
+    return varint(len(word)) + word.encode()
 
 
 def _summed(body: bytes) -> bytes:
