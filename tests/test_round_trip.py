@@ -157,8 +157,9 @@ def test_every_series_and_every_total_comes_back():
         agent = build_snapshot({"acme": reading}, node="n1", sources=[ACME])
         served = list(SERVED.samples(agent))
         back = to_reading([read_target(list(scraped(served, target, honor)), VendorTable())])
+        assert back.rejected == ()
         whole = build_snapshot(
-            {"acme": back}, node="unknown", sources=[replace(ACME, role="relay")]
+            {"acme": back.reading}, node="unknown", sources=[replace(ACME, role="relay")]
         )
         assert whole.sources[0].rejected_values == 0
         assert relayed(SERVED.samples(whole)) == relayed(served)

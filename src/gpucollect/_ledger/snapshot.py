@@ -70,13 +70,15 @@ def snapshot_from_reports(
     reports: Sequence[Report], *, node: str, time: float, cluster: ByNode[Settled] | None = None
 ) -> Snapshot:
     """A cluster's collector gives the same `cluster` each time."""
+    given, reports = reports, list(filter(_takes_part, reports))
     reports = place(reports, node, cluster=cluster is not None)
     reports = [without_doubles(report, reports, node) for report in reports]
     reports = [with_numbers_resolved(report, reports, node) for report in reports]
     settle = partial(_settle, node=node)
     parts = cluster.parts(reports, settle, _is_lasting) if cluster else [settle(reports)]
     whole = Settled(*(_chained(parts, field) for field in Settled._fields))
-    reports = [_with_rejected(report, whole.rejected) for report in reports]
+    settled = (_with_rejected(report, whole.rejected) for report in reports)
+    reports = [next(settled) if _takes_part(report) else report for report in given]
 
     read = {device.node for device in whole.devices}
     warnings = [warnings_of(report, whole.findings, read) for report in reports]
@@ -98,6 +100,11 @@ def snapshot_from_reports(
     return replace(
         snapshot, problems=all_problems(snapshot, reports, warnings, whole.failed_checks)
     )
+
+
+def _takes_part(report: Report) -> bool:
+    """Most of the installed sources are inactive, and each would cost a little at every step."""
+    return report.active or bool(report.reading.devices)
 
 
 def _with_rejected(report: Report, found: Sequence[tuple[str, str]]) -> Report:

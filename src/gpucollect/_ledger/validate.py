@@ -79,7 +79,8 @@ def consistent(reading: Reading, metric_names: Collection[str], rejected: list[s
         if list(map(_SERIES, samples := device.samples)) != sound:
             samples = sound_samples(samples, metric_names, _DEVICE_LABELS, rejected)
             sound = list(map(_SERIES, samples))
-        kept.append(replace(_check_device(device, rejected), samples=samples))
+            device = replace(device, samples=samples)
+        kept.append(_check_device(device, rejected))
     return _with_error(replace(reading, devices=tuple(kept)))
 
 
@@ -100,8 +101,11 @@ def _as_type(value: object, annotation: Any) -> Any:
     return msgspec.msgpack.decode(packed, type=annotation, strict=False)
 
 
+def _subject(record: Struct) -> str:
+    return type(record).__name__ + (f" {record.id!r}" if hasattr(record, "id") else "")
+
+
 def _salvage(record: Record, rejected: list[str]) -> Record | None:
-    subject = type(record).__name__ + (f" {record.id!r}" if hasattr(record, "id") else "")
     kept: dict[str, Any] = {}
     for field in fields(record):
         value = getattr(record, field.name)
@@ -112,7 +116,7 @@ def _salvage(record: Record, rejected: list[str]) -> Record | None:
         try:
             kept[field.name] = _as_type(value, field.type)
         except _UNFIT as error:
-            rejected.append(f"{subject} has an impossible {field.name} ({error})")
+            rejected.append(f"{_subject(record)} has an impossible {field.name} ({error})")
             if field.required:
                 return None
     listed = getattr(record, "processes", ())
@@ -122,11 +126,11 @@ def _salvage(record: Record, rejected: list[str]) -> Record | None:
 
 
 def _check_device(device: Device, rejected: list[str]) -> Device:
-    partitions = _unique(device.partitions, lambda p: p.id, "partition", rejected)
-    sound = tuple(_check_memory(partition, rejected) for partition in partitions)
-    conditions = device.conditions and distinct(device.conditions)
-    device = replace(_check_memory(device, rejected), partitions=sound, conditions=conditions)
-    return _with_error(device)
+    if device.partitions or device.conditions:
+        partitions = _unique(device.partitions, lambda p: p.id, "partition", rejected)
+        sound = tuple(_check_memory(partition, rejected) for partition in partitions)
+        device = replace(device, partitions=sound, conditions=distinct(device.conditions))
+    return _with_error(_check_memory(device, rejected))
 
 
 def _with_error(record: WithCause) -> WithCause:
@@ -137,12 +141,11 @@ def _with_error(record: WithCause) -> WithCause:
 
 def _check_memory(record: WithMemory, rejected: list[str]) -> WithMemory:
     total, used = record.memory_total_bytes, record.memory_used_bytes
-    subject = f"{type(record).__name__} {record.id!r}"
     if total == 0:
-        rejected.append(f"{subject} has a memory total of 0")
+        rejected.append(f"{_subject(record)} has a memory total of 0")
         return replace(record, memory_total_bytes=None, memory_used_bytes=None)
     if total is not None and used is not None and used > total:
-        rejected.append(f"{subject} uses more memory than it has")
+        rejected.append(f"{_subject(record)} uses more memory than it has")
         return replace(record, memory_used_bytes=None)
     return record
 

@@ -87,8 +87,13 @@ def _tenant_labels(row: Allocation | Usage | TenantAccount) -> Labels:
 
 def tenant_of(labels: Mapping[str, str]) -> Tenant:
     """The reverse of `_tenant_labels`. Only a pod has a namespace."""
-    names = ("pod", "container", "hpc_job", "user", *(["namespace"] if labels.get("pod") else []))
-    return Tenant(**{name: labels.get(name, "") for name in names})
+    return Tenant(
+        namespace=labels.get("namespace", "") if labels.get("pod") else "",
+        pod=labels.get("pod", ""),
+        container=labels.get("container", ""),
+        hpc_job=labels.get("hpc_job", ""),
+        user=labels.get("user", ""),
+    )
 
 
 def _partitions(snapshot: Snapshot) -> Iterator[tuple[Labels, Any]]:

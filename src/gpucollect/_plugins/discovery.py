@@ -7,8 +7,8 @@ from concurrent.futures import Future, wait
 from contextlib import redirect_stdout
 from difflib import get_close_matches
 from functools import partial
+from importlib.metadata import EntryPoint, entry_points
 
-from importlib_metadata import EntryPoint, entry_points
 from msgspec.structs import replace
 
 from gpucollect._io.log import log

@@ -44,7 +44,7 @@ def build_snapshot(
 
 
 def to_report(spec: SourceSpec, answer: object, relayed: Iterable[str] = ()) -> Report:
-    """What the ledger may trust of a source's answer. A worker's has been `checked` on its way."""
+    """What the ledger may trust of a source's answer. Some of our own come `checked` already."""
     reading, rejected = answer if isinstance(answer, Checked) else checked(answer)
     most = limits.series_per_source(cluster=spec.cluster)
     lists: list[Sized] = [reading.devices, reading.allocations or (), reading.usage, reading.pods]

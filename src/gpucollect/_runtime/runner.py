@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -127,8 +126,8 @@ class Runner:
                 raise
             self._close_source()
             return replace(self._report(Reading(error=str(reason) or None)), active=False)
-        if isinstance(answer, Checked):  # It comes from a worker's supervisor.
-            self._restarts = cast(Any, self._source).restarts
+        if isinstance(answer, Checked):  # Only a worker's supervisor counts restarts.
+            self._restarts = getattr(self._source, "restarts", None)
         report = self._report(answer)
         if not self._spec.host_pids:
             return report

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
+from itertools import groupby
 from typing import Generic, TypeVar
 
 import msgspec
@@ -62,7 +63,7 @@ _STAMP = re.compile(rb'"value":\[[^,]*,')
 
 class _Data(Struct, rename="camel"):
     result_type: str
-    result: msgspec.Raw
+    result: list[msgspec.Raw] | None
 
 
 class _Answer(Struct):
@@ -152,7 +153,7 @@ class Prometheus(Reader):
             raise UpstreamError(self._endpoint.failure(f"{reply.problem}: {answer.error}"))
         if (kind := answer.data.result_type) not in ("matrix", "vector"):
             raise UpstreamError(self._endpoint.failure(f"got a {kind}, not series"))
-        found = msgspec.json.decode(answer.data.result, type=list[msgspec.Raw] | None) or []
+        found = answer.data.result or []
         if len(found) > self._most:
             raise UpstreamError(f"{self.url}: over {self._most:,} series match")
         return found, [f"Prometheus warns: {self._endpoint.redacted(w)}" for w in answer.warnings]
@@ -184,19 +185,22 @@ class InstantPrometheus(Prometheus, Generic[Item]):
 
     def _read_what_has_changed(self, found: list[msgspec.Raw]) -> list[Item]:
         targets: dict[_OfTarget, list[msgspec.Raw]] = defaultdict(list)
-        for target, raw in zip(map(_OF_TARGET.decode, found), found, strict=True):
-            targets[target].append(raw)
-        known, self._known = self._known, {}
-        for own in targets.values():
-            text = b",".join(own)
-            # Every series is stamped with the time of the query.
-            stamp = _STAMP.search(text)
-            key = hash(text.replace(stamp[0], b"") if stamp else text)
-            if key in known:
-                self._known[key] = known.pop(key)
-            elif points := _points(own):
+        for target, run in groupby(found, _OF_TARGET.decode):
+            targets[target] += run
+        texts = {_fingerprint(own): own for own in targets.values()}
+        # What is out of date goes first, or a cluster's records would be in memory twice.
+        self._known = {key: item for key, item in self._known.items() if key in texts}
+        for key, own in texts.items():
+            if key not in self._known and (points := _points(own)):
                 self._known[key] = self._read(points)
-        return list(self._known.values())
+        return [self._known[key] for key in texts if key in self._known]
+
+
+def _fingerprint(series: list[msgspec.Raw]) -> int:
+    """It leaves out the time of the query, with which every series is stamped."""
+    text = b",".join(series)
+    stamp = _STAMP.search(text)
+    return hash(text.replace(stamp[0], b"") if stamp else text)
 
 
 class PastPrometheus(Prometheus):

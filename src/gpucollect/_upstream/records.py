@@ -94,16 +94,17 @@ def as_exported(points: Sequence[Point], added: Mapping[str, str] | None = None)
     """
     added = added or {}
     shared = {id(point.labels): point.labels for point in points}
-    names = {name for labels in shared.values() for name in labels}
+    names = set[str]().union(*shared.values())
     clashing = {name for name in names if RENAMED + name in names}
     if not (clashing or added):
         return list(points)
-    own = {
-        key: {
-            name.removeprefix(RENAMED): value
-            for name, value in labels.items()
-            if name.startswith(RENAMED) or not (name in clashing or added.get(name) == value)
-        }
-        for key, labels in shared.items()
-    }
+    renamed = sorted((name for name in names if name.startswith(RENAMED)), key=len)
+    suspects = clashing.union(added).difference(renamed)
+    own = {key: dict(labels) for key, labels in shared.items()}
+    for labels in own.values():
+        for name in suspects:
+            if name in clashing or labels.get(name) == added[name]:
+                labels.pop(name, None)
+        for name in filter(labels.__contains__, renamed):
+            labels[name.removeprefix(RENAMED)] = labels.pop(name)
     return [replace(point, labels=own[id(point.labels)]) for point in points]

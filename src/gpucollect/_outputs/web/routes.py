@@ -11,9 +11,6 @@ from urllib.parse import parse_qsl
 
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._outputs.exposition import Exposition
-from gpucollect._views.page import document
-from gpucollect._views.page.data import overview
-from gpucollect._views.page.report import no_report
 
 TEXT = "text/plain; charset=utf-8"
 _JSON = "application/json"
@@ -63,9 +60,9 @@ def routes(
         _OPENMETRICS: partial(exposition.text, openmetrics=True),
     }
     return {
-        "/": Route("text/html; charset=utf-8", lambda _: Response(*document(node))),
-        "/ui/overview.json": as_json(overview),
-        "/ui/report.json": Route(_JSON, partial(_report, report or no_report)),
+        "/": Route("text/html; charset=utf-8", lambda _: _page(node)),
+        "/ui/overview.json": as_json(_overview),
+        "/ui/report.json": Route(_JSON, partial(_report, report)),
         "/metrics": Route(_METRICS, _Rendered(take, metrics, timeout)),
         "/api/v1/snapshot": as_json(Snapshot.to_json),
         # Neither probe reads a device: a restart cures no card, and would hide the evidence.
@@ -74,9 +71,24 @@ def routes(
     }
 
 
-def _report(answer: Callable[[str, str], bytes], accepted: Accepted) -> Response:
+def _page(node: str) -> Response:
+    """Nobody looks at most agents' pages, so the page's code is imported when it is asked for."""
+    from gpucollect._views.page import document
+
+    return Response(*document(node))
+
+
+def _overview(snapshot: Snapshot) -> bytes:
+    from gpucollect._views.page.data import overview
+
+    return overview(snapshot)
+
+
+def _report(answer: Callable[[str, str], bytes] | None, accepted: Accepted) -> Response:
+    from gpucollect._views.page.report import no_report
+
     asked = dict(parse_qsl(accepted.query))
-    return Response(answer(asked.get("period", ""), asked.get("by", "")))
+    return Response((answer or no_report)(asked.get("period", ""), asked.get("by", "")))
 
 
 class _Rendered:

@@ -1,12 +1,12 @@
 """What other gpucollect exporters have worked out, read from their pages or from Prometheus."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from gpucollect._plugins.specs import Context, Source, SourceSpec, Unavailable, hookimpl
+from gpucollect._plugins.specs import Context, SourceSpec, Unavailable, hookimpl
 from gpucollect._upstream.access import Access
 from gpucollect._upstream.exporter import Exporter
 from gpucollect._upstream.prometheus import Prometheus
@@ -42,7 +42,7 @@ class Settings(Access, frozen=True, kw_only=True):
         return any(self.url) or bool(self.prometheus_url)
 
 
-def _open(settings: Settings, *, for_tables: bool = False) -> Source:
+def _open(settings: Settings, *, for_tables: bool = False) -> Any:
     if not (settings.collector.whole_cluster and settings.is_given):
         mode = "" if settings.collector.whole_cluster else "--cluster with "
         raise Unavailable(f"give {mode}--prometheus or --exporter to read node agents")

@@ -7,7 +7,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpucollect._io.threads import DaemonThreads
-from gpucollect._model.records import UNKNOWN_NODE, Reading
+from gpucollect._ledger.validate import Checked
+from gpucollect._model.records import UNKNOWN_NODE
 from gpucollect._sources.agents import Settings
 from gpucollect._sources.agents.series import NAMES, Target, read_target, to_reading
 from gpucollect._upstream.exporter import Exporter
@@ -47,7 +48,7 @@ class Agents:
                 url, self._read, selector=settings.selector, access=settings
             )
 
-    def read(self, timeout: float) -> Reading:
+    def read(self, timeout: float) -> Checked:
         if self._prometheus is None:
             return self._from_exporters(time.monotonic() + timeout)
         unless = "" if self._for_tables else _CLUSTER_EXPORTERS
@@ -55,7 +56,7 @@ class Agents:
         errors = [] if targets else [f"{self._prometheus.url}: {_NOTHING}"]
         return self._reading(targets, warnings, errors)
 
-    def _from_exporters(self, deadline: float) -> Reading:
+    def _from_exporters(self, deadline: float) -> Checked:
         def fetch(exporter: Exporter) -> Scrape | str:
             try:
                 scrape = exporter.fetch(self._names, deadline - time.monotonic())
@@ -74,19 +75,18 @@ class Agents:
 
     def _reading(
         self, targets: Sequence[Target], warnings: Sequence[str], errors: Sequence[str]
-    ) -> Reading:
+    ) -> Checked:
         chosen = [target for target in targets if not target.is_cluster_exporter]
         if self._for_tables:
             chosen += [target for target in targets if target.is_cluster_exporter]
-        reading = to_reading(chosen)
+        reading, rejected = to_reading(chosen)
         if targets and not chosen:
             errors = [*errors, _ONLY_CLUSTER_EXPORTERS]
         nameless = any(device.node == UNKNOWN_NODE for device in reading.devices)
         if nameless and (len(chosen) > 1 or not self._for_tables):
             warnings = [*warnings, _NAMELESS]
-        return replace(
-            reading, error="; ".join(errors) or None, warnings=(*warnings, *reading.warnings)
-        )
+        error, warnings = "; ".join(errors) or None, (*warnings, *reading.warnings)
+        return Checked(replace(reading, error=error, warnings=warnings), rejected)
 
     def close(self) -> None:
         for reader in filter(None, (self._prometheus, *self._exporters)):
