@@ -9,6 +9,7 @@ import os
 import random
 import struct
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -92,15 +93,18 @@ class Server:
         self._nodes = cards // CARDS
 
     def cost(self, queries: list[tuple[str, bool]]) -> Cost:
-        """Each query comes with whether it is a curve. One that Prometheus refuses raises."""
+        """Each query comes with whether it is a curve."""
         hour = {"start": self.now - 3600, "end": self.now, "step": STEP}
-        seconds, peaks = [], []
+        seconds, peaks = [], [0]
         for query, is_curve in queries:
             path, when = ("query_range", hour) if is_curve else ("query", {"time": self.now})
             before = cpu_seconds([self.pid])
-            answer = ask(self.url, path, query=query, stats="true", **when)
+            try:
+                answer = ask(self.url, path, query=query, stats="true", **when)
+                peaks.append(answer["stats"]["samples"]["peakSamples"])
+            except urllib.error.HTTPError as error:
+                print(f"    REFUSED, so the target is MISSED: {query}: {error.read().decode()}")
             seconds.append(cpu_seconds([self.pid]) - before)
-            peaks.append(answer["stats"]["samples"]["peakSamples"])
         return Cost(sum(seconds), max(seconds), max(peaks))
 
     def refresh(self, page: Mapping[str, Any]) -> Cost:
@@ -111,7 +115,7 @@ class Server:
 
 @contextmanager
 def serving(folder: Path) -> Iterator[Server]:
-    """The limit on samples is the default. That on time is lifted, since we count CPU seconds."""
+    """Its limits on a query's samples and time are the defaults."""
     (port,) = free_ports(1)
     (folder / "prometheus.yml").write_text("{}")
     command = [
@@ -120,7 +124,6 @@ def serving(folder: Path) -> Iterator[Server]:
         f"--storage.tsdb.path={folder / 'data'}",
         f"--web.listen-address=127.0.0.1:{port}",
         "--web.enable-remote-write-receiver",
-        "--query.timeout=1h",
     ]
     process = spawn(command, folder / "prometheus.log")
     try:
