@@ -50,6 +50,17 @@ def service(host):
 
 
 @pytest.fixture
+def service_with(host, service):
+    """Restarts the service with some flags, which last until the test ends."""
+
+    def restart(flags):
+        host.run(f"echo ARGS={flags} > /etc/default/gpucollect; systemctl restart gpucollect")
+
+    yield restart
+    restart("")
+
+
+@pytest.fixture
 def engines(host):
     """Podman and Docker, each with the image `SLEEP`."""
     host.run("/repo/e2e/guest/docker.sh")

@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from harness.guest import until
 from harness.host import IMAGE, SLEEP
 from support import MIB
@@ -19,13 +17,6 @@ def start_as(host, user, use):
     """A process in no container. It ends with Docker, which the fixture `engines` stops."""
     flags = f"--collect --uid {user} -p PartOf=docker.service --setenv USE={use}"
     host.run(f"systemd-run {flags} sleep 9999")
-
-
-@pytest.fixture
-def host_users(host, service):
-    host.run("echo ARGS=--host-users > /etc/default/gpucollect; systemctl restart gpucollect")
-    yield
-    host.run("rm /etc/default/gpucollect; systemctl restart gpucollect")
 
 
 def complaints(host, unit):
@@ -92,7 +83,8 @@ def test_top_names_containers_and_users(host, engines):
     assert consumers[1:3] == [[docker], ["alice"]]
 
 
-def test_the_service_makes_tenants_of_users_when_asked(host, service, engines, host_users):
+def test_the_service_makes_tenants_of_users_when_asked(host, service_with, engines):
+    service_with("--host-users")
     start_as(host, "alice", "100:1:0")
     start_as(host, "alice", "200:2:0")
     start_as(host, "bob", "400:4:0")

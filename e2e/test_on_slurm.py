@@ -1,5 +1,6 @@
 """Slurm's jobs, read by the systemd service. Slurm gives each job the first cards that are free."""
 
+import json
 import time
 
 import pytest
@@ -146,3 +147,25 @@ def test_a_controller_outage(host, slurm):
 
     host.run("systemctl start slurmctld")
     assert by_card(shows(host, expected), "device_tenants") == [1, 1, 0, 0, 0, 0, 0, 0]
+
+
+def test_the_services_history_bills_a_job_through_a_restart(host, slurm, service_with):
+    history = "--history=/var/lib/gpucollect/history.db"
+    job = slurm.start("alice", "--gres=gpu:1 --account=physics", "USE=10000:70 sleep 9999")
+    host.use_cards(1)
+
+    def held_for(seconds):
+        held = host.scrape().value("container_held_seconds_total", hpc_job=job)
+        assert held > seconds
+        return held
+
+    started, seen = time.monotonic(), 0
+    for _ in range(2):
+        service_with(history)
+        seen += until(lambda: held_for(20))
+    service_with("")
+    report = host.run(f"gpucollect report {history} --by account,user --since 2h --output json")
+    (row,) = (row for row in json.loads(report)["rows"] if row["kind"] == "tenant")
+    assert (row["account"], row["user"]) == ("physics", "alice")
+    assert seen - 0.1 <= row["held_card_hours"] * 3600 <= time.monotonic() - started
+    assert row["busy_card_hours"] == pytest.approx(0.7 * row["held_card_hours"], rel=1e-3)
