@@ -1,13 +1,11 @@
 """The core's own options, and the TOML file behind `--config`."""
 
-import tomllib
 from datetime import timedelta
-from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
-from gpucollect._io.files import decode, read_file
+from gpucollect._io.toml import toml_document
 from gpucollect._plugins.settings import build_settings
 from gpucollect._plugins.specs import Context
 
@@ -77,19 +75,12 @@ def build_options(tables: Tables) -> list[Any]:
 
 def load_config(path: str) -> Tables:
     """A file that cannot be read or has a mistake in it is a `ValueError` that names it."""
-    try:
-        document = tomllib.loads(decode(read_file(Path(path).expanduser())))
+    with toml_document(path) as document:
         if isinstance(document.get("demo"), bool) and document.pop("demo"):
             document["demo"] = {"enabled": True}
         tables = {key: value for key, value in document.items() if isinstance(value, dict)}
         tables[""] = {key: value for key, value in document.items() if key not in tables}
         build_options(tables)
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
-    except RecursionError:
-        raise ValueError(f"{path}: it is nested too deeply") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
     return {
         name: own if name == RESOURCES else {k.replace("-", "_"): v for k, v in own.items()}
         for name, own in tables.items()

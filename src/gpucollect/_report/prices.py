@@ -1,15 +1,13 @@
 """The TOML file behind `--prices`."""
 
 import re
-import tomllib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
-from gpucollect._io.files import decode, read_file
+from gpucollect._io.toml import toml_document
 
 Price = Annotated[float, Meta(ge=0, le=1e12)]
 
@@ -40,19 +38,15 @@ def _words(name: str, vendor: str) -> set[str]:
 
 def load_prices(path: str) -> Prices:
     """A file that cannot be read or has a mistake in it is a `ValueError` that names it."""
-    try:
-        document = tomllib.loads(decode(read_file(Path(path).expanduser())))
+    with toml_document(path) as document:
         spelt = {key.lower().replace("-", "_"): value for key, value in document.items()}
-        prices = msgspec.convert(spelt, Prices, strict=False)
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
-    except msgspec.ValidationError as error:
-        shape = "it takes currency, kwh, and a table [card_hour] of names and prices"
-        raise ValueError(f"{path}: {error}; {shape}") from None
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path}: {error}") from None
-    for key in {"kwh", "currency"}.intersection(map(str.lower, prices.card_hour)):
-        raise ValueError(f"{path}: {key} must stand above [card_hour]")
-    if not prices.card_hour and prices.kwh is None:
-        raise ValueError(f"{path}: it has no price; give kwh, or a table [card_hour]")
+        try:
+            prices = msgspec.convert(spelt, Prices, strict=False)
+        except msgspec.ValidationError as error:
+            shape = "it takes currency, kwh, and a table [card_hour] of names and prices"
+            raise ValueError(f"{error}; {shape}") from None
+        for key in {"kwh", "currency"}.intersection(map(str.lower, prices.card_hour)):
+            raise ValueError(f"{key} must stand above [card_hour]")
+        if not prices.card_hour and prices.kwh is None:
+            raise ValueError("it has no price; give kwh, or a table [card_hour]")
     return prices
