@@ -26,17 +26,20 @@ _TENANT_POINTS = 100
 """A fleet has more tenants than anything else, so their curves get the fewest steps."""
 
 
-def best(knowing: str = "") -> str:
+def best(figure: str, knowing: str = "") -> str:
     """The exporter to believe for each node: an agent before a cluster exporter, and just one.
 
-    A node has a `device_uuid` only if it has no name.
+    A node has a `device_uuid` only if it has no name. If `figure` is of chosen nodes, only those
+    are ranked, so that a node's page does not grow dearer with the fleet.
     """
-    return f"topk by ({NODE}, vendor, device_uuid) (1, gpucollect_node_rank{{{JOB}}}{knowing})"
+    scope = ON_NODES if ON_NODES in figure else JOB
+    return f"topk by ({NODE}, vendor, device_uuid) (1, gpucollect_node_rank{{{scope}}}{knowing})"
 
 
 def row(figure: str, by: str, knowing: str = "", pick: str = "max") -> str:
     """For a figure that is shown as it is, and not added up."""
-    return f"{pick} by ({by}) ({figure} and on (job, instance, {NODE}, vendor) {best(knowing)})"
+    believed = f"on (job, instance, {NODE}, vendor) {best(figure, knowing)}"
+    return f"{pick} by ({by}) ({figure} and {believed})"
 
 
 def once(figure: str, own: str, knowing: str = "") -> str:
@@ -44,7 +47,7 @@ def once(figure: str, own: str, knowing: str = "") -> str:
 
     Matching on all the others also tells apart the copies of two Prometheus replicas.
     """
-    return f"{figure} and {f'ignoring ({own}) ' if own else ''}{best(knowing)}"
+    return f"{figure} and {f'ignoring ({own}) ' if own else ''}{best(figure, knowing)}"
 
 
 def total(figure: str, by: str = "") -> str:
@@ -218,7 +221,7 @@ def health(scope: str) -> list[Panel]:
             "",
             8,
             "device_uuid, problem",
-            f"({cards}) and on (job, instance, {NODE}, vendor) {best()}",
+            f"({cards}) and on (job, instance, {NODE}, vendor) {best(cards)}",
         ),
         listing(
             "Failing sources",
