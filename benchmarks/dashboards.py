@@ -92,12 +92,12 @@ class Server:
             urllib.request.urlopen(f"{self.url}/api/v1/write", message).close()
         self._nodes = cards // CARDS
 
-    def cost(self, queries: list[tuple[str, bool]]) -> Cost:
-        """Each query comes with whether it is a curve."""
-        hour = {"start": self.now - 3600, "end": self.now, "step": STEP}
+    def cost(self, queries: list[tuple[str, int | None]]) -> Cost:
+        """A curve's query comes with its step."""
         seconds, peaks = [], [0]
-        for query, is_curve in queries:
-            path, when = ("query_range", hour) if is_curve else ("query", {"time": self.now})
+        for query, step in queries:
+            hour = {"start": self.now - 3600, "end": self.now, "step": step}
+            path, when = ("query_range", hour) if step else ("query", {"time": self.now})
             before = cpu_seconds([self.pid])
             try:
                 answer = ask(self.url, path, query=query, stats="true", **when)
@@ -109,8 +109,13 @@ class Server:
 
     def refresh(self, page: Mapping[str, Any]) -> Cost:
         values = variables(self.url, page, time=self.now)
-        targets = (target for panel in page["panels"] for target in panel["targets"])
-        return self.cost([(filled(t["expr"], values), t["range"]) for t in targets])
+        targets = ((t, _step_of(panel)) for panel in page["panels"] for t in panel["targets"])
+        return self.cost([(filled(t["expr"], values), t["range"] and s) for t, s in targets])
+
+
+def _step_of(panel: Mapping[str, Any]) -> int:
+    """Grafana divides the hour by the panel's points, and rounds that."""
+    return STEP * max(SAMPLES // panel.get("maxDataPoints", SAMPLES), 1)
 
 
 @contextmanager
@@ -135,7 +140,7 @@ def serving(folder: Path) -> Iterator[Server]:
 
 def main(folder: Path) -> None:
     groups = yaml.safe_load((ROOT / "deploy/prometheus/rules.yaml").read_text())["groups"]
-    rules = [(rule["expr"], False) for group in groups for rule in group["rules"]]
+    rules = [(rule["expr"], None) for group in groups for rule in group["rules"]]
     released = json.loads(check("git", "show", RELEASED, cwd=ROOT))
     with serving(folder) as server:
         for cards in SIZES:

@@ -23,7 +23,9 @@ OF_PODS = f'{JOB}, {NAMESPACE}=~"$namespace", {POD}=~"$pod"'
 
 _KNOWS_HOLDERS = " and gpucollect_node_devices_held"
 _TENANT_POINTS = 100
-"""A fleet has more tenants than anything else, so their curves get the fewest steps."""
+"""A fleet has more tenants than anything else, so their curves get few steps."""
+_POD_POINTS = 60
+"""A curve for each of 80,000 pods must be drawn within Prometheus' two minutes."""
 
 
 def best(figure: str, knowing: str = "") -> str:
@@ -354,7 +356,7 @@ def workload() -> Json:
             f"{{{{{NAMESPACE}}}}}/{{{{{POD}}}}}", f"topk(20, {query.expression})", query.unit
         )
         text = "The 20 largest pods at each moment."
-        return graph(query.title, text, 12, largest, points=_TENANT_POINTS)
+        return graph(query.title, text, 12, largest, points=_POD_POINTS)
 
     def so_far(title: str, name: str, per: int) -> Query:
         figure = f"{of_tenant(f'{name}_total', OF_PODS)} / {per}"
