@@ -78,9 +78,9 @@ def test_top_names_containers_and_users(host, engines):
 
     until(check)
     # The engines' files are root's, so for anyone else the IDs stand.
-    consumers = [row["consumers"].split() for row in host.rows("top", "bob")]
-    assert podman in consumers[0]
-    assert consumers[1:3] == [[docker], ["alice"]]
+    consumers = [row["consumers"] for row in host.rows("top", "bob")]
+    assert f"container {podman}" in consumers[0]
+    assert consumers[1:3] == [f"container {docker}", "user alice"]
 
 
 def test_the_service_makes_tenants_of_users_when_asked(host, service_with, engines):
@@ -102,6 +102,7 @@ def test_the_service_makes_tenants_of_users_when_asked(host, service_with, engin
 
 
 def test_the_service_is_unprivileged_and_restarts_cleanly(host, service):
+    until(host.scrape)  # For a moment after a start, the process is still systemd's own.
     status = host.run("cat /proc/$(systemctl show --value -p MainPID gpucollect)/status")
     fields = {name: values for name, *values in map(str.split, status.splitlines())}
     assert "0" not in fields["Uid:"]
