@@ -36,16 +36,17 @@ def inside(path):
 def until(check, seconds=420):
     """Repeat `check` until its assertions hold, and return what it gave.
 
-    It pauses longer than `support.programs.eventually`, since each try is dear under emulation.
+    A try takes the guest's only core from what it waits for, so as long a pause follows each.
     """
     deadline = time.monotonic() + seconds
     while True:
+        started = time.monotonic()
         try:
             return check()
         except AssertionError:
             if time.monotonic() > deadline:
                 raise
-            time.sleep(2)
+            time.sleep(min(max(time.monotonic() - started, 2), 20))
 
 
 def _connect():
