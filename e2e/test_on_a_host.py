@@ -73,7 +73,7 @@ def test_top_names_containers_and_users(host, engines):
         ):
             found = [n for n, line in enumerate(lines) if line.startswith(f"{name} measured")]
             assert len(found) == 1, screen
-            process = rf"pid {pids[gib * 1024]} {user} sleep( 9999)? {gib}\.0 {gib}0%"
+            process = rf"pid {pids[gib * 1024]} {user} sleep( 9999)? {gib} {gib}0%"
             assert re.fullmatch(process, lines[found[0] + 1]), screen
 
     until(check)

@@ -73,7 +73,9 @@ def test_an_idle_holder_and_two_accounts(host, slurm):
     series = shows(host, {(busy, 0): (10000, 70), (idle, 1): (0, 0), (idle, 2): (0, 0)})
     assert held_mib(series) == {(busy, 0): CARD_MIB, (idle, 1): CARD_MIB, (idle, 2): CARD_MIB}
     assert by_card(series, "device_tenants") == [1, 1, 1, 0, 0, 0, 0, 0]
-    assert owners(series) == {busy: ("alice", "physics", "main"), idle: ("bob", "biology", "main")}
+    # Earlier tests' jobs are still described, for as long as their counters stay.
+    described = [owners(series).get(job) for job in (busy, idle, no_card, waiting)]
+    assert described == [("alice", "physics", "main"), ("bob", "biology", "main"), None, None]
     assert set(slurm.numbers()) == {busy, idle, no_card}, f"job {waiting} must wait"
 
     for where in ("", "--exporter 127.0.0.1:19400"):
@@ -168,4 +170,7 @@ def test_the_services_history_bills_a_job_through_a_restart(host, slurm, service
     (row,) = (row for row in json.loads(report)["rows"] if row["kind"] == "tenant")
     assert (row["account"], row["user"]) == ("physics", "alice")
     assert seen - 0.1 <= row["held_card_hours"] * 3600 <= time.monotonic() - started
-    assert row["busy_card_hours"] == pytest.approx(0.7 * row["held_card_hours"], rel=1e-3)
+    # Under emulation, the driver misses the first collection after each start.
+    measured = row["held_card_hours"] - row["unknown_card_hours"]
+    assert row["busy_card_hours"] == pytest.approx(0.7 * measured, rel=1e-3)
+    assert measured > 0
