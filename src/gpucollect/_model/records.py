@@ -95,14 +95,6 @@ class Tenant(_Compared, frozen=True, kw_only=True):
         own = self.hpc_job or self.container or self.user
         return f"{self.kind} {own}" if own else "an unreadable pod"
 
-    def __eq__(self, other: Any) -> bool:
-        """Written out, since every look-up of a tenant pays for it."""
-        if type(other) is not type(self):
-            return NotImplemented
-        is_same = self.pod == other.pod and self.container == other.container
-        is_same = is_same and self.namespace == other.namespace and self.hpc_job == other.hpc_job
-        return bool(is_same and self.user == other.user)
-
     def __hash__(self) -> int:
         """The ledger hashes a tenant some twenty times, and these few fields make that quick."""
         return hash((self.pod, self.container, self.hpc_job, self.user))
