@@ -1,6 +1,7 @@
 """A cluster is worked out node by node, and what has not changed is kept. Neither may show."""
 
 import json
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import msgspec
@@ -112,8 +113,10 @@ def test_only_the_node_that_changed_is_worked_out_again_even_if_only_a_uid_did()
     assert after[1].tenant.uid == "new"
 
 
-def test_an_agents_figures_move_and_end_beside_one_that_stays():
-    watts, times = {"n1": 100, "n2": 200}, iter(range(1000, 2000))
+@contextmanager
+def reading_agents(watts):
+    """A collector over a Prometheus that has these figures, by node, whenever it is asked."""
+    times = iter(range(1000, 2000))
 
     def answer(request):
         now, name = next(times), "gpucollect_device_power_watts"
@@ -128,6 +131,22 @@ def test_an_agents_figures_move_and_end_beside_one_that_stays():
     with WebServer(answer) as server:
         given = {"agents": {"prometheus-url": server.url}}
         with Collector.from_plugins(settings=given, only=given, cluster=True) as collector:
-            for change in ({}, {}, {"n2": 201}, {"n2": 200}, {"n3": 200}, None):
-                watts.update(change) if change is not None else watts.pop("n1")
-                assert {d.node: d.power_watts for d in collector.snapshot().devices} == watts
+            yield collector
+
+
+def test_an_agents_figures_move_and_end_beside_one_that_stays():
+    watts = {"n1": 100, "n2": 200}
+    with reading_agents(watts) as collector:
+        for change in ({}, {}, {"n2": 201}, {"n2": 200}, {"n3": 200}, None):
+            watts.update(change) if change is not None else watts.pop("n1")
+            assert {d.node: d.power_watts for d in collector.snapshot().devices} == watts
+
+
+def test_an_agents_impossible_value_is_counted_for_as_long_as_it_stays():
+    watts = {"n1": 100}
+    with reading_agents(watts) as collector:
+        for value, shown, rejected in ((-5, None, 1), (-5, None, 1), (200, 200, 0)):
+            watts["n2"] = value
+            snapshot = collector.snapshot()
+            assert [device.power_watts for device in snapshot.devices] == [100, shown]
+            assert snapshot.sources[0].rejected_values == rejected
