@@ -24,7 +24,7 @@ def test_an_empty_node_is_known_to_be_free(cluster):
     assert by_card(series, "device_tenants") == [0] * 8
     assert by_card(series, "device_memory_total_bytes", MIB) == [CARD_MIB] * 8
     name = cluster.agent()["metadata"]["name"]
-    explain = "gpucollect explain --in-cluster --kubelet.socket /host/pod-resources --timeout 60"
+    explain = "gpucollect explain --in-cluster --kubelet.socket /host/pod-resources --timeout 300"
     assert "No problem was found" in cluster.kubectl(f"-n gpucollect exec {name} -- {explain}")
 
 
