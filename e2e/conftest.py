@@ -61,13 +61,19 @@ def service_with(host, service):
 
 
 @pytest.fixture
-def engines(host):
+def cards(host):
+    """Has the driver report no process again, after every other fixture has ended its own."""
+    yield
+    host.use_cards(0)
+
+
+@pytest.fixture
+def engines(host, cards):
     """Podman and Docker, each with the image `SLEEP`."""
     host.run("/repo/e2e/guest/docker.sh")
     yield
     host.run("podman rm --all --force; podman pod rm --all; docker ps -aq | xargs -r docker rm -f")
     host.run("systemctl stop docker.socket docker")
-    host.use_cards(0)
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +83,7 @@ def started_slurm(host):
 
 
 @pytest.fixture
-def slurm(started_slurm):
+def slurm(started_slurm, cards):
     yield started_slurm
     started_slurm.clear()
 
@@ -91,6 +97,6 @@ def started_cluster(host):
 
 
 @pytest.fixture
-def cluster(started_cluster):
+def cluster(started_cluster, cards):
     yield started_cluster
     started_cluster.clear()

@@ -59,6 +59,7 @@ def test_a_job_on_two_cards_has_a_figure_on_each_until_it_ends(host, slurm):
 
     until(lambda: check({(job, 0): (4000, 40), (job, 1): (4000, 40)}))
     slurm.clear()
+    host.use_cards(0)
     until(lambda: check({}))
 
 

@@ -68,7 +68,10 @@ def test_a_time_sliced_card(host, cluster):
     }
     series = cluster.shows(expected)
     assert held_mib(series) == {}, "a replica has no size"
-    assert shares(series) == dict.fromkeys(expected.keys() - {("no-request/main", 5)}, 1 / 8)
+    # The kubelet lists no init container, so nothing says which replica that one holds.
+    holders = expected.keys() - {("no-request/main", 5), ("in-init/prepare", 5)}
+    assert shares(series) == dict.fromkeys(holders, 1 / 8)
+    assert by_card(series, "device_tenants")[5] is None
     assert by_card(series, "device_memory_used_bytes", MIB)[5] == 11200
     assert by_card(series, "device_memory_unattributed_bytes", MIB)[5] == 0
     cluster.record("time-sliced")

@@ -10,6 +10,7 @@ from support.workloads import use
 SOURCES = {"kubelet": 1, "kubernetes": 1, "nvidia": 1}
 WHOLE, SLICE = {"nvidia.com/gpu": 1}, {"nvidia.com/gpu.shared": 1}
 CGROUP_DRIVERS = {"v1": "cgroupfs", "v2": "systemd"}
+_HANDSHAKES = 10
 STATIC_POD = "/etc/k8s/static/.pod.json"
 
 
@@ -30,6 +31,13 @@ class Cluster:
         host.run(f"/repo/e2e/guest/kubernetes.sh {CGROUP_DRIVERS[host.cgroup]}", seconds=1200)
 
     def kubectl(self, arguments, stdin=""):
+        """While pods start, the emulated API server can miss kubectl's 10 s for a handshake."""
+        for _ in range(_HANDSHAKES - 1):
+            try:
+                return self.host.run(f"kubectl {arguments}", stdin)
+            except AssertionError as error:
+                if "TLS handshake timeout" not in str(error):
+                    raise
         return self.host.run(f"kubectl {arguments}", stdin)
 
     def get(self, what):
@@ -51,7 +59,6 @@ class Cluster:
     def clear(self):
         self.host.run("rm -f /etc/k8s/static/*")
         self.kubectl("delete pods,resourceclaims --all")
-        self.host.use_cards(0)
 
     def install(self, *settings):
         """As docs/on-kubernetes.md says for a cluster with no Prometheus Operator."""

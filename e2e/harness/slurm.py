@@ -55,4 +55,3 @@ class Slurm:
 
         self.host.run("systemctl start slurmctld; scancel --partition=main")
         until(emptied)
-        self.host.use_cards(0)
