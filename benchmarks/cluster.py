@@ -35,7 +35,7 @@ from support.web import WebServer
 SIZES = [int(size) for size in os.environ.get("NODES", "50 500 5000").split()]
 CARDS, TENANTS = 8, 2
 PAGE = 500
-ROUNDS = 5
+ROUNDS = 3
 WATTS = 400
 # A collection that the exporter makes by itself would be counted with a scrape, or shared with it.
 ON_REQUEST = (

@@ -81,6 +81,17 @@ def test_slurm_under_cgroup_v2(replay):
     }
 
 
+def test_containers_and_slurm_under_cgroup_v1(replay):
+    series, ids = replay("containers-v1")
+    assert use(series) == {
+        (ids["podman"], 2): (100, 1),
+        (ids["docker"], 2): (200, 2),
+        (ids["job"], 0): (10000, 70),
+        (ids["idle"], 1): (0, 0),
+    }
+    assert shares(series) == {(ids["job"], 0): 1, (ids["idle"], 1): 1}
+
+
 def test_an_idle_slurm_job_and_two_accounts(node):
     flags, jobs = node("holders-v2")
     busy, idle, series = jobs["busy"], jobs["idle"], collect(*flags)
@@ -117,6 +128,17 @@ def test_a_time_sliced_card(replay):
         ("in-init/prepare", 5): (4000, 5),
         ("idle/main", 5): (0, 0),
         ("no-request/main", 5): (500, 3),
+        ("static-node1/main", 5): (700, 7),
+    }
+
+
+def test_pods_under_cgroup_v1_and_the_cgroupfs_driver(replay):
+    series, card = replay("classes-v1")
+    assert use(series) == {
+        ("guaranteed/main", card["guaranteed"]): (10000, 70),
+        ("burstable/main", 5): (2000, 20),
+        ("best-effort/main", 5): (1000, 10),
+        ("idle/main", 5): (0, 0),
         ("static-node1/main", 5): (700, 7),
     }
 
