@@ -169,7 +169,7 @@ def start(cluster, tmp_path, monkeypatch):
     return run
 
 
-def test_the_nvidia_agent_works_under_its_own_account(cluster, start, driver, kubelet):
+def test_the_nvidia_agent_works_under_its_own_account(cluster, start, driver, kubelet, tmp_path):
     driver.set(card(0), card(1), card(2))
     kubelet.pods = [holding("plain", uuid(1))]
     pod = installed(cluster, "nvidia")
@@ -183,6 +183,7 @@ def test_the_nvidia_agent_works_under_its_own_account(cluster, start, driver, ku
         held = series.by("pod", "container_memory_allocated_bytes")
         assert held == {"shared": 4 * GIB, "plain": 80 * GIB, "claimant": 80 * GIB}
         assert series.by("source", "source_up") == {"kubelet": 1, "kubernetes": 1, "nvidia": 1}
+        assert (tmp_path / "gpucollect-restarts").exists(), "it would not recover a late driver"
         for probe in ("readinessProbe", "livenessProbe"):
             assert agent.get(container[probe]["httpGet"]["path"])
 

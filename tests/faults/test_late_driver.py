@@ -30,8 +30,10 @@ def module(tmp_path, timers):
 
 
 @pytest.fixture
-def container(serve, module, tmp_path):
-    return lambda: serve("--node-name=n1", "--timeout=60", "--restart-dir", tmp_path)
+def container(serve, module, tmp_path, monkeypatch):
+    """It gets its folder as the chart gives it."""
+    monkeypatch.setenv("GPUCOLLECT_RESTART_DIR", str(tmp_path))
+    return lambda: serve("--node-name=n1", "--timeout=60")
 
 
 @pytest.fixture

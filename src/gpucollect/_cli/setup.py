@@ -43,6 +43,8 @@ from gpucollect._text import one_line, unknown_name
 from gpucollect._vendors.described import described_vendors
 
 _NEAR_MISS = 0.92
+# The only options of the core that have a variable. The chart sets both.
+_VARIABLES = {"node_name": "NODE_NAME", "restart_dir": "GPUCOLLECT_RESTART_DIR"}
 # Just under the 10 s that Prometheus gives a scrape by default.
 _CLUSTER_TIMEOUT = 8.0
 
@@ -68,8 +70,7 @@ def gather(
 ) -> Tables:
     """What was given for each setting. A flag beats a variable, which beats the config file."""
     tables: Tables = defaultdict(dict, {name: dict(own) for name, own in config.items()})
-    if node := os.environ.get("NODE_NAME"):
-        tables[""]["node_name"] = node
+    tables[""] |= {name: os.environ[v] for name, v in _VARIABLES.items() if os.environ.get(v)}
     for setting in offered:
         if text := os.environ.get(setting.variable):
             parts = [part.strip() for part in text.split(",")]
