@@ -118,7 +118,7 @@ def test_the_timer_feeds_node_exporter(host, engines):
     host.use_cards(2)
     host.run("cp /repo/deploy/systemd/gpucollect-textfile.* /etc/systemd/system/")
     # Under emulation, Python alone can take longer to start than the unit allows.
-    patience = "[Service]\nTimeoutStartSec=300\nEnvironment=GPUCOLLECT_TIMEOUT=120\n"
+    patience = "[Service]\nTimeoutStartSec=300\n"
     host.run("systemctl edit --runtime --stdin gpucollect-textfile.service", patience)
     host.run("systemctl start prometheus-node-exporter gpucollect-textfile.timer")
 
