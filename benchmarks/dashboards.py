@@ -11,7 +11,7 @@ import struct
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -92,7 +92,7 @@ class Server:
             urllib.request.urlopen(f"{self.url}/api/v1/write", message).close()
         self._nodes = cards // CARDS
 
-    def cost(self, queries: list[tuple[str, int | None]]) -> Cost:
+    def cost(self, queries: Sequence[tuple[str, int | None]]) -> Cost:
         """A curve's query comes with its step."""
         seconds, peaks = [], [0]
         for query, step in queries:
