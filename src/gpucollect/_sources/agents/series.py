@@ -76,7 +76,7 @@ def read_target(points: Sequence[Point], vendors: VendorTable) -> Target:
             cards[node, name].add(labels, values, target)
         elif values.get(_SOURCE_UP) == 0:
             failing.append((labels.get("source", "unknown"), node))
-        elif _POD_INFO in values and labels.get("pod") and labels.get("namespace"):
+        elif _POD_INFO in values and tenant_of(labels).kind == "pod":
             pods.append(_pod(node, labels))
         elif _JOB_INFO in values and (name := labels.get("hpc_job")):
             jobs.append(Job(id=name, node=node, **_info_of(_ROWS[_JOB_INFO], labels)))
