@@ -574,8 +574,9 @@ def test_it_follows_the_colour_scheme(team, visit):
 
 
 def past_two_hours():
-    """`lab/a` holds half a card at 25 %, and `=web/b` a quarter at 0. It ended 10 minutes ago."""
-    end = int(time.time() - account.T0) - 600
+    """`lab/a` holds half a card at 25 %, and `=web/b` a quarter at 0."""
+    # It ends in the middle of the last whole hour, so no column of the chart is too thin to tap.
+    end = int(time.time() - account.T0) // 3600 * 3600 - 1753
     holders = account.Holder("lab/a", 0.5, 0.25), account.Holder("=web/b", 0.25, 0)
     return account.exporter(lambda _: account.reading(*holders), end - 7200, end, every=120)
 

@@ -14,6 +14,9 @@ from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.web.routes import Accepted, routes
 from gpucollect._report import served
 from gpucollect._report.chart import Chart
+from gpucollect._report.sources import FromHistory, FromPrometheus
+from gpucollect._upstream.access import Access
+from support import account
 from support.programs import eventually
 
 WORKING = {"working": True}
@@ -46,6 +49,26 @@ def test_the_charts_area_is_the_time_held_in_the_period(spans):
     seconds = sum(130 <= t < 800 for start, length in spans for t in range(start, start + length))
     area = sum(point["held"] * (point["end"] - point["start"]) for point in points)
     assert area == pytest.approx(seconds, abs=0.1)
+
+
+def test_a_mean_is_the_same_wherever_the_scrapes_fall_around_midnight(tmp_path):
+    """Each run has a day to itself, and goes on for one or several scrapes after its end."""
+    held = account.reading(account.Holder("lab/a", 0.75, 0.25))
+    lengths = [1, 60, 119, 120, 181, 1793, 2 * account.HOUR - 1]
+    ends = [2 * (day + 1) * account.DAY + length for day, length in enumerate(lengths)]
+    runs = [list(account.exporter(lambda _: held, end - 7200, end, every=120)) for end in ends]
+    period = Period(*(datetime.fromtimestamp(account.T0 + t, UTC) for t in (0, ends[-1] + 600)))
+    scrapes = account.Scrapes()
+    for run in runs:
+        scrapes.add(run)
+    history = FromHistory(account.write_history(tmp_path / "history.db", *runs))
+    with account.prometheus_with(tmp_path, scrapes) as url:
+        prometheus = FromPrometheus(url, "", Access(), lambda *_: None)
+        for source, step in (prometheus, account.DAY), (history, account.HOUR):
+            chart = Chart(period, step)
+            assert sum(one.held for one in chart.noting(source.lines(period))) == 7200 * len(ends)
+            means = {(one["held"], one["busy"], one["unheld"]) for one in chart.points()}
+            assert means == {(0.75, 0.25, 0.25)}
 
 
 class Endless:

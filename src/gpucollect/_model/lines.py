@@ -82,6 +82,8 @@ class Line(Struct, frozen=True, kw_only=True, gc=False):
     estimated: float = 0
     joules: float | None = None
     peaks: Peaks | None = None
+    lead_seconds: float = 0
+    """Its figures are also of this much time before `start`, which is booked with it."""
 
     def between(self, start: float, end: float) -> Self | None:
         """The part that falls between these times, as if it were spread evenly."""

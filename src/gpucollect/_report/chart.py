@@ -29,8 +29,11 @@ class Chart:
         if (sums := self._sums.get(number)) is None:
             sums = self._sums[number] = {"start": inf, "end": -inf} | dict.fromkeys(_FIGURES, 0)
         sums["start"], sums["end"] = min(sums["start"], line.start), max(sums["end"], line.end)
-        sums["held" if line.subject.kind == "tenant" else line.subject.kind] += line.held
-        sums["busy"] += line.busy
+        # Time from before the point would make a mean of more cards than there are.
+        lead = line.lead_seconds
+        part = 1 - lead / (line.end - line.start + lead) if lead else 1
+        sums["held" if line.subject.kind == "tenant" else line.subject.kind] += part * line.held
+        sums["busy"] += part * line.busy
 
     def points(self) -> list[dict[str, float]]:
         """The figures are mean numbers of cards."""

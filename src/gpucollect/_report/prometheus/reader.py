@@ -155,9 +155,11 @@ class _Reader:
             return subject
 
         for start, end in _claim(self._counted[card], step.start, step.end):
-            is_days_first = self._midnight - _SCRAPE_SECONDS <= start < self._midnight < end
+            lead = self._midnight - start
+            is_days_first = 0 < lead <= _SCRAPE_SECONDS and self._midnight < end
             for line in filter(None, (one.between(start, end) for one in step.lines(describe))):
-                line = replace(line, start=self._midnight) if is_days_first else line
+                if is_days_first:
+                    line = replace(line, start=self._midnight, lead_seconds=lead)
                 who = whos.get(line.subject)
                 yield self._known.with_peaks(line, card, who) if who else line
 
