@@ -4,6 +4,7 @@ import random
 
 import pytest
 from msgspec.structs import replace
+from urllib3.connection import HTTPConnection
 
 from gpucollect._report.prometheus import reader
 from support.account import (
@@ -228,6 +229,13 @@ def test_waste_finds_the_peak_and_the_idle_spell(url):
         ("a/big/main", "nvidia.com/gpumem=7424 nvidia.com/gpucores=15", 4 * (0.5 - 7424 / 40960)),
         ("a/asleep/main", "no card", 0.75),
     ]
+
+
+def test_a_month_keeps_its_few_connections(url, monkeypatch):
+    opened, connect = [], HTTPConnection.connect
+    monkeypatch.setattr(HTTPConnection, "connect", lambda own: opened.append(connect(own)))
+    assert held(url, "plain", period=(-30 * DAY, END))["short"] == 30
+    assert 1 <= len(opened) <= 4
 
 
 def test_a_period_with_nothing_in_it_is_an_error(url):

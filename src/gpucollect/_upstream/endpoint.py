@@ -31,7 +31,9 @@ class Endpoint:
         *,
         largest: int | None = None,
         headers: Mapping[str, str] | None = None,
+        connections: int = 1,
     ) -> None:
+        """Keep `connections` few: npu-exporter resets a client's sixth, idle ones included."""
         text = url.strip()
         try:
             parts = urllib3.util.parse_url(text if "://" in text else f"http://{text}")
@@ -48,8 +50,7 @@ class Endpoint:
         self._secrets: list[str] = []
         self._largest = largest or limits.UPSTREAM_BODY_BYTES
         self._headers = {name.title(): value for name, value in (headers or {}).items()}
-        # npu-exporter resets a client's sixth connection, idle ones included.
-        self._client = HttpClient(connections=1)
+        self._client = HttpClient(connections=connections)
 
     def get(self, deadline: float, parameters: Mapping[str, str] | None = None) -> Reply:
         return self._ask(deadline, urlencode(parameters or {}), None)

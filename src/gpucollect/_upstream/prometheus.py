@@ -31,6 +31,7 @@ Item = TypeVar("Item")
 
 # Prometheus gives a query this long by default.
 _QUERY_SECONDS = 120
+PAST_QUERIES_AT_ONCE = 4
 _LABEL = r"[a-zA-Z_][a-zA-Z0-9_]*"
 _STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`"""
 _MATCHER = rf"\s*{_LABEL}\s*(?:=~|!~|!=|=)\s*(?:{_STRING})\s*"
@@ -82,6 +83,8 @@ class Prometheus(Reader):
     `gpucollect serve --cluster` are left out, so that it never reads its own output.
     """
 
+    _QUERIES_AT_ONCE = 1
+
     def __init__(
         self,
         url: str,
@@ -95,7 +98,9 @@ class Prometheus(Reader):
         from gpucollect._upstream.endpoint import Endpoint
 
         largest = limits.upstream_body_bytes(cluster=whole_cluster)
-        self._endpoint = Endpoint(url, "/api/v1/query", access, largest=largest)
+        self._endpoint = Endpoint(
+            url, "/api/v1/query", access, largest=largest, connections=self._QUERIES_AT_ONCE
+        )
         self._whole_cluster = whole_cluster
         self._most = limits.series_per_source(cluster=whole_cluster)
         self._window = math.ceil(window_seconds)
@@ -205,6 +210,8 @@ def _fingerprint(series: list[msgspec.Raw]) -> int:
 
 class PastPrometheus(Prometheus):
     """Answers any query, as of any time."""
+
+    _QUERIES_AT_ONCE = PAST_QUERIES_AT_ONCE
 
     @cached_property
     def warnings(self) -> list[str]:

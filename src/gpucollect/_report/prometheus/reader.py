@@ -22,7 +22,7 @@ from gpucollect._report.period import days_of
 from gpucollect._report.prometheus.counters import Counters, Ending, View, in_batches
 from gpucollect._report.prometheus.descriptions import Descriptions
 from gpucollect._report.subjects import Card
-from gpucollect._upstream.prometheus import PastPrometheus
+from gpucollect._upstream.prometheus import PAST_QUERIES_AT_ONCE, PastPrometheus
 
 # Prometheus takes a series for alive this long after a sample. A longer step is an outage.
 _LOOKBACK_SECONDS = 300
@@ -30,7 +30,7 @@ _LOOKBACK_SECONDS = 300
 _SCRAPE_SECONDS = 120
 _RAW_SECONDS = 1800
 _PARTS = 4
-_DAYS_AHEAD = 3
+_DAYS_AHEAD = PAST_QUERIES_AT_ONCE - 1
 
 
 def read_lines(
