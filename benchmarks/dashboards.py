@@ -11,8 +11,7 @@ import struct
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,10 +20,10 @@ import yaml
 from benchmarks.measure import cpu_seconds, mib, report
 from benchmarks.tsdb import varint
 from gpucollect._outputs.native import NATIVE
-from support.cli import http_get
+from support.account import prometheus_over
 from support.fleet import gpu, history, node
 from support.grafana import PAGES, ask, filled, variables
-from support.programs import ROOT, check, end, eventually, free_ports, require, spawn
+from support.programs import ROOT, check
 from support.prometheus import EXPORTERS_POD
 
 SIZES = [int(cards) for cards in os.environ.get("CARDS", "1000 10000").split()]
@@ -118,31 +117,12 @@ def _step_of(panel: Mapping[str, Any]) -> int:
     return STEP * max(SAMPLES // panel.get("maxDataPoints", SAMPLES), 1)
 
 
-@contextmanager
-def serving(folder: Path) -> Iterator[Server]:
-    """Its limits on a query's samples and time are the defaults."""
-    (port,) = free_ports(1)
-    (folder / "prometheus.yml").write_text("{}")
-    command = [
-        require("prometheus"),
-        f"--config.file={folder / 'prometheus.yml'}",
-        f"--storage.tsdb.path={folder / 'data'}",
-        f"--web.listen-address=127.0.0.1:{port}",
-        "--web.enable-remote-write-receiver",
-    ]
-    process = spawn(command, folder / "prometheus.log")
-    try:
-        eventually(lambda: http_get(f"http://127.0.0.1:{port}/-/ready"))
-        yield Server(f"http://127.0.0.1:{port}", process.pid)
-    finally:
-        end(process)
-
-
 def main(folder: Path) -> None:
     groups = yaml.safe_load((ROOT / "deploy/prometheus/rules.yaml").read_text())["groups"]
     rules = [(rule["expr"], None) for group in groups for rule in group["rules"]]
     released = json.loads(check("git", "show", RELEASED, cwd=ROOT))
-    with serving(folder) as server:
+    with prometheus_over(folder, "--web.enable-remote-write-receiver") as (url, process):
+        server = Server(url, process.pid)
         for cards in SIZES:
             server.grow_to(cards)
             found = ask(server.url, "query", query="sum(gpucollect_node_devices)", time=server.now)

@@ -111,14 +111,14 @@ def prometheus_with(folder, scrapes):
 
 
 @contextmanager
-def prometheus_over(folder):
+def prometheus_over(folder, *extra_flags):
     """The address and the process of a Prometheus that serves the blocks in `data`."""
     (folder / "config").write_text("{}")
     (port,) = free_ports(1)
     flags = f"--config.file={folder}/config", f"--storage.tsdb.path={folder}/data"
     more = "--storage.tsdb.retention.time=100y", f"--web.listen-address=127.0.0.1:{port}"
-    no_compaction = "--storage.tsdb.max-block-duration=2h"
-    process = spawn([require("prometheus"), *flags, *more, no_compaction], folder / "log")
+    more += ("--storage.tsdb.max-block-duration=2h",)  # So that it compacts nothing.
+    process = spawn([require("prometheus"), *flags, *more, *extra_flags], folder / "log")
     try:
         eventually(lambda: "Ready" in http_get(f"http://127.0.0.1:{port}/-/ready"))
         yield f"http://127.0.0.1:{port}", process
