@@ -137,6 +137,9 @@ def test_energy_goes_by_share_where_use_is_unknown_and_never_for_a_strangers_wor
     [
         ([{"energy_joules": j} for j in (9e6, 9e6 + 100, 40, 50)], 150, 0),
         ([{"energy_joules": j} for j in (1000, None, None, 1900, 2000)], 100, 900),
+        ([{"energy_joules": j, "power_watts": 5} for j in (9e8, 0, 9e8 + 600, 9e8 + 650)], 350, 0),
+        ([{"energy_joules": j, "power_watts": 5} for j in (9e8, 2e13, 9e8 + 600)], 600, 0),
+        ([{"energy_joules": j} for j in (9e8, 9e8 - 1, 9e8 + 50)], 51, 0),
         ([{"power_watts": 10, "power_scope": "board"}] * 2, 0, 600),
         ([{"power_watts": 10, "power_scope": "module"}] * 2, None, None),
         ([{}] * 2, None, None),

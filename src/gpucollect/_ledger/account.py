@@ -99,7 +99,8 @@ def _advanced(
     shares = [row.share_ratio or 0 for row in old]
     loads = list(map(_load, old, new))
 
-    energy, watts = energy_used(account, before, device, step.seconds), idle_watts(account, device)
+    energy = energy_used(account, before, device, step.seconds, step.clock)
+    watts = idle_watts(account, device)
     parts = [0.0] * len(old)
     if energy.joules and energy.is_divisible:
         parts = divided(energy.joules, watts and watts * step.seconds, shares, loads, device)

@@ -9,32 +9,34 @@ from gpucollect._model.records import Device
 # Datacentre cards draw 10 to 25 % of their full power with no work.
 _USUAL_IDLE_PART = 0.2
 _MOST_WATTS = 20_000
+# An exporter's counter can be this old when it is read, and catch up in one step.
+_METER_LAG_SECONDS = 60
 
 
 class Energy(NamedTuple):
     joules: float | None = None
-    meter: tuple[str | None, float] | None = None
+    meter: tuple[str | None, float, float] | None = None
     is_divisible: bool = False
     """It was used by this card alone, and within this interval."""
 
 
 def energy_used(
-    account: DeviceAccount, before: Device | None, now: Device, seconds: float
+    account: DeviceAccount, before: Device | None, now: Device, seconds: float, clock: float
 ) -> Energy:
-    """The rise of the card's counter, or else the integral of its power.
+    """The rise of the card's counter if a card can draw that much, or else the integral of power.
 
     `seconds` is 0 for an interval that is not accounted for.
     """
     if now.power_scope == "module":  # Its siblings may report the very same energy.
         return Energy()
     is_own = seconds > 0 and now.power_scope is None
-    meter = None if now.energy_joules is None else (now.source, now.energy_joules)
+    meter = None if now.energy_joules is None else (now.source, now.energy_joules, clock)
     if meter and account.meter and meter[0] == account.meter[0]:
-        rise = meter[1] - account.meter[1]
-        if rise < 0:  # The driver was loaded again, unless the counter is too high for that.
-            rise = meter[1] if meter[1] <= _MOST_WATTS * seconds else 0
-        is_unbroken = before is not None and before.energy_joules is not None
-        return Energy(rise, meter, is_own and is_unbroken)
+        (_, joules, _), (_, earlier, read_at) = meter, account.meter
+        rise = joules if joules < earlier else joules - earlier  # A driver starts it at 0.
+        if rise <= _MOST_WATTS * (abs(clock - read_at) + _METER_LAG_SECONDS):
+            is_unbroken = before is not None and before.energy_joules is not None
+            return Energy(rise, meter, is_own and is_unbroken)
     if before and seconds and before.power_watts is not None and now.power_watts is not None:
         return Energy((before.power_watts + now.power_watts) / 2 * seconds, meter, is_own)
     has_figure = meter or now.power_watts is not None

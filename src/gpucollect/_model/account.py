@@ -55,8 +55,8 @@ class DeviceAccount(Struct, frozen=True, kw_only=True):
     """The latest collection knew every holder and its share."""
     idle_watts: float | None = None
     """The least that it has drawn with no work."""
-    meter: tuple[str | None, float] | None = None
-    """The latest value of its own energy counter, after the source that read it."""
+    meter: tuple[str | None, float, float] | None = None
+    """Its own energy counter: the source that last read it, the joules, and the clock then."""
     conditions: Mapping[str, int] = {}
     """The faults that have been counted."""
     gone_at: float | None = None
