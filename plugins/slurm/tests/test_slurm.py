@@ -270,3 +270,33 @@ def test_slurms_absence_is_an_error_only_for_one_who_expects_it(tmp_path, monkey
     assert "--slurm.scontrol" in state(cgroup_path=tmp_path / "cgroup", scontrol="/absent").error
     monkeypatch.setattr(_source, "homes", lambda root: [])
     assert state().state == "inactive"
+
+
+def test_a_card_that_is_left_out_moves_no_job_to_the_next(node):
+    del node.cards[1]
+    start(node, 1, "gpu:1(IDX:0)")
+    start(node, 2, "gpu:1(IDX:1)")
+    snapshot = node.snapshot()
+    assert (holders(snapshot), codes(snapshot)) == ([("job 1", 0, 40)], ["device-numbers"])
+
+
+@pytest.mark.parametrize(("own", "placed"), [(2, []), (0, [("job 1", 0, 40)])])
+def test_from_inside_a_job_nobody_else_is_put_on_its_card(node, own, placed):
+    """The driver shows only the job's card, as the first."""
+    node.cards = [gpu(0, (100, 10, 0.7), busy=0.7)]
+    node.run(1, 100)
+    start(node, 1, f"gpu:1(IDX:{own})")
+    start(node, 2, f"gpu:1(IDX:{2 - own})")
+    snapshot = node.snapshot()
+    assert (holders(snapshot), codes(snapshot)) == (placed, ["device-numbers"])
+    assert [row.tenant.hpc_job for row in snapshot.usage] == ["1"]
+
+
+@pytest.mark.parametrize("cgroup", ["user.slice/session-4.scope", f"docker-{'ab' * 32}.scope"])
+@pytest.mark.parametrize(("load", "of_the_job"), [(0.9, None), (0, 0)])
+def test_a_job_may_work_through_ssh_or_a_container_engine(node, procfs, cgroup, load, of_the_job):
+    start(node, 1, "gpu:1(IDX:0)")
+    procfs.add(100, f"0::/{cgroup}")
+    node.cards[0] = gpu(0, (100, 10, load), busy=load)
+    (row,) = (row for row in node.snapshot().usage if row.tenant.hpc_job)
+    assert row.utilization_ratio == of_the_job

@@ -39,7 +39,7 @@ class Attribution:
         ambiguous: Collection[Tenant] = (),
     ) -> None:
         """An `ambiguous` holder may be one of the measured tenants, so it gets no remainder."""
-        self._is_load_unexplained = witnessed.unexplained
+        self._is_load_unexplained, self._escaped = witnessed.unexplained, witnessed.escaped
         self.problems: list[str] = []
         self._device, self._holdings = witnessed.device, holdings
         self._estimate = estimate
@@ -49,6 +49,7 @@ class Attribution:
         }
 
         memory, busy = self._decide("memory_bytes"), self._decide("utilization_ratio")
+        busy = {slot: one for slot, one in busy.items() if one.value or slot not in self._escaped}
         slots = sorted({*holdings, *self._measurements.users}, key=lambda s: (s[0], s[1] or ""))
         self.usage = [self._row(slot, memory, busy) for slot in slots]
 
@@ -173,6 +174,7 @@ class Attribution:
         users = self._measurements.users
         # The first reason that applies is the one that is given.
         reasons = {
+            "work-outside-job": slot in self._escaped and not is_memory,
             "no-partition-figure": part and part.utilization_ratio is None,
             "shared-partition": part,
             "unexplained-load": self._is_load_unexplained and not is_memory,

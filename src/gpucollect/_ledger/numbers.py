@@ -76,11 +76,13 @@ class _Numbering:
         strays = {one.tenant for one in held if not self._fits(one.tenant, self._stated)}
         self._is_other_order = any(self._fits(tenant, self._other) for tenant in strays)
         # One that also runs on what it holds has only taken more, which another check tells of.
-        self._elsewhere = {
-            tenant
-            for tenant in strays
-            if not self._seen[tenant] & self._spots(tenant, self._stated)
-        }
+        self._elsewhere = {tenant for tenant in strays if not self._runs_on_its_own(tenant)}
+        # A number beyond the last card shows that one is hidden or lost, which may be any of them.
+        is_whole = len({place.device.id for place in self._stated}) == len(cards)
+        self._lacks_a_card = is_whole and not all(_at(self._stated, one) for one in held)
+
+    def _runs_on_its_own(self, tenant: Tenant) -> bool:
+        return bool(self._seen[tenant] & self._spots(tenant, self._stated))
 
     def _spots(self, tenant: Tenant, order: Sequence[Place]) -> set[_Spot]:
         places = (_at(order, held) for held in self._held if held.tenant == tenant)
@@ -92,7 +94,8 @@ class _Numbering:
     def placed(self, held: Allocation) -> Allocation:
         place = _at(self._stated, held)
         is_in_dispute = self._is_other_order and place != _at(self._other, held)
-        if place is None or is_in_dispute or held.tenant in self._elsewhere:
+        needs_proof = self._lacks_a_card or held.tenant in self._elsewhere
+        if not place or is_in_dispute or (needs_proof and not self._runs_on_its_own(held.tenant)):
             return replace(held, exclusive=False)
         device, partition = place
         whole = next((p.compute_ratio for p in device.partitions if p.id == partition), 1.0)
@@ -108,7 +111,8 @@ class _Numbering:
         by_name = f"list its devices in its order with --{source}.devices"
         if not all(_at(self._stated, held) for held in self._held):
             text = "its numbers cannot all be matched to cards, so some holders are not shown"
-            fix = f"mend any card that cannot be read, give --{source}.vendor, or {by_name}"
+            fix = "run this outside any job, mend any card that cannot be read, "
+            fix += f"give --{source}.vendor, or {by_name}"
         elif self._is_other_order:
             text = "its tenants run on other cards than its numbers say, so those are left out"
             fix = f"give --{source}.order {self._other_name}, which fits where they run"
@@ -130,7 +134,10 @@ def _in_order(cards: Sequence[Device], key: Callable[[Device], Any]) -> list[Pla
     if any(key(card) is None for card in cards):
         return []
     places = []
-    for card in sorted(cards, key=key):
+    has_gap = any((card.index or 0) >= len(cards) for card in cards)
+    for position, card in enumerate(sorted(cards, key=key)):
+        if has_gap and card.index != position:
+            break
         if not card.up and any(other.partitions for other in cards):
             break
         places += [Place(card, part.id) for part in card.partitions] or [Place(card, None)]

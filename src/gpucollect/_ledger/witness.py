@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gpucollect._ledger.join import JoinedDevice
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.supplies import Supplies
-from gpucollect._model.records import Allocation, Device, Process, Usage
+from gpucollect._model.records import Allocation, Device, Process, Slot, Usage
 from gpucollect._model.sums import is_out_of_date, tidy
 
 Load = TypeVar("Load", Process, Usage)
@@ -115,6 +115,8 @@ class Witnessed(NamedTuple):
     """The card is busier than all who are known to use it."""
     has_unseen_work: bool = False
     """That work may be a process's that is not listed, so any holder's."""
+    escaped: Collection[Slot] = ()
+    """The jobs on whose cards there is work that belongs to no job, and so may be theirs."""
 
 
 def without_unwitnessed_zeros(
@@ -145,7 +147,7 @@ def without_unwitnessed_zeros(
     if is_complete and (lists_nothing or _has_unseen_partition(device) or _has_clients(processes)):
         device = replace(device, processes_complete=False)
     kept = _without_zeros(usage) if is_unexplained else usage
-    return Witnessed(device, kept, is_unexplained, has_unseen_work)
+    return Witnessed(device, kept, is_unexplained, has_unseen_work, _escaped(processes, held))
 
 
 def _has_clients(processes: Iterable[Process]) -> bool:
@@ -159,6 +161,14 @@ def _has_clients(processes: Iterable[Process]) -> bool:
 def _may_be_anyones(process: Process) -> bool:
     """It could not be placed and is at work, so a tenant's other processes prove nothing."""
     return process.tenant is None and process.cgroup is None and bool(process.utilization_ratio)
+
+
+def _escaped(processes: Iterable[Process], held: Iterable[Allocation]) -> list[Slot]:
+    """What a batch job starts through a container engine or ssh runs outside its control group."""
+    outside = (one for one in processes if not (one.tenant and one.tenant.hpc_job))
+    busy = {one.partition for one in outside if (one.utilization_ratio or 0) > _IDLE_RATIO}
+    jobs = (one for one in held if one.exclusive and one.tenant.kind == "job")
+    return [(one.tenant, one.partition) for one in jobs if one.partition in busy]
 
 
 def _without_zeros(rows: Sequence[Load]) -> tuple[Load, ...]:

@@ -24,6 +24,7 @@ _WORDING = {
     "no-partition-figure": "source {source} gives no utilization for the partition",
     "shared-partition": "it may share the partition, which has no utilization for each process",
     "unexplained-load": "the device is busier than its tenants' figures say, so they prove nothing",
+    "work-outside-job": "a process outside any job works on its card, and may be its own",
     "no-process-memory": "source {source} gives no memory for each of its processes",
     "no-process-utilization": "source {source} gives no utilization for each of its processes",
     "no-device-figure": "the device reports none",
