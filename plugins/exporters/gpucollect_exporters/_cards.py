@@ -176,7 +176,8 @@ def _grouped(points: Iterable[Point], templates: Sequence[str]) -> dict[str, lis
     for point in points:
         if name := first(templates, point):
             groups[name].append(point)
-    return dict(sorted(groups.items()))
+    # A scheduler that only numbers a card's partitions has 9 before 10.
+    return dict(sorted(groups.items(), key=lambda group: (len(group[0]), group[0])))
 
 
 def _disputed_label(points: Iterable[Point], pattern: re.Pattern[str]) -> str | None:

@@ -94,11 +94,11 @@ def test_mig_instances_are_partitions_and_power_stays_on_the_card(read):
         busy = page({"UUID": "GPU-a"} | labels, DCGM_FI_PROF_GR_ENGINE_ACTIVE=active)
         return dcgm(labels=labels, POWER_USAGE=250, **fields) + busy
 
-    (card,) = read("dcgm", instance(7, 1000, 0.5) + instance(8, 24, 0))
+    (card,) = read("dcgm", instance(10, 24, 0) + instance(7, 1000, 0.5))
     assert figures(card) == (None, GIB, None, None, 250)
     assert [(p.id, p.profile, p.utilization_ratio) for p in card.partitions] == [
         ("7", "1g.10gb", 0.5),
-        ("8", "1g.10gb", 0),
+        ("10", "1g.10gb", 0),
     ]
     assert card.partitions[0].memory_total_bytes == 9984 * MIB
 
