@@ -154,6 +154,8 @@ def test_a_directory_that_hangs_holds_up_no_scrape(procfs, monkeypatch):
         ("5:cpuset:/pbs_jobs.service/jobid/123.server", Tenant(hpc_job="123.server")),
         ("5:cpuset:/pbspro.service/jobid/123[4].a.example", Tenant(hpc_job="123[4].a.example")),
         ("5:cpuset:/pbs_jobs.service/jobid", None),
+        ("0::/pbs_jobs.service/jobs/9025.1/1", Tenant(hpc_job="9025.1")),
+        (r"5:cpuset:/pbspro.slice/pbspro-7\x5b4\x5d.a\x2d1.slice", Tenant(hpc_job="7[4].a-1")),
         ("0::/lsf/main/job.42.1234.1790000000/leaf", Tenant(hpc_job="42")),
         ("3:devices:/lsf/main/job.42[2].1234.1790000000", Tenant(hpc_job="42[2]")),
     ],

@@ -13,9 +13,12 @@ _CONTAINER = re.compile(r"(conmon-)?(?<![0-9a-f])(?<!libpod_pod_)([0-9a-f]{64})(
 _JOB = re.compile(
     # From Slurm 26.05 a job's folder has an opaque ID and no number.
     r"slurm[^/]*/(?:uid_\d+/)?(?:job_(\d+)|(s[0-9A-Z]{13}))(?=$|/)"
-    r"|/(?:pbs[^/]*/jobid|pbspro|torque)/(\d[^/]*)"
+    r"|/(?:pbs[^/]*/(?:jobid|jobs)|pbspro|torque)/(\d[^/]*)"
+    r"|/pbspro-(\d[^/]*)\.slice"
     r"|/lsf/[^/]+/job\.(\d+(?:\[\d+\])?)\."
 )
+# systemd writes a dash or a bracket in a slice's name like this.
+_ESCAPED = re.compile(r"\\x(2d|5b|5d)")
 # The monitor of an LXC container is in lxc.monitor.NAME, outside it.
 _LXC = re.compile(r"/lxc(?:\.payload[./]|/)([^/]+)")
 
@@ -53,7 +56,10 @@ def _pod(path: str) -> Tenant | None:
 
 def _job(path: str) -> Tenant | None:
     job = _JOB.search(path)
-    return job and Tenant(hpc_job=next(filter(None, job.groups())))
+    if job is None:
+        return None
+    name = next(filter(None, job.groups()))
+    return Tenant(hpc_job=_ESCAPED.sub(lambda found: chr(int(found[1], 16)), name))
 
 
 def _container(path: str) -> Tenant | None:
