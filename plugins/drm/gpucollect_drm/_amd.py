@@ -60,14 +60,15 @@ class Amd(DrmSource):
         )
 
     def _at_rest(self, card: Card, device: Device) -> Device:
-        return _with_memory(card, super()._at_rest(card, device))
+        return self._with_memory(card, super()._at_rest(card, device))
 
     def _with_sensors(self, card: Card, device: Device) -> Device:
         hwmon, table = card.hwmon(), _gpu_metrics.parse(data(card.folder / "gpu_metrics"))
         heat = sensors(hwmon, "temp", 1e3)
         power = (number(hwmon / f"power1_{kind}") for kind in ("average", "input") if hwmon)
         microwatts = next(filter(None, power), None)
-        device, read_percent = _with_memory(card, device), number(card.folder / "gpu_busy_percent")
+        device = self._with_memory(card, device)
+        read_percent = number(card.folder / "gpu_busy_percent")
         percent = table.percent if read_percent is None else read_percent
         figures = zip(_MAIN_FILES, (read_percent, device.memory_used_bytes), strict=True)
         unread = [
@@ -79,13 +80,24 @@ class Amd(DrmSource):
             error=f"cannot read {' or '.join(unread)}, as during a reset" if unread else None,
             utilization_ratio=None if percent is None else percent / 100,
             temperature_celsius=next(
-                (heat[name] for name in ("junction", "edge", "temp1") if name in heat),
+                (heat[name] for name in ("junction", "edge", "temp1") if heat.get(name)),
                 table.celsius,
             ),
             power_watts=microwatts / 1e6 if microwatts else table.watts,
             energy_joules=table.joules,
             samples=tuple(_metrics.samples(_metrics.AMD_SENSOR, "sensor", heat)),
         )
+
+    def _with_memory(self, card: Card, device: Device) -> Device:
+        """The driver keeps these figures itself, so they do not wake the card."""
+        # An APU has little set aside as VRAM, and takes the rest from the system as GTT.
+        pools = ("vram", "gtt") if self._integrated[card.address] else ("vram",)
+
+        def size(kind: str) -> int | None:
+            sizes = [number(card.folder / f"mem_info_{pool}_{kind}") for pool in pools]
+            return None if sizes[0] is None else sum(filter(None, sizes))
+
+        return replace(device, memory_total_bytes=size("total"), memory_used_bytes=size("used"))
 
     def _partitions(self, card: Card) -> tuple[Partition, ...]:
         """The kubelet's ID for the first is the card's address."""
@@ -138,14 +150,15 @@ class Amd(DrmSource):
         by_process: dict[int, list[Client]] = defaultdict(list, {pid: [] for pid in rocm})
         for client in clients:
             # A data loader inherits its parent's files, but not its account with KFD.
-            pid = min(client.pids, key=lambda pid: (pid not in listed, pid))
+            pid = min(client.pids, key=lambda pid: pid not in listed)
             if pid in rocm or pid in unaccounted or not client.is_unused:
                 by_process[pid].append(client)
         for pid, own in sorted(by_process.items()):
             process = process_of(pid, own, use)
             if pid in rocm:  # Some kernels count ROCm's memory in fdinfo too, so it is not added.
                 size = rocm[pid]
-                yield Process(pid=pid, memory_bytes=size and max(size, process.memory_bytes or 0))
+                most = None if size is None else max(size, process.memory_bytes or 0)
+                yield Process(pid=pid, memory_bytes=most)
             else:
                 yield Process(pid=pid) if pid in unaccounted else process
 
@@ -155,12 +168,6 @@ def _within(partition: Partition, process: Process) -> Process:
     ratio, share = process.utilization_ratio, partition.compute_ratio
     scaled = ratio and share and ratio * share
     return replace(process, partition=partition.id, utilization_ratio=scaled)
-
-
-def _with_memory(card: Card, device: Device) -> Device:
-    """The driver keeps these figures itself, so they do not wake the card."""
-    total, used = (number(card.folder / f"mem_info_vram_{kind}") for kind in ("total", "used"))
-    return replace(device, memory_total_bytes=total, memory_used_bytes=used)
 
 
 def _is_there(file: Path) -> bool:

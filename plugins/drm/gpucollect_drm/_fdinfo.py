@@ -16,7 +16,7 @@ _SIZE = re.compile(r"([0-9]{1,20})(?:\s*([KM])iB)?")
 _SCALES = {None: 1, "K": 1 << 10, "M": 1 << 20}
 _BUSY = re.compile(r"drm-(engine|cycles)-(?!capacity-)(.+)")
 _OWN_MEMORY = re.compile(r"(vram|local)\d*")
-_SYSTEM_MEMORY = re.compile(r"(stolen-)?system\d*|gtt|stolen")
+_ANY_MEMORY = re.compile(r"(vram|(stolen-)?system)\d*|gtt|stolen")
 # Opening a card takes some pages for its tables, which is no use of it.
 _LEAST_USE = 1 << 20
 
@@ -36,6 +36,7 @@ class Client(Struct, frozen=True, kw_only=True):
     address: str
     node: str
     pids: tuple[int, ...]
+    """The one that is likeliest to use it comes first."""
     memory_bytes: int | None = None
     engines: Mapping[str, Engine] | None = None
     """`None` if the driver keeps no times."""
@@ -59,7 +60,7 @@ def read_clients(
         if not (lines or Path(descriptor.fdinfo).exists()):
             continue  # It has been closed.
         now = time.monotonic_ns()
-        memory = _memory(lines, _SYSTEM_MEMORY if is_integrated else _OWN_MEMORY)
+        memory = _memory(lines, _ANY_MEMORY if is_integrated else _OWN_MEMORY)
         # amdgpu has no line for an engine that was never used.
         is_timed = memory is not None and lines.get("drm-driver") == "amdgpu"
         client = Client(

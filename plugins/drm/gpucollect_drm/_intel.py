@@ -11,6 +11,7 @@ from gpucollect import Device
 from gpucollect_drm import _metrics
 from gpucollect_drm._cards import Card, sensors
 from gpucollect_drm._fdinfo import Client
+from gpucollect_drm._files import number
 from gpucollect_drm._load import added, busiest
 from gpucollect_drm._source import DrmSource, Use, process_of
 
@@ -36,9 +37,6 @@ class Intel(DrmSource):
     def _is_integrated(self, card: Card) -> bool:
         """A virtual machine can have a card in that slot, but only a card has sensors."""
         return card.address.startswith(_INTEGRATED_SLOT) and not card.hwmon()
-
-    def _uses_system_memory(self, card: Card) -> bool:
-        return self._integrated[card.address]
 
     def _with_names(self, card: Card, device: Device) -> Device:
         return replace(device, aliases=card.nodes)
@@ -80,7 +78,8 @@ class Intel(DrmSource):
                 by_process[client.pids[0]].append(client)
         processes = tuple(process_of(pid, own, use) for pid, own in sorted(by_process.items()))
         device = replace(device, processes=processes)
-        load = added(use.loads.values()) if use.is_known else None
+        has_guests = number(card.folder / "sriov_numvfs")  # Their clients are not the host's.
+        load = added(use.loads.values()) if use.is_known and not has_guests else None
         if load is None:
             return device
         engines = _metrics.samples(_metrics.INTEL_ENGINE, "engine", load)

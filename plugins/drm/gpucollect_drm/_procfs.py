@@ -15,6 +15,7 @@ _DRM_MAJOR = 226
 _RENDER_MINORS = range(128, 192)
 # The kernel gives the first PID namespace this fixed number.
 _HOST_NAMESPACE = "pid:[4026531836]"
+_SEAT_MANAGERS = "systemd-logind", "elogind", "seatd"
 _HIDEPID = re.compile(r" proc \S*hidepid=")
 
 _DENIED = Problem(
@@ -62,6 +63,7 @@ class Search:
             except OSError:
                 if Path(procfs, str(pid)).exists():  # One that has just ended is refused too.
                     self.problem = _DENIED
+        self.descriptors.sort(key=lambda one: self._only_keeps_files(one.pid))
         # Only the host has kernel threads, and `hidepid` hides them with other users' processes.
         sees_kernel = "kthreadd" in text(f"{procfs}/2/comm") + text(f"{procfs}/2/stat")
         if not sees_kernel and _HIDEPID.search(text(f"{procfs}/self/mounts")):
@@ -85,6 +87,10 @@ class Search:
                     self.kfd_users.add(pid)
         finally:
             os.close(folder)
+
+    def _only_keeps_files(self, pid: int) -> bool:
+        """A seat's manager opens the card for a desktop, and systemd stores a copy for it."""
+        return pid == 1 or text(f"{self._procfs}/{pid}/comm") in _SEAT_MANAGERS
 
     def _is_in_host_namespace(self) -> bool:
         try:

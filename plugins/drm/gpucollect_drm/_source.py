@@ -173,16 +173,12 @@ class DrmSource(ABC):
             # Newer kernels refuse a read where older ones wake the card.
             if awake.up or not card.is_asleep():
                 own = self._nodes(card)
-                read = partial(read_clients, is_integrated=self._uses_system_memory(card))
+                read = partial(read_clients, is_integrated=self._integrated[card.address])
                 clients = read((one for one in descriptors if one.node in own), card.address)
                 clients += read((one for one in descriptors if one.node not in own), "")
                 return Answer(self._marked(awake, 0), clients, is_asleep=False)
         resting = self._marked(self._at_rest(card, device), 1)
         return Answer(resting, unread_clients(descriptors, card.address), is_asleep=True)
-
-    def _uses_system_memory(self, card: Card) -> bool:
-        """Whether it has no memory of its own. An APU has some set aside."""
-        return False
 
     def _marked(self, device: Device, is_asleep: int) -> Device:
         mark = Sample(name=self.ASLEEP.name, value=is_asleep)

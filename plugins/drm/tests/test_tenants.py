@@ -169,11 +169,16 @@ def test_rocm_on_a_shared_card_has_its_memory_and_is_never_idle(host):
     host.sysfs.rocm(42, {1000: 0}, queues=[1000])
     host.node.process(41, pod="a", files={"/dev/kfd": "", AMD: amdgpu(1, 8192)})
     host.node.process(40, pod="a", files={"/dev/kfd": "", AMD: amdgpu(1, 8192)})
-    host.node.process(42, pod="b", files={"/dev/kfd": "", AMD: amdgpu(2, 0.01)})
+    host.node.process(42, pod="b", files={"/dev/kfd": "", AMD: amdgpu(2, 0.5)})
     host.node.process(43, pod="render", files={AMD: amdgpu(3, 100)})
     host.snapshot()
     host.node.process(43, pod="render", files={AMD: amdgpu(3, 100, gfx=2, dec=1)})
-    assert host.use() == {"a": (8192, None), "b": (0, None), "render": (100, 0.2), "empty": (0, 0)}
+    assert host.use() == {
+        "a": (8192, None),
+        "b": (0.5, None),
+        "render": (100, 0.2),
+        "empty": (0, 0),
+    }
 
 
 def test_rocm_on_a_whole_card_gets_the_cards_load_and_is_not_on_its_neighbour(host):
@@ -253,3 +258,44 @@ def test_without_the_hosts_pids_only_a_whole_amd_card_has_figures(host, tmp_path
         (None, None),
     ]
     assert snapshot.devices[1].utilization_ratio is None
+
+
+@pytest.mark.parametrize(("node", "text"), [(AMD, amdgpu(7, 1500)), (INTEL, i915(7, 1500))])
+def test_a_desktops_file_is_not_billed_to_those_who_keep_a_copy(host, node, text):
+    host.sysfs.amd()
+    host.sysfs.intel(driver="i915")
+    for pid, name in (1, "systemd"), (800, "systemd-logind"), (2400, "gnome-shell"):
+        host.node.process(pid, files={node: text})
+        write(host.node.procfs / str(pid), {"comm": name})
+    assert [one.pid for card in host.snapshot().devices for one in card.processes] == [2400]
+
+
+def test_an_apu_counts_the_system_memory_that_it_takes(host):
+    sizes = {"vram_total": 1, "vram_used": 1, "gtt_total": 110, "gtt_used": 25}
+    files = {f"mem_info_{name}": size * GIB for name, size in sizes.items()}
+    host.sysfs.amd(**files, **{"hwmon/hwmon4/in1_label": "vddnb"})
+    lines = {"memory-vram": "5 MiB", "memory-gtt": "24576 MiB"}
+    host.node.process(41, files={AMD: fdinfo("amdgpu", 5, CARD, lines)})
+    (card,) = host.snapshot(integrated=True).devices
+    assert (card.memory_total_bytes, card.memory_used_bytes) == (111 * GIB, 26 * GIB)
+    assert card.processes[0].memory_bytes == 24581 << 20
+
+
+def test_a_zero_from_kfd_does_not_hide_the_memory_in_fdinfo(host):
+    share_amd(host, "a")
+    host.sysfs.rocm(41, {1000: 0}, [1000])
+    host.node.process(41, pod="a", files={AMD: amdgpu(5, 19000), "/dev/kfd": ""})
+    assert host.use()["a"][0] == 19000
+
+
+@pytest.mark.parametrize(("functions", "load"), [(0, 0), (2, None)])
+def test_an_intel_card_that_serves_guests_is_not_called_idle(host, functions, load):
+    host.sysfs.intel(sriov_numvfs=functions)
+    host.snapshot()
+    assert host.snapshot().devices[0].utilization_ratio == load
+
+
+def test_a_sensor_at_zero_gives_way_to_the_next(host):
+    edge = {"hwmon/hwmon4/temp1_input": 45000, "hwmon/hwmon4/temp1_label": "edge"}
+    host.sysfs.amd(**edge, **{"hwmon/hwmon4/temp2_input": 0})
+    assert host.snapshot().devices[0].temperature_celsius == 45
