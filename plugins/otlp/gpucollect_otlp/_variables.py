@@ -92,6 +92,8 @@ def receiver(settings: Settings, content_headers: dict[str, str]) -> Receiver:
             )
         url = _text(_exporters("ENDPOINT")) or "http://localhost:4318"
         path = "" if _text(_OWN_ENDPOINT) else _PATH
+    if "://" not in url and _text(_exporters("INSECURE")).lower() == "false":
+        url = f"https://{url.strip()}"
     access = replace(settings, ca_file=settings.ca_file or _text(_exporters("CERTIFICATE")))
     if not settings.cert_file:
         certificate, key = _text(_exporters("CLIENT_CERTIFICATE")), _text(_exporters("CLIENT_KEY"))

@@ -136,6 +136,16 @@ def test_the_address(receiver, open_output, monkeypatch, variables, flag, path):
     assert receiver.requests[0].path == path
 
 
+def test_an_address_without_a_scheme_is_not_plain_if_that_is_forbidden(
+    receiver, open_output, monkeypatch
+):
+    monkeypatch.setenv(f"{OTLP}INSECURE", "False")
+    monkeypatch.setenv(f"{OTLP}TIMEOUT", "500")
+    with pytest.raises(Exception, match="https://127"):
+        push(open_output(endpoint=receiver.url.removeprefix("http://")))
+    assert not receiver.requests
+
+
 def test_variables_alone_start_nothing_but_can_stop_it(receiver, open_output, monkeypatch):
     monkeypatch.setenv(f"{OTLP}ENDPOINT", receiver.url)
     for settings in ({"endpoint": ""}, {"enabled": False}):
