@@ -28,8 +28,8 @@ def line(start, end, cards=1, kind="tenant", busy=0):
     return Line(subject=subject, start=start, end=end, held=cards * seconds, busy=busy * seconds)
 
 
-def points_of(lines, start, end):
-    chart = Chart(Period(*(datetime.fromtimestamp(one, UTC) for one in (start, end))), 100)
+def points_of(lines, start, end, **more):
+    chart = Chart(Period(*(datetime.fromtimestamp(one, UTC) for one in (start, end))), 100, **more)
     assert list(chart.noting(lines)) == lines
     return chart.points()
 
@@ -41,6 +41,14 @@ def test_a_point_is_the_mean_over_the_time_that_was_seen_and_a_gap_has_none():
         [100, 200, 0.5, 0.25, 0.5, 0],
         [380, 400, 0, 0, 0, 2],
     ]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "ends"), [(0, 109, [100]), (0, 110, [100, 110]), (0, 9, [9])]
+)
+def test_a_last_point_that_is_too_short_waits_unless_it_is_the_only_one(start, end, ends):
+    points = points_of([line(start, end)], 0, 400, shortest_last=10)
+    assert [point["end"] for point in points] == ends
 
 
 @given(st.lists(st.tuples(st.integers(0, 900), st.integers(1, 400)), max_size=8))

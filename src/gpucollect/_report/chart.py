@@ -11,7 +11,8 @@ _FIGURES = "held", "busy", "unheld", "unknown"
 class Chart:
     """Each point is a whole `step` of UTC, cut down to the part in which anything was seen."""
 
-    def __init__(self, period: Period, step: int) -> None:
+    def __init__(self, period: Period, step: int, shortest_last: float = 0) -> None:
+        self._shortest_last = shortest_last
         self._start, self._end = period.start.timestamp(), period.end.timestamp()
         self._step = step
         self._sums: dict[int, dict[str, float]] = {}
@@ -37,8 +38,10 @@ class Chart:
 
     def points(self) -> list[dict[str, float]]:
         """The figures are mean numbers of cards."""
-        return [
+        points = [
             sums | {name: round(sums[name] / seconds, 4) for name in _FIGURES}
             for _, sums in sorted(self._sums.items())
             if (seconds := sums["end"] - sums["start"]) > 0
         ]
+        is_too_short = points[1:] and points[-1]["end"] - points[-1]["start"] < self._shortest_last
+        return points[:-1] if is_too_short else points

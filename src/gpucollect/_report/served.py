@@ -95,9 +95,12 @@ class Reports:
 
     def _report(self, question: _Question, started: float) -> bytes:
         period, source = _period(question.period), self._open_source()
-        # What is read from Prometheus is exact for each day, and says nothing of its hours.
-        by_day = isinstance(source, FromPrometheus) or period.seconds > _LONGEST_BY_THE_HOUR
-        chart = Chart(period, _DAY if by_day else _HOUR)
+        if isinstance(source, FromPrometheus):
+            # What it gives is exact for each day, and says nothing of its hours. Its targets are
+            # scraped at different times, which would spoil a mean over the day's first minutes.
+            chart = Chart(period, _DAY, shortest_last=_HOUR)
+        else:
+            chart = Chart(period, _DAY if period.seconds > _LONGEST_BY_THE_HOUR else _HOUR)
         lines = chart.noting(self._paced(source.lines(period), started))
         bill = bill_of(lines, period, question.levels, None)
         is_simulated = isinstance(source, FromSimulation)
