@@ -57,6 +57,11 @@ def visitor(second):
     return reading(*[Holder("a/guest", 0, 0.5)] * (life >= 0 and into < (life + 1) * 600))
 
 
+def night_owl(second):
+    """Its first visit's counters are last served at midnight."""
+    return reading(*[Holder("a/guest", 0, 1)] * (second < -240 or HOUR <= second < 3 * HOUR))
+
+
 def oversized(second):
     used = (6 if second == 2 * HOUR else 2) * GIB
     big = Holder("a/big", 0.5, 0.1, used=used, compute_ratio=0.5)
@@ -96,6 +101,13 @@ def url(tmp_path_factory):
     scrapes.add(whole(late_name), case="late")
     scrapes.add(whole(visitor), case="visitor")
     scrapes.add(whole(oversized), case="waste")
+    scrapes.add(whole(oversized), case="blind", outage=range(HOUR, 3 * HOUR))
+    scrapes.add(whole(night_owl), case="night-owl", lag=-7)
+    for card, job, stop in ("GPU-a", "agent", -1800), ("n1-0", "cluster", HOUR):
+        held = reading(Holder("a/p"), card=card)
+        run = exporter(lambda _, held=held: held, -3 * HOUR, stop)
+        mode = "cluster" if job == "cluster" else "node"
+        scrapes.add((replace(one, mode=mode) for one in run), case="two-ids", job=job)
     scrapes.add(plain, case="outage", outage=range(2 * HOUR, 3 * HOUR))
     scrapes.add(plain, case="missed", outage=range(HOUR, 3 * HOUR))
     for start, stop in (0, 600), (HOUR, END):
@@ -167,6 +179,20 @@ def test_the_time_before_a_pod_had_its_name_is_its_own(url):
 def test_a_user_that_holds_nothing_keeps_the_work_of_each_visit(url):
     found = column(report(url, "visitor", "--by=pod"), "pod", "busy_card_hours")
     assert found["guest"] == (10 + 20 + 30 + 40) * MINUTE / 2
+
+
+def test_a_visit_that_ends_just_before_midnight_is_kept(url):
+    found = report(url, "night-owl", "--by=pod", period=(-HOUR, END))
+    assert column(found, "pod", "busy_card_hours")["guest"] == pytest.approx(3 * HOUR - 240, abs=60)
+
+
+def test_a_card_under_two_ids_is_not_billed_twice_once_its_agent_has_gone(url):
+    assert held(url, "two-ids", period=(-2 * HOUR, HOUR))["p"] == 2 * HOUR - 1800 + HOUR
+
+
+def test_waste_sizes_nothing_from_time_that_has_no_samples(url):
+    rows = report(url, "blind", "--min-history=3h", command="waste")["rows"]
+    assert {row["name"]: row["reason"] for row in rows}["a/big/main"] == "its use is not known"
 
 
 def test_a_pod_that_came_and_went_in_an_outage_is_unknown_time(url):

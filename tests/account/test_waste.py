@@ -111,7 +111,9 @@ def test_a_slice_is_not_offered_its_own_profile(waste):
 )
 def test_models_are_known_by_the_names_that_their_drivers_give(model, expected):
     vendor = "nvidia" if "NVIDIA" in model else "ascend"
-    piece = smallest_piece(vendor, model, 7 * GIB, 0.1, is_whole=False, is_partition=True)
+    piece = smallest_piece(
+        vendor, model, 7 * GIB, 0.1, reserves_compute=True, is_whole=False, is_partition=True
+    )
     assert piece.request == expected
 
 
@@ -137,6 +139,55 @@ def test_a_workload_is_sized_by_the_largest_peak_of_any_pod(waste):
     assert row["card_hours"] == pytest.approx(4 * (1 - 12 / 40))
 
 
+@pytest.mark.parametrize(
+    "card", [{"model": "A100-SXM4-40GB"}, {"vendor": "ascend", "model": "910B3"}]
+)
+def test_a_busy_holder_that_reserves_no_compute_is_offered_no_slice(waste, card):
+    assert waste(lambda _: reading(Holder("a/p", 1, 0.95, used=3 * GIB), **card)) == []
+
+
+def test_a_holders_cards_count_together_whatever_their_models(waste, tmp_path):
+    def world(second):
+        loads = {"L4": 0.9, "T4": 0, "A2": 0}
+        return [reading(Holder("a/p", 1, loads[name]), card=name, model=name) for name in loads]
+
+    (tmp_path / "prices").write_text("[card_hour]\nL4 = 9\nT4 = 2\nA2 = 1\nA200 = 5")
+    (row,) = waste(world, f"--prices={tmp_path}/prices")
+    assert (row["cards_held"], row["request"], row["cost"]) == (3, "1 of its 3 cards", 4 * (2 + 1))
+    assert "No card took the price of A200." in waste.text
+
+
+def test_a_peak_at_a_tenants_first_sample_counts(waste):
+    def world(second):
+        return reading(Holder("a/p", 0.5, 0.1, used=(9 if second == 0 else 2) * GIB))
+
+    assert [row["peak_memory_bytes"] for row in waste(world)] == [9 * GIB]
+
+
+@pytest.mark.parametrize(("before", "after", "hours"), [(1, 0.25, 3 * 0.9 + 0.15), (0.1, 1, 0.9)])
+def test_what_would_have_been_free_follows_the_request(waste, before, after, hours):
+    def world(second):
+        name, share = ("old", before) if second < 3 * HOUR else ("new", after)
+        return reading(Holder(f"a/{name}", share, 0.1, used=3.3 * GIB // 1, pod={"workload": "w"}))
+
+    (row,) = waste(world)
+    assert (row["request"], row["card_hours"]) == ("nvidia.com/gpumem=4096", pytest.approx(hours))
+
+
+@pytest.mark.parametrize(("minutes", "idle"), [(6, []), (59, [61 * 60])])
+def test_idle_time_after_the_period_does_not_count(waste, minutes, idle):
+    def world(second):
+        return reading(Holder("a/p", 0.5, 0.3 * (second < 2 * HOUR - 120), used=15 * GIB))
+
+    rows = waste(world, *between(0, 2 * HOUR + 60 * minutes))
+    assert [row["idle_seconds"] for row in rows] == idle
+
+
+def on_two_models(second):
+    holder = Holder("a/p", 0.5, 0.1)
+    return [reading(holder, card=name, model=name) for name in ("L4", "T4")]
+
+
 def estimated(second):
     found = reading(Holder("a/p", 0.5, 0.1))
     return replace(found, usage=(replace(found.usage[0], memory_method="proportional"),))
@@ -146,6 +197,7 @@ def estimated(second):
     ("world", "reason"),
     [
         (estimated, "its use is an estimate"),
+        (on_two_models, "it runs on several models of card"),
         (on_two_cards, "several cards work together, as slices cannot"),
         (lambda s: reading(Holder("a/p", 0.5, 0.1 if s < HOUR else None)), "its use is not known"),
         (lambda s: reading(*[Holder("a/p", 0.5, 0.1)] * (s > 2 * HOUR)), "too little history"),

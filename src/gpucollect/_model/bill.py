@@ -77,3 +77,4 @@ class Waste(Struct, frozen=True, kw_only=True):
     coverage: Coverage
     currency: str | None
     unpriced: Sequence[str]
+    unused_prices: Sequence[str]

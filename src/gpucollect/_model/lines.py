@@ -67,6 +67,13 @@ class Peaks(Struct, frozen=True, kw_only=True, gc=False):
     is_estimated: bool = False
     idle_duration_seconds: float | None = None
     """At the line's end, if the tenant was still there."""
+    sampled_seconds: float | None = None
+    """The card-seconds in which peaks were looked for, where that can be less than those held."""
+
+
+def most(one: float | None, other: float | None) -> float | None:
+    """The higher peak, of those that are known."""
+    return other if one is None else one if other is None else max(one, other)
 
 
 class Line(Struct, frozen=True, kw_only=True, gc=False):
@@ -94,9 +101,11 @@ class Line(Struct, frozen=True, kw_only=True, gc=False):
             return None
         part = (end - start) / (self.end - self.start)
         scaled = {name: getattr(self, name) * part for name in SECONDS}
-        return replace(
-            self, start=start, end=end, joules=self.joules and self.joules * part, **scaled
-        )
+        if (peaks := self.peaks) and peaks.idle_duration_seconds:
+            idle = max(peaks.idle_duration_seconds - (self.end - end), 0)
+            peaks = replace(peaks, idle_duration_seconds=idle)
+        joules = self.joules and self.joules * part
+        return replace(self, start=start, end=end, joules=joules, peaks=peaks, **scaled)
 
 
 SECONDS = "held", "busy", "idle", "unknown", "estimated"

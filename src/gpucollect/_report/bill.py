@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
 from operator import attrgetter
 from typing import get_args
 
@@ -13,7 +12,7 @@ from gpucollect._model.bill import Bill, BillRow, Totals
 from gpucollect._model.lines import Kind, Line, Period, Subject
 from gpucollect._report.coverage import Watch
 from gpucollect._report.period import days_of
-from gpucollect._report.prices import Prices
+from gpucollect._report.prices import PriceList, Prices
 from gpucollect._views.levels import keys_of, label_cells, label_key
 
 LEVELS = (
@@ -59,9 +58,9 @@ def bill_of(
         coverage=watch.coverage(),
         currency=prices.currency if prices else None,
         charges_energy=bool(prices and prices.kwh),
-        unpriced=sorted(till.unpriced),
+        unpriced=sorted(till.price_list.unpriced),
         unmetered=sorted(till.unmetered),
-        unused_prices=[key for key in prices.card_hour if key not in till.used] if prices else [],
+        unused_prices=till.price_list.unused,
     )
 
 
@@ -82,22 +81,8 @@ def _by_day(line: Line, days: Sequence[tuple[str, float, float]]) -> Iterator[tu
 class _Till:
     def __init__(self, prices: Prices | None) -> None:
         self._prices = prices
-        self._per_hour = cache(self._look_up)
-        self.used: set[str] = set()
-        self.unpriced: set[str] = set()
+        self.price_list = PriceList(prices)
         self.unmetered: set[str] = set()
-
-    def _look_up(self, vendor: str, model: str | None) -> float | None:
-        if self._prices is None:
-            return None
-        if (key := self._prices.key_for(vendor, model)) is not None:
-            # A vendor's price is for cards to come, and is no slip while others override it.
-            self.used.update(filter(None, (key, self._prices.key_for(vendor, None))))
-            return self._prices.card_hour[key]
-        if not self._prices.card_hour:  # Only energy is charged for.
-            return 0
-        self.unpriced.add(model or vendor)
-        return None
 
     def add(self, totals: Totals, line: Line) -> None:
         subject, hours = line.subject, line.held / 3600
@@ -112,7 +97,10 @@ class _Till:
             self.unmetered.add(subject.model or subject.vendor)
         else:
             totals.energy_kwh = (totals.energy_kwh or 0) + kwh
-        price = self._per_hour(subject.vendor, subject.model)
+        is_for_energy_alone = self._prices and not self._prices.card_hour
+        price = (
+            0 if is_for_energy_alone else self.price_list.per_hour(subject.vendor, subject.model)
+        )
         if self._prices is None or price is None:
             totals.unpriced_card_hours += hours
         elif self._prices.card_hour or line.joules is not None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated
 
 import msgspec
@@ -50,3 +51,28 @@ def load_prices(path: str) -> Prices:
         if not prices.card_hour and prices.kwh is None:
             raise ValueError("it has no price; give kwh, or a table [card_hour]")
     return prices
+
+
+class PriceList:
+    """Looks up the price of a card-hour, and notes which cards and entries have not met."""
+
+    def __init__(self, prices: Prices | None) -> None:
+        self._prices, self._used = prices, set[str | None]()
+        self.unpriced: set[str] = set()
+        self.per_hour = cache(self._look_up)
+
+    @property
+    def unused(self) -> list[str]:
+        return (
+            [key for key in self._prices.card_hour if key not in self._used] if self._prices else []
+        )
+
+    def _look_up(self, vendor: str, model: str | None) -> float | None:
+        if self._prices is None:
+            return None
+        if (key := self._prices.key_for(vendor, model)) is not None:
+            # A vendor's price is for cards to come, and is no slip while others override it.
+            self._used.update((key, self._prices.key_for(vendor, None)))
+            return self._prices.card_hour[key]
+        self.unpriced.add(model or vendor)
+        return None

@@ -1,13 +1,12 @@
 """Lines from one snapshot after another, for the history file and the demo."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from msgspec.structs import replace
 
 from gpucollect._model.account import DeviceAccount
 from gpucollect._model.groups import Occupancy, Tenancy
-from gpucollect._model.lines import Kind, Line, Peaks, Subject
+from gpucollect._model.lines import Kind, Line, Peaks, Subject, most
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._report.frames import OF_A_DEVICE, OF_A_TENANT, Counters, Frame, Step, Who
 from gpucollect._report.subjects import Card, subject_of
@@ -19,6 +18,7 @@ class Recorder:
     def __init__(self) -> None:
         self._frames: dict[Card, Frame] = {}
         self._models: dict[Card, str | None] = {}
+        self._known: _Known | None = None
         self._clock: float | None = None
 
     def lines(self, snapshot: Snapshot) -> list[Line]:
@@ -37,10 +37,35 @@ class Recorder:
                 earlier = frame.start_of_run()
             else:  # The wall clock may have been set meanwhile.
                 earlier = earlier._replace(time=frame.time - elapsed)
-            step = Step(earlier, frame)
-            lines += known.with_peaks(card, step.lines(partial(known.subject, card, model)))
+            lines += self._with_peaks(Step(earlier, frame), card, model, known)
         self._frames, self._models, self._clock = frames, models, snapshot.account.clock
+        self._known = known
         return lines
+
+    def _with_peaks(
+        self, step: Step, card: Card, model: str | None, known: "_Known"
+    ) -> Iterator[Line]:
+        """Both ends count, since no line ends at a tenant's first sample."""
+        peaks: dict[Subject, Peaks | None] = {}
+
+        def describe(kind: Kind, who: Who | None) -> Subject:
+            subject = known.subject(card, model, kind, who)
+            if who:
+                before = self._known.peaks(card, who) if self._known else None
+                peaks[subject] = _higher(before, known.peaks(card, who))
+            return subject
+
+        return (replace(line, peaks=peaks.get(line.subject)) for line in step.lines(describe))
+
+
+def _higher(before: Peaks | None, now: Peaks | None) -> Peaks | None:
+    if before is None or now is None:
+        return now or (before and replace(before, idle_duration_seconds=None))
+    return replace(
+        now,
+        memory_used_bytes=most(before.memory_used_bytes, now.memory_used_bytes),
+        utilization_ratio=most(before.utilization_ratio, now.utilization_ratio),
+    )
 
 
 def _frame(account: DeviceAccount, time: float) -> Frame:
@@ -64,7 +89,6 @@ class _Known:
         pods = (*snapshot.account.pods, *snapshot.pods)
         self._pods = {(pod.node, pod.namespace, pod.name): pod for pod in pods}
         self._jobs = {(job.node, job.id): job for job in (*snapshot.account.jobs, *snapshot.jobs)}
-        self._tenancies: dict[Subject, Tenancy] = {}
 
     def _card(self, card: Card) -> Occupancy | None:
         return self._cards.get((card.node, card.device_id))
@@ -77,17 +101,16 @@ class _Known:
         if who is None:
             return subject_of(kind, card, model)
         pod = self._pods.get((card.node, who.namespace, who.pod))
-        subject = subject_of(kind, card, model, who, pod, self._jobs.get((card.node, who.hpc_job)))
-        for tenancy in found.tenancies if (found := self._card(card)) else ():
+        return subject_of(kind, card, model, who, pod, self._jobs.get((card.node, who.hpc_job)))
+
+    def peaks(self, card: Card, who: Who) -> Peaks | None:
+        if (found := self._card(card)) is None:
+            return None
+        for tenancy in found.tenancies:
             is_same = who == Who.of(tenancy.tenant, tenancy.usage.partition, who.uid)
             if is_same and who.uid in ("", tenancy.tenant.uid or who.uid):
-                self._tenancies[subject] = tenancy
-        return subject
-
-    def with_peaks(self, card: Card, lines: Iterator[Line]) -> Iterator[Line]:
-        for line in lines:
-            tenancy, found = self._tenancies.get(line.subject), self._card(card)
-            yield replace(line, peaks=_peaks(tenancy, found)) if tenancy and found else line
+                return _peaks(tenancy, found)
+        return None
 
 
 def _peaks(tenancy: Tenancy, card: Occupancy) -> Peaks:

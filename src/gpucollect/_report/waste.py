@@ -1,15 +1,17 @@
 """Find what could be given back: idle holders, and workloads that hold far more than they use."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gpucollect._model.bill import Finding, Waste
-from gpucollect._model.lines import Line, Peaks, Period, Subject
+from gpucollect._model.lines import Line, Peaks, Period, Subject, most
+from gpucollect._model.sums import sum_if_known
 from gpucollect._report.coverage import Watch
-from gpucollect._report.prices import Prices
+from gpucollect._report.prices import PriceList, Prices
 from gpucollect._vendors.sizes import Piece, smallest_piece
 
 _HEADROOM = 1.2
@@ -22,44 +24,56 @@ _PRESENT_SECONDS = 300
 _ENDED_SECONDS = 86400
 
 
+class _Card(NamedTuple):
+    subject: Subject
+    share: float
+    idle_seconds: float
+
+
 class _Workload:
-    """One container of a workload, over all of its pods on one model of card."""
+    """One container of a workload, over all of its pods."""
 
     def __init__(self, line: Line) -> None:
         self.latest = line
-        self.first, self.held, self.unknown = inf, 0.0, 0.0
+        self.first, self.unknown = inf, 0.0
+        self.held_by_share: dict[float | None, float] = defaultdict(float)
+        self.sampled: float | None = None
+        self.models: set[str | None] = set()
         self.memory: float | None = None
         self.compute: float | None = None
         self.is_estimated = self.is_at_limit = False
         self._present: dict[str, dict[tuple[str | None, ...], Line]] = defaultdict(dict)
 
     def add(self, line: Line, end: float) -> None:
-        self.first = min(self.first, line.start)
-        self.held, self.unknown = self.held + line.held, self.unknown + line.unknown
+        subject, peaks = line.subject, line.peaks
+        self.first, self.unknown = min(self.first, line.start), self.unknown + line.unknown
+        self.held_by_share[peaks.share_ratio if peaks else None] += line.held
+        self.models.add(subject.model)
         if line.end >= end - _PRESENT_SECONDS:
-            subject = line.subject
             cards = self._present[subject.name]
             place = subject.node, subject.device_id, subject.partition
             cards[place] = line if line.end >= cards.get(place, line).end else cards[place]
-        if (peaks := line.peaks) is None:
+        if peaks is None:
             return
         if line.end > self.latest.end or self.latest.peaks is None:
             self.latest = line
-        self.memory = _most(self.memory, peaks.memory_used_bytes)
-        self.compute = _most(self.compute, peaks.utilization_ratio)
+        if peaks.sampled_seconds is not None:
+            self.sampled = (self.sampled or 0) + peaks.sampled_seconds
+        self.memory = most(self.memory, peaks.memory_used_bytes)
+        self.compute = most(self.compute, peaks.utilization_ratio)
         self.is_estimated |= bool(peaks.is_estimated or line.estimated)
         self.is_at_limit |= any(part >= _AT_THE_LIMIT for part in _parts_used(peaks))
 
-    def holders(self) -> dict[str, list[Peaks]]:
+    def holders(self) -> dict[str, list[_Card]]:
         """Those that are there at the end, with each of their cards. A reused name is one."""
         return {
-            name: [one.peaks for one in cards.values() if one.peaks and one.peaks.share_ratio]
+            name: [
+                _Card(one.subject, one.peaks.share_ratio, one.peaks.idle_duration_seconds or 0)
+                for one in cards.values()
+                if one.peaks and one.peaks.share_ratio
+            ]
             for name, cards in self._present.items()
         }
-
-
-def _most(one: float | None, other: float | None) -> float | None:
-    return other if one is None else one if other is None else max(one, other)
 
 
 def _parts_used(peaks: Peaks) -> list[float]:
@@ -75,32 +89,28 @@ def waste_of(
     idle_for: float,
     least_history: float,
 ) -> Waste:
-    watch, end = Watch(period), period.end.timestamp()
+    watch, end, price_list = Watch(period), period.end.timestamp(), PriceList(prices)
     workloads: dict[tuple[str | None, ...], _Workload] = {}
     for line in watch.within(lines):
-        if (subject := line.subject).kind == "tenant" and line.held:
-            key = _name(subject), subject.workload_kind, subject.vendor, subject.model
+        price_list.per_hour((subject := line.subject).vendor, subject.model)
+        if subject.kind == "tenant" and line.held:
+            key = _name(subject), subject.workload_kind, subject.vendor
             (workloads.get(key) or workloads.setdefault(key, _Workload(line))).add(line, end)
-    findings, unpriced = [], set()
+    findings: list[Finding] = []
     for workload in workloads.values():
-        found = list(_idle(workload, idle_for, period.seconds))
+        found = list(_idle(workload, idle_for, period.seconds, price_list))
         if not found and workload.latest.end > end - _ENDED_SECONDS:
-            found = list(filter(None, [_oversized(workload, least_history)]))
-        subject = workload.latest.subject
-        entry = prices.key_for(subject.vendor, subject.model) if prices else None
-        for one in found:
-            if prices and entry is not None and one.card_hours:
-                one = replace(one, cost=round(one.card_hours * prices.card_hour[entry], 9))
-            elif prices and one.card_hours:
-                unpriced.add(one.model)
-            findings.append(one)
+            found = list(filter(None, [_oversized(workload, least_history, price_list)]))
+        findings += found
     findings.sort(key=lambda one: (-(one.cost or 0), -(one.card_hours or 0), one.name))
+    unpriced = {one.model for one in findings if prices and one.card_hours and one.cost is None}
     return Waste(
         period=period,
         findings=findings,
         coverage=watch.coverage(),
         currency=prices.currency if prices else None,
         unpriced=sorted(unpriced),
+        unused_prices=price_list.unused,
     )
 
 
@@ -108,38 +118,47 @@ def _name(subject: Subject) -> str:
     return replace(subject, pod=subject.workload or subject.pod).name
 
 
-def _idle(workload: _Workload, idle_for: float, longest: float) -> Iterator[Finding]:
-    subject = workload.latest.subject
+def _valued(finding: Finding, hours: Sequence[tuple[Subject, float]], prices: PriceList) -> Finding:
+    """With the card-hours that would have been free, on whichever cards, and their cost."""
+    rates = ((prices.per_hour(card.vendor, card.model), own) for card, own in hours)
+    cost = sum_if_known(rate and rate * own for rate, own in rates)
+    total = round(sum(own for _, own in hours), 9)
+    return replace(finding, card_hours=total, cost=cost and round(cost, 9))
+
+
+def _idle(
+    workload: _Workload, idle_for: float, longest: float, prices: PriceList
+) -> Iterator[Finding]:
     for name, cards in workload.holders().items():
-        spells = [(one.share_ratio or 0, one.idle_duration_seconds or 0) for one in cards]
-        if idle := [(share, seconds) for share, seconds in spells if seconds >= idle_for]:
+        if idle := [card for card in cards if card.idle_seconds >= idle_for]:
             kept = len(cards) - len(idle)
-            yield Finding(
+            finding = Finding(
                 kind="idle",
                 name=name,
-                namespace=subject.namespace,
-                model=subject.model or subject.vendor,
-                cards_held=round(sum(share for share, _ in spells), 9),
-                idle_seconds=min(seconds for _, seconds in idle),
-                card_hours=round(sum(share * min(s, longest) for share, s in idle) / 3600, 9),
+                namespace=idle[0].subject.namespace,
+                model=", ".join(sorted({c.subject.model or c.subject.vendor for c in idle})),
+                cards_held=round(sum(card.share for card in cards), 9),
+                idle_seconds=min(card.idle_seconds for card in idle),
                 request=f"{kept} of its {len(cards)} cards" if kept else "no card",
             )
+            hours = [(c.subject, c.share * min(c.idle_seconds, longest) / 3600) for c in idle]
+            yield _valued(finding, hours, prices)
 
 
-def _oversized(workload: _Workload, least_history: float) -> Finding | None:
+def _oversized(workload: _Workload, least_history: float, prices: PriceList) -> Finding | None:
     subject, latest = workload.latest.subject, workload.latest.peaks or Peaks()
     peaks = replace(latest, memory_used_bytes=workload.memory, utilization_ratio=workload.compute)
     parts = _parts_used(peaks)
     if parts and min(parts) > _FAR_BELOW:
         return None
     holders = workload.holders().values()
-    present = [one for cards in holders for one in cards]
+    present = [card.share for cards in holders for card in cards]
     finding = Finding(
         kind="no-advice",
         name=_name(subject),
         namespace=subject.namespace,
         model=subject.model or subject.vendor,
-        cards_held=round(sum(one.share_ratio or 0 for one in present or [latest]), 9),
+        cards_held=round(sum(present) or latest.share_ratio or 0, 9),
         peak_memory_bytes=peaks.memory_used_bytes,
         memory_allocated_bytes=peaks.memory_allocated_bytes,
         peak_utilization_ratio=peaks.utilization_ratio,
@@ -151,7 +170,8 @@ def _oversized(workload: _Workload, least_history: float) -> Finding | None:
         subject.vendor,
         subject.model or "",
         (workload.memory or 0) * _HEADROOM,
-        (workload.compute or 0) * _HEADROOM if peaks.compute_allocated_ratio else None,
+        (workload.compute or 0) * _HEADROOM,
+        reserves_compute=bool(peaks.compute_allocated_ratio),
         is_whole=peaks.share_ratio == 1,
         is_partition=subject.partition is not None,
     )
@@ -165,13 +185,17 @@ def _oversized(workload: _Workload, least_history: float) -> Finding | None:
         return None
     if piece.is_slice and any(len(cards) > 1 for cards in holders):
         return replace(finding, reason="several cards work together, as slices cannot")
-    hours = round(workload.held * (1 - needed / share) / 3600, 9)
-    return replace(finding, kind="oversized", card_hours=hours, request=piece.request)
+    spells = workload.held_by_share.items()  # Its request may have changed in the period.
+    seconds = sum(held * max(1 - needed / (then or share), 0) for then, held in spells)
+    finding = replace(finding, kind="oversized", request=piece.request)
+    return _valued(finding, [(subject, seconds / 3600)], prices)
 
 
 def _doubt(workload: _Workload, peaks: Peaks, least_history: float) -> str | None:
     is_unknown = None in (workload.memory, workload.compute)
-    is_unknown |= workload.unknown > _MOST_UNKNOWN * workload.held
+    held = sum(workload.held_by_share.values())
+    unsampled = 0 if workload.sampled is None else held - workload.sampled
+    is_unknown |= max(workload.unknown, unsampled) > _MOST_UNKNOWN * held
     sizes = peaks.memory_allocated_bytes, peaks.card_memory_bytes, peaks.share_ratio
     span = workload.latest.end - workload.first
     reasons = {
@@ -179,6 +203,7 @@ def _doubt(workload: _Workload, peaks: Peaks, least_history: float) -> str | Non
         "its use is not known": is_unknown,
         "the size of what it holds is not known": not all(sizes),
         "a peak is at its limit": workload.is_at_limit,
+        "it runs on several models of card": len(workload.models - {None}) > 1,
         "there is too little history": span < least_history * _AT_THE_LIMIT,
     }
     return next(filter(reasons.get, reasons), None)

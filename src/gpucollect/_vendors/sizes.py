@@ -46,19 +46,20 @@ def smallest_piece(
     vendor: str,
     model: str,
     memory_bytes: float,
-    compute_ratio: float | None,
+    compute_ratio: float,
     *,
+    reserves_compute: bool,
     is_whole: bool,
     is_partition: bool,
 ) -> Piece | None:
-    """The least that has this much, or `None`. With no `compute_ratio`, none is reserved."""
+    """The least that has this much, or `None`. A slice caps compute, reserved so far or not."""
     if vendor == "ascend" and (pieces := _templates(model)):
         return _first_to_fit(pieces, memory_bytes, compute_ratio)
     if vendor == "nvidia" and (is_partition or is_whole) and (pieces := _profiles(model)):
         return _first_to_fit(pieces, memory_bytes / _MIG_USABLE, compute_ratio)
     mib = max(math.ceil(memory_bytes / _MEMORY_STEP), 1) * _MEMORY_STEP // MIB
-    steps = math.ceil(round((compute_ratio or 0) * 100 / _PERCENT_STEP, 6))
-    percent = 0 if compute_ratio is None else max(steps, 1) * _PERCENT_STEP
+    steps = math.ceil(round(compute_ratio * 100 / _PERCENT_STEP, 6))
+    percent = max(steps, 1) * _PERCENT_STEP if reserves_compute else 0
     if vendor == "nvidia" and not is_partition:
         words = [f"nvidia.com/gpumem={mib}", f"nvidia.com/gpucores={percent}"]
     else:
@@ -66,8 +67,8 @@ def smallest_piece(
     return Piece(" ".join(words if percent else words[:1]), mib * MIB, percent / 100)
 
 
-def _first_to_fit(pieces: list[Piece], memory: float, compute: float | None) -> Piece | None:
-    fits = (p for p in pieces if p.memory_bytes >= memory and p.compute_ratio >= (compute or 0))
+def _first_to_fit(pieces: list[Piece], memory: float, compute: float) -> Piece | None:
+    fits = (p for p in pieces if p.memory_bytes >= memory and p.compute_ratio >= compute)
     return next(fits, None)
 
 

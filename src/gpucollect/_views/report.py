@@ -1,6 +1,6 @@
 """`report`: the table that adds up, and the notes on how far to trust it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -106,6 +106,10 @@ def coverage_note(coverage: Coverage) -> str:
     return f"PARTIAL: {text}, between {moment(first)} and {moment(last)}. The rest is in no row."
 
 
+def unused_prices_note(keys: Sequence[str]) -> list[str]:
+    return [f"No card took the price of {some(keys)}."] if keys else []
+
+
 def notes(bill: Bill) -> Iterator[str]:
     yield coverage_note(bill.coverage)
     held = sum(row.totals.held_card_hours for row in bill.rows if row.kind == "tenant")
@@ -120,8 +124,7 @@ def notes(bill: Bill) -> Iterator[str]:
         yield f"No energy figure for {part} of the hours seen, on {some(bill.unmetered)}."
     if bill.unpriced:
         yield f"No price for {some(bill.unpriced, 20)}, so those hours have no cost."
-    if bill.unused_prices:
-        yield f"No card took the price of {some(bill.unused_prices)}."
+    yield from unused_prices_note(bill.unused_prices)
     for key in filter(label_key, bill.levels):
         if not any(row.names[key] for row in bill.rows):
             flag = f"--kubernetes.pod-labels {label_key(key)}"

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from gpucollect._model.bill import Finding, Waste
 from gpucollect._text import one_line, some
-from gpucollect._views.report import amount, coverage_note
+from gpucollect._views.report import amount, coverage_note, unused_prices_note
 from gpucollect._views.table import Column, Row, as_table
 from gpucollect._views.words import figure, rough_size
 
@@ -54,3 +54,4 @@ def notes(waste: Waste) -> Iterator[str]:
         yield f"No advice where {reason}: {some(names, 3)}."
     if waste.unpriced:
         yield f"No price for {some(waste.unpriced, 20)}, so those rows come after the others."
+    yield from unused_prices_note(waste.unused_prices)

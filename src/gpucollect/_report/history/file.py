@@ -18,7 +18,8 @@ MAXIMA = (
     *("memory_used_bytes", "utilization_ratio", "memory_allocated_bytes"),
     *("compute_allocated_ratio", "share_ratio", "card_memory_bytes", "is_estimated"),
 )
-COLUMNS = ("start", "end", *SECONDS, "joules", *MAXIMA, "idle_duration_seconds")
+_OF_PEAKS = *MAXIMA, "idle_duration_seconds"
+COLUMNS = ("start", "end", *SECONDS, "joules", *_OF_PEAKS)
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
@@ -89,7 +90,7 @@ def read_lines(path: Path, period: Period, problems: list[str]) -> Iterator[Line
 
 def _line(subject: Subject, *values: float) -> Line:
     own = dict(zip(COLUMNS, values, strict=True))
-    sizes = {name: own.pop(name) for name in Peaks.__struct_fields__}
+    sizes = {name: own.pop(name) for name in _OF_PEAKS}
     peaks = None if sizes["is_estimated"] is None else msgspec.convert(sizes, Peaks, strict=False)
     return Line(subject=subject, peaks=peaks, **own)
 

@@ -18,6 +18,8 @@ _OBSERVED = "gpucollect_device_observed_seconds_total"
 _HELD = "gpucollect_container_held_seconds_total"
 _BUSY = "gpucollect_container_busy_seconds_total"
 _CARDS_IN_A_QUERY = 100
+# Prometheus takes a series for alive this long after a sample. A longer step is an outage.
+LOOKBACK_SECONDS = 300
 
 
 class View(NamedTuple):
@@ -71,10 +73,11 @@ class Counters:
         }
         # Only a tenant that holds nothing can begin again without upsetting the sum of shares.
         with_guests = {v.card for v, own in tenants.items() if any(map(_is_guest, own.values()))}
+        wider = f"[{end - start + LOOKBACK_SECONDS:.0f}s]"  # A step begins before its window.
         reset = {
             _view(one.metric)
             for some in in_batches(with_guests)
-            for one in self._ask(f"resets({self._selector([_BUSY], some)}{window}) > 0", end)
+            for one in self._ask(f"resets({self._selector([_BUSY], some)}{wider}) > 0", end)
         }
         endings = {}
         for view, device in devices.items():

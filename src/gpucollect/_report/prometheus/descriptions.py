@@ -92,6 +92,9 @@ class Descriptions:
             note("is_estimated", self._over("last_over_time", estimates))
         field = "idle_duration_seconds"
         note(field, self._server.series(selector(f"container_{field}"), self._end))
+        # The counters go on through an outage of Prometheus, but the gauges have a hole.
+        shares = f"({selector('container_share_ratio')} * {self._step})"
+        note("sampled_seconds", self._over("sum_over_time", shares, f":{self._step}s"))
         for size in "total", "allocatable":
             found = self._over("max_over_time", selector(f"device_memory_{size}_bytes"))
             self._sizes |= {labels.card_of(one.metric): one.last for one in found}
@@ -114,6 +117,7 @@ class Descriptions:
             min(line.end, max(times) + self._step),
         )
         line = replace(line, peaks=Peaks(card_memory_bytes=self._sizes.get(card), **known))
+        known["sampled_seconds"] = 0  # The day's count goes with only one of its lines.
         return replace(line, start=start, end=end) if start < end else line
 
     def _holder(self, series: Series) -> tuple[Card, Who]:

@@ -19,13 +19,17 @@ from gpucollect._ledger.account import LONGEST_GAP_SECONDS
 from gpucollect._model.lines import Kind, Line, Period, Subject
 from gpucollect._report.frames import Frame, Step, Who, has_fallen
 from gpucollect._report.period import days_of
-from gpucollect._report.prometheus.counters import Counters, Ending, View, in_batches
+from gpucollect._report.prometheus.counters import (
+    LOOKBACK_SECONDS,
+    Counters,
+    Ending,
+    View,
+    in_batches,
+)
 from gpucollect._report.prometheus.descriptions import Descriptions
 from gpucollect._report.subjects import Card
 from gpucollect._upstream.prometheus import PAST_QUERIES_AT_ONCE, PastPrometheus
 
-# Prometheus takes a series for alive this long after a sample. A longer step is an outage.
-_LOOKBACK_SECONDS = 300
 # A step that began this little before a day is one scrape, and belongs to that day whole.
 _SCRAPE_SECONDS = 120
 _RAW_SECONDS = 1800
@@ -67,7 +71,7 @@ class _Reader:
         self._counters = counters
         self._start = self._midnight = start
         self._wants_peaks = peaks
-        before = counters.endings(start - _LOOKBACK_SECONDS, start, ())
+        before = counters.endings(start - LOOKBACK_SECONDS, start, ())
         self._latest = {view: one.latest for view, one in before.items() if one.latest}
         self._counted: dict[Card, list[tuple[float, float]]] = defaultdict(list)
         self._models: dict[Card, str] = {}
@@ -82,6 +86,14 @@ class _Reader:
         of_agents = {view.card for view in endings if not self._is_cluster(view)}
         nodes = {card[:2] for card in of_agents}
         cards = {v.card for v in endings if v.card in of_agents or v.card[:2] not in nodes}
+        # Under the other ID the day is not to be counted either, by a later step that leaps it.
+        seen = {card[:2] for card in cards}
+        for card in {view.card for view in (*self._latest, *endings)} - cards:
+            if card[:2] in seen:
+                _claim(self._counted[card], start, end)
+        self._latest |= {
+            v: e.latest for v, e in endings.items() if e.latest and v.card not in cards
+        }
         return self._window(start, end, cards, endings, is_day=True)
 
     def _window(
@@ -118,7 +130,7 @@ class _Reader:
         if earlier is None or ending.latest is None or ending.has_resets:
             return None
         is_one_run = later.observed > later.time - earlier.time
-        if not is_one_run or earlier.time < start - _LOOKBACK_SECONDS:
+        if not is_one_run or earlier.time < start - LOOKBACK_SECONDS:
             return None
         step = Step(earlier, later)
         return None if step.missed or has_fallen(earlier.device, later.device) else step
@@ -179,14 +191,14 @@ def _edges(start: float, end: float, last: Frame | None) -> tuple[float, ...]:
     """Where to cut a window: around the start of the run that `last` is of, or else evenly."""
     if last and start < (began := last.start_of_run().time) < end:
         # Cards that restarted at about one time share their queries.
-        near = round(began / _LOOKBACK_SECONDS) * _LOOKBACK_SECONDS
-        cuts = near - 2 * _LOOKBACK_SECONDS, near + 2 * _LOOKBACK_SECONDS
+        near = round(began / LOOKBACK_SECONDS) * LOOKBACK_SECONDS
+        cuts = near - 2 * LOOKBACK_SECONDS, near + 2 * LOOKBACK_SECONDS
         return start, *(cut for cut in cuts if start < cut < end), end
     return tuple(round(start + (end - start) * part / _PARTS) for part in range(_PARTS + 1))
 
 
 def _is_leap(step: Step) -> bool:
-    return step.end - step.start > _LOOKBACK_SECONDS
+    return step.end - step.start > LOOKBACK_SECONDS
 
 
 def _has_restarted(earlier: Frame, later: Frame) -> bool:
