@@ -44,7 +44,8 @@ class Host(Guest):
             assert len(processes) == count
             return processes
 
-        self.processes = until(started)
+        # Six pods that start together have taken over eight minutes under emulation.
+        self.processes = until(started, seconds=900)
         with tempfile.TemporaryDirectory() as folder:
             driver = nvml.Driver(Path(folder) / "scenario")
             driver.set(*cards(self.processes), {"log": None})
