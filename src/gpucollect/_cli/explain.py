@@ -17,7 +17,7 @@ from gpucollect._kube.api.kubeconfig import NoKubeconfig
 from gpucollect._kube.objects import Pod
 from gpucollect._kube.scheduler.demand import ResourceChoice
 from gpucollect._kube.scheduler.requests import concerns
-from gpucollect._kube.scheduler.waiting import pending_pod, wait_of
+from gpucollect._kube.scheduler.waiting import pending_pods, wait_of
 from gpucollect._model.problems import Problem
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._model.waiting import Wait
@@ -113,7 +113,9 @@ def _wait_of(setup: Setup, name: str) -> Wait | None:
     except (OSError, RuntimeError, ValueError) as error:
         warn(f"cannot tell whether it is a Pending pod: {describe(error)}")
         return None
-    pod = pending_pod(contents, name)
+    pod, *others = pending_pods(contents, name) or [None]
+    if pod and others:
+        raise click.UsageError(f"several Pending pods have that name; give one as {pod.full_name}")
     if pod is None and name in contents.pods and not setup.options.cluster:
         home = contents.pods[name].spec.node_name
         if home and home != setup.options.node_name:

@@ -43,6 +43,8 @@ class Contents:
             # Its last object may have lost its last digits.
             document["items"] = document["items"][:-1] if document.get("items") else []
             self.errors.append(f"{origin}: it is cut off: its list has no closing `kind: List`")
+        if _goes_on(documents):
+            self.errors.append(f"{origin}: it is only one page of a list; save it with kubectl get")
         objects = list(_objects(documents, ""))
         mistyped = [(kind, item) for kind, item in objects if _is_mistyped(kind, item)]
         for kind, item in mistyped:
@@ -83,6 +85,17 @@ def _lacks_its_end(document: object) -> bool:
         and "apiVersion" in document
         and isinstance(items, list | None)
     )
+
+
+def _goes_on(value: object) -> bool:
+    """The API server marks each page of a list but the last, and the next may follow this one."""
+    if isinstance(value, list):
+        last = {str(one.get("kind")): one for one in value if isinstance(one, dict)}
+        return any(
+            map(_goes_on, (*last.values(), *(one for one in value if isinstance(one, list))))
+        )
+    metadata = value.get("metadata") if isinstance(value, dict) and "items" in value else None
+    return isinstance(metadata, dict) and bool(metadata.get("continue"))
 
 
 def _is_mistyped(kind: str, item: dict[str, Any]) -> bool:

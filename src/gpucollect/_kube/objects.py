@@ -202,11 +202,16 @@ class ClaimStatus(_Part):
     reserved_for: list[_Present] = []
 
 
+class CapacityRequests(_Part):
+    requests: Quantities = {}
+
+
 class DeviceRequest(_Part):
     device_class_name: str = ""
     allocation_mode: str = ""
     count: int = 1
     admin_access: bool = False
+    capacity: CapacityRequests | None = None
     exactly: "DeviceRequest | None" = None
     """Where versions after v1beta1 keep the other fields."""
     first_available: "list[DeviceRequest]" = []

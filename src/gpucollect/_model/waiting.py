@@ -53,6 +53,8 @@ class Wait(NamedTuple):
     chances: Sequence[Chance]
     """For each node that offers what it needs, the best first."""
     nodes: int
+    doubt: str | None
+    """Why it cannot be weighed against the nodes."""
     message: str
     """The scheduler's own."""
     unweighed: Sequence[str]

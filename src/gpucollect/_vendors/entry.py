@@ -15,6 +15,9 @@ Labels = Mapping[str, Any]
 class LenientGib(Resource, frozen=True):
     """A resource in GiB whose scheduler takes a large amount for MiB, and a larger for bytes."""
 
+    cards_counted_by: str = ""
+    """Where the unit is a node's setting: the resource that tells among how many cards it is."""
+
 
 class Derived(NamedTuple):
     """Cards that HAMi makes up from the node's capacity, as `<node>-<id_word>-<n>`."""
@@ -41,6 +44,8 @@ class HamiType(NamedTuple):
     derived: Derived | None = None
     cores: int | Literal["registered", "template", "opaque"] = 100
     """The cores figure that stands for a whole card, or where to find it."""
+    unregistered_cores: int = 0
+    """What its scheduler hands out of each card, if its register has no figure."""
     mib_if_id_has: str | None = ""
     """The memory figure is MiB only on IDs that contain this. `None`: it never is."""
     whole_cards: bool = False

@@ -32,6 +32,6 @@ LIKELY_AMOUNT = re.compile(
     r".+/(.*gpu[-.]?(mem|core).*|.*(mem|memory|percentage|cores?))", re.IGNORECASE
 )
 
-OTHER_DRA_DRIVERS = re.compile(rf"compute-domain.*|dra\.(net|cpu|memory)\b.*|.*({_NETWORK}).*")
+OTHER_DRA_DRIVERS = re.compile(rf"compute-domain.*|dra\.?(net|cpu|memory)\b.*|.*({_NETWORK}).*")
 """Those that hand out no accelerators."""
 DRIVER_SAYS_CARD = re.compile(r"(.*[-.])?v?[gntx]pu[-.].*")

@@ -79,6 +79,7 @@ VOLCANO = HamiType(
     ("volcano.sh/vgpu-memory", "volcano.sh/vgpu-cores"),
     register_keys=("volcano.sh/node-vgpu-register",),
     other_pod_keys=("volcano.sh/vgpu-ids-new",),
+    unregistered_cores=100,
     unit_setting="--kubernetes.volcano-memory-factor",
     model_prefix="NVIDIA-",
 )
@@ -99,7 +100,13 @@ NVIDIA = _Nvidia(
         Resource("volcano.sh/vgpu-memory", "bytes", MIB, per_device=True),
         Resource("volcano.sh/vgpu-memory-percentage", "percent", per_device=True),
         Resource("volcano.sh/vgpu-cores", "percent", per_device=True),
-        LenientGib("aliyun.com/gpu-mem", "bytes", GIB, sufficient=True),
+        LenientGib(
+            "aliyun.com/gpu-mem",
+            "bytes",
+            GIB,
+            sufficient=True,
+            cards_counted_by="aliyun.com/gpu-count",
+        ),
         Resource("aliyun.com/gpu-core.percentage", "percent", per_device=True),
     ),
     hami_types=(

@@ -99,10 +99,16 @@ class _Fractions(Scheduler):
         if newer := max(filter(None, map(self._NEW.fullmatch, notes)), key=_text, default=None):
             return newer[1], {"memory_bytes": int(_positive(notes, newer[0], LARGEST_INTEGER))}
         container = str(notes.get("gpu-fraction-container-name") or next(iter(pod.asked), ""))
+        is_its_own = self.groups(pod) or re.search("kai|runai", pod.scheduler_name)
+        # Under another scheduler the annotation is idle text, and the pod gets the cards it names.
+        if not is_its_own and any(
+            _positive(own, self.resource, LARGEST_INTEGER) for own in pod.asked.values()
+        ):
+            return container, {}
         if fraction := float(_positive(notes, "gpu-fraction", 1)):
             return container, {"memory_ratio": fraction, "compute_ratio": fraction}
         # Anyone might call an annotation `gpu-memory`, so it takes a second sign.
-        if not (self.groups(pod) or re.search("kai|runai", pod.scheduler_name)):
+        if not is_its_own:
             return container, {}
         mib = _positive(notes, "gpu-memory", LARGEST_INTEGER // MIB)
         return container, {"memory_bytes": int(mib * MIB)} if mib else {}

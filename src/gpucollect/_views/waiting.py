@@ -18,10 +18,10 @@ def waiting_page(wait: Wait) -> Iterator[Line]:
     else:
         yield 0, "", f"{wait.pod} is Pending, and has no node"
     needs = (f"{one.name} {_amount(one)}" for one in wait.needs)
-    yield 1, "needs", ", ".join(needs) or "no accelerator"
+    yield 1, "needs", ", ".join(needs) or ("unknown" if wait.doubt else "no accelerator")
     asks = next((one.asks for one in wait.chances if one.asks), ())
     yield from ((1, "that is", _ask(one, is_alone=len(asks) == 1)) for one in asks)
-    if wait.needs and not wait.node:
+    if (wait.needs or wait.doubt) and not wait.node:
         yield from _chances(wait)
     if wait.message or not wait.node:
         yield 1, "scheduler", wait.message or "has said nothing of it"
@@ -30,9 +30,8 @@ def waiting_page(wait: Wait) -> Iterator[Line]:
 
 
 def _chances(wait: Wait) -> Iterator[Line]:
-    if not wait.nodes or any(one.amount is None for one in wait.needs):
-        lacking = "what it needs is not known" if wait.nodes else "no node is known"
-        yield 1, "fits on", f"unknown: {lacking}"
+    if wait.doubt:
+        yield 1, "fits on", f"unknown: {wait.doubt}"
         return
     allowed = [one for one in wait.chances if not one.barrier]
     fitting = [one.node for one in allowed if _has_room(one)]
@@ -64,9 +63,8 @@ def _place(chance: Chance) -> str:
 
 def _spare(spare: Spare) -> str:
     free = " and ".join(map(_named, spare.free))
-    if spare.card is None:
-        return f"{free} free"
-    return f"{spare.card} has {free} free" + (f" ({spare.obstacle})" if spare.obstacle else "")
+    text = f"{free} free" if spare.card is None else f"{spare.card} has {free} free"
+    return f"{text} ({spare.obstacle})" if spare.obstacle else text
 
 
 def _named(quantity: Quantity) -> str:

@@ -6,25 +6,27 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Node, Pod
-from gpucollect._kube.scheduler.dra_demand import DraOffers, dra_demands
+from gpucollect._kube.scheduler.dra_demand import DraOffers, dra_demands, unit_of
 from gpucollect._kube.scheduler.groups import Groups
 from gpucollect._kube.scheduler.hami.pods import node_of
 from gpucollect._kube.scheduler.hami.register import RegisteredCard, registered_cards
-from gpucollect._kube.scheduler.pieces import Piece, divided
+from gpucollect._kube.scheduler.pieces import Piece, divided, in_groups
 from gpucollect._kube.scheduler.requests import (
     Requests,
     in_base_units,
     meaning_of,
+    meaning_on,
     unknown_resources,
 )
 from gpucollect._kube.scheduler.rivals import Rivals
-from gpucollect._kube.scheduler.rooms import Amounts, Room, rooms_of
+from gpucollect._kube.scheduler.rooms import Amounts, Room, cores_of, rooms_of
 from gpucollect._kube.selector import Labels
 from gpucollect._kube.workloads import described
 from gpucollect._model.sums import Amount
 from gpucollect._model.tables import Balance, Demand, Offer
 from gpucollect._text import unknown_name
 from gpucollect._vendors.entry import HamiType
+from gpucollect._vendors.records import Resource
 from gpucollect._vendors.table import VendorTable
 
 
@@ -65,6 +67,8 @@ class Market:
         self._groups = Groups(contents.pods.values())
         self._grants: dict[str, list[dict[str, Amounts]]] = defaultdict(list)
         self._pieces: dict[tuple[str, str], dict[str, Piece]] = defaultdict(dict)
+        self._fractions: dict[tuple[str, str], list[tuple[str | None, Amount]]] = defaultdict(list)
+        self._meanings: dict[str, Resource] = {}
         self._cards = {name: self._add_node(node) for name, node in contents.nodes.items()}
         for pod in contents.pods.values():
             if not containers.is_finished(pod):
@@ -73,12 +77,12 @@ class Market:
         slices = DraOffers(self._dra)
         self._closed |= slices.closed
         self._pieces |= slices.pieces
-        self._dra_units = slices.units
+        self.dra_units = slices.units
         for (resource, node), count in slices.amounts.items():
             self._offers[resource][node] = count
         for demand in dra_demands(contents, self._dra, slices.amounts, self.warnings):
             self._demands[demand.resource].append(demand)
-            self._dra_units.setdefault(demand.resource, "devices")
+            self.dra_units.setdefault(demand.resource, unit_of(demand.resource))
             if demand.node and demand.requested:
                 self._rivals.add_claimed(demand.node, demand.resource)
 
@@ -96,9 +100,9 @@ class Market:
         if only_node and nodes and only_node not in nodes:
             raise ValueError(unknown_name("node", only_node, nodes))
         names = {*self._offers, *self._demands}
-        likely = {*filter(self._vendors.resource, names), *self._dra_units}
+        likely = {*filter(self._vendors.resource, names), *self.dra_units}
         # One that nothing marks as an accelerator gets rows once some pod asks for it.
-        unknown = set(filter(self._vendors.is_unknown, names - self._dra_units.keys()))
+        unknown = set(filter(self._vendors.is_unknown, names - self.dra_units.keys()))
         shown, unmatched = self._choice.among(names, likely | (unknown & self._demands.keys()))
         self.warnings += (f"no resource matches {word!r}" for word in unmatched)
         if named := unknown & shown if self._choice.words else unknown:
@@ -106,7 +110,7 @@ class Market:
         if selects_node and not selected:
             self.warnings.append("no node matches -l")
         for name in sorted(shown):
-            unit = self._dra_units.get(name) or meaning_of(name, self._vendors).unit
+            unit = self.dra_units.get(name) or meaning_of(name, self._vendors).unit
             offers = self._offers_of(name, unit)
             offers = {n: offer for n, offer in offers.items() if not selects_node or n in selected}
             offers = {n: offer for n, offer in offers.items() if only_node in (None, n)}
@@ -132,18 +136,25 @@ class Market:
             whole, node, free = offered.get(name), contents.nodes.get(name), None
             closed = self._closed.get((resource, name), [])
             rival = self._rivals.of(resource, name, [kind for kind, _ in self._cards.get(name, ())])
-            if knows_all and whole is not None and None not in amounts and not rival:
+            pieces = self._pieces.get((resource, name), {})
+            # What is held of a card that has been withdrawn is no part of what the rest have.
+            stray = next((c for d in demands if pieces for c in d.cards if c not in pieces), None)
+            if knows_all and whole is not None and None not in amounts and not (rival or stray):
                 free = max(whole - sum(filter(None, amounts)) - sum(rest for _, rest in closed), 0)
             own = _notes_on(node) if node else "not found" if contents.nodes else ""
-            more = (*(reason for reason, _ in closed), rival and f"pods may hold it as {rival}")
+            more = [*(reason for reason, _ in closed), rival and f"pods may hold it as {rival}"]
+            more.append(stray and f"{stray} is held, but no longer on offer")
             notes = ", ".join(dict.fromkeys(filter(None, (own, *more))))
             is_gone = node is None and whole is None
             is_open = node is None or (is_ready(node) and not node.spec.unschedulable)
             # Memory that is spread over cards which nobody names has no known largest piece.
             largest = None if is_of_cards and free else free
             offer = Offer(whole, free, notes, knows_pods, is_gone, largest, is_open)
-            pieces = self._pieces.get((resource, name))
-            found[name] = divided(offer, pieces, demands, unit) if pieces else offer
+            if pieces:
+                offer = divided(offer, pieces, demands, unit)
+            elif fractions := self._fractions.get((resource, name)):
+                offer = in_groups(offer, fractions, demands)
+            found[name] = offer
         return found
 
     def _add_rooms(self, node: str) -> list[Room]:
@@ -169,7 +180,10 @@ class Market:
         amounts = status.capacity if status.allocatable is None else status.allocatable
         for name in filter(self._choice.may_show, amounts):
             try:
-                amount = in_base_units(meaning_of(name, self._vendors), amounts[name])
+                meaning = meaning_on(node, name, self._vendors)
+                amount = in_base_units(meaning, amounts[name])
+                if amount:
+                    self._meanings[name] = meaning
             except ValueError as error:
                 amount = None
                 self.warnings.append(f"node {home}: {name}: {error}")
@@ -178,7 +192,7 @@ class Market:
         registered: dict[str, int] = defaultdict(int)
         for kind, card in cards:
             memory = card.devmem * self._vendors.bytes_per_unit(kind)
-            for resource, size in zip(kind.amounts, (memory, card.devcore), strict=True):
+            for resource, size in zip(kind.amounts, (memory, cores_of(kind, card)), strict=True):
                 if resource and size and self._choice.may_show(resource):
                     registered[resource] += 0 if card.health is False else size
         for resource, size in registered.items():
@@ -189,7 +203,7 @@ class Market:
         home = node_of(pod)
         registered = {kind for kind, _ in self._cards.get(home, ())}
         node = self._contents.nodes.get(home)
-        requests = Requests(pod, self._vendors, self._groups, node, registered)
+        requests = Requests(pod, self._vendors, self._groups, node, registered, self._meanings)
         if granted := requests.by_card():
             self._grants[home].append(granted)
         names = set(filter(self._choice.may_show, requests.names | {"pods"}))
@@ -206,6 +220,7 @@ class Market:
                 self.warnings.append(f"pod {pod.full_name}: {error}")
                 asked = None, None
             if asked != (0, 0):
+                self._fractions[name, home] += requests.fractions.get(name, ())
                 owner = requests.node_for(name), pod.namespace, pod.metadata.name
                 cards = _on_cards(name, granted, self._cards.get(home, ()))
                 demand = Demand(name, *owner, *asked)._replace(cards=cards)
@@ -215,12 +230,14 @@ class Market:
 def _on_cards(
     resource: str, granted: Mapping[str, Amounts], cards: Iterable[tuple[HamiType, RegisteredCard]]
 ) -> dict[str, Amount | None]:
-    return {
-        card.id: granted[card.id][1 + kind.amounts.index(resource) if is_amount else 0]
-        for kind, card in cards
-        if card.id in granted
+    kinds = {card.id: kind for kind, card in cards}
+    found: dict[str, Amount | None] = {
+        name: granted[name][1 + kind.amounts.index(resource) if is_amount else 0]
+        for name, kind in kinds.items()
+        if name in granted
         if (is_amount := resource in kind.amounts) or resource in kind.resources
     }
+    return found | {name: None for name in granted if name not in kinds}
 
 
 def is_ready(node: Node) -> bool:

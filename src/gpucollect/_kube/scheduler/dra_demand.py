@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
-from gpucollect._kube.objects import ClaimedDevice, ResourceClaim
+from gpucollect._kube.objects import ClaimedDevice, DeviceRequest, ResourceClaim
 from gpucollect._kube.scheduler.dra import (
     Dra,
     Key,
@@ -53,14 +53,20 @@ class DraOffers:
             taken = [_parts(key, result, dra) for result in dra.results_on(key)] if reason else []
             for resource, size in _parts(key, None, dra).items():
                 place = resource, offer.node or key[1]
-                capacity = resource.removeprefix(_name(key, dra)).removeprefix("/")
-                unit = "bytes" if is_memory(capacity) else "units" if capacity else "devices"
-                self.units[resource] = unit
+                self.units[resource] = unit_of(resource)
                 _add(self.amounts, place, None if offer.device.consumes_counters else size)
                 self.pieces[place][key[2]] = Piece(size, bool(reason), reason)
                 if reason:
                     rest = (size or 0) - sum(parts.get(resource) or 0 for parts in taken)
                     self.closed[place].append((f"{key[2]} is {reason}", max(rest, 0)))
+
+
+def unit_of(resource: str) -> str:
+    """A driver's name counts its devices, as does a kind of them. Anything else is a capacity."""
+    last = resource.rpartition("/")[2]
+    if last == resource or last.startswith("mig-") or resource.endswith(PASSED_THROUGH):
+        return "devices"
+    return "bytes" if is_memory(last) else "units"
 
 
 def _add(sums: dict[Place, Amount | None], place: Place, amount: Amount | None) -> None:
@@ -139,19 +145,33 @@ def _claimed(contents: Contents, dra: Dra) -> Iterator[Demand]:
                     _add(counts, (resource, node or key[1]), amount)
                     _add(cards[resource, node or key[1]], key[2], amount)
         if pod and claim.status.allocation is None:
-            counts |= {(resource, None): count for resource, count in awaited_by(claim).items()}
+            counts |= {(resource, None): count for resource, count in awaited_parts(claim).items()}
         holder = pod.metadata.name if pod else f"claim {claim.metadata.name}"
         for (resource, node), count in counts.items():
             demand = Demand(resource, node, name.partition("/")[0], holder, count, count)
             yield described(pod, demand._replace(cards=cards[resource, node]))
 
 
-def awaited_by(claim: ResourceClaim) -> dict[str, int | None]:
+def awaited_devices(claim: ResourceClaim) -> int | None:
+    return sum_if_known(count for _, count in _awaited(claim))
+
+
+def awaited_parts(claim: ResourceClaim) -> Parts:
     """A claim that waits names device classes, which drivers commonly name after themselves."""
-    counts: dict[str, list[int | None]] = defaultdict(list)
+    parts: Parts = {}
+    for request, count in _awaited(claim):
+        name, sizes = request.device_class_name, request.capacity and request.capacity.requests
+        for capacity, size in amounts(sizes or {}).items():
+            _add(parts, f"{name}/{capacity}", count and count * size)
+        if not sizes:
+            _add(parts, name, count)
+    return parts
+
+
+def _awaited(claim: ResourceClaim) -> Iterator[tuple[DeviceRequest, int | None]]:
+    """Each request for accelerators, with its count. Which alternative it gets is not known."""
     for request in claim.spec.devices.requests:
-        wanted = request.exactly or next(iter(request.first_available), request)
-        if is_accelerator_driver(wanted.device_class_name) and not wanted.admin_access:
-            count = None if wanted.allocation_mode == "All" else wanted.count
-            counts[wanted.device_class_name].append(count)
-    return {name: sum_if_known(parts) for name, parts in counts.items()}
+        first, *others = request.first_available or [request.exactly or request]
+        if is_accelerator_driver(first.device_class_name) and not first.admin_access:
+            is_open = first.allocation_mode == "All" or any(o.count != first.count for o in others)
+            yield first, None if is_open else first.count

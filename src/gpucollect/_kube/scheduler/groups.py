@@ -44,6 +44,10 @@ class Groups:
         kept = self._cards.get(pod.spec.node_name, {})
         return scheduler.shares(_notes(pod, with_resources=True), kept)
 
+    def joined_by(self, pod: Pod, scheduler: Scheduler) -> list[str]:
+        """The pod's groups, in the order of its shares."""
+        return scheduler.groups(_notes(pod))
+
     def card_kept_by(self, pod: Pod) -> str | None:
         """`None` if it is no placeholder, and empty text if its card is not noted."""
         found = self._placeholders.get(pod.full_name)

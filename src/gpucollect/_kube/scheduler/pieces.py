@@ -1,5 +1,6 @@
 """A node's offer of one resource, card by card."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -31,5 +32,21 @@ def divided(
         cards[name] = Offer(size, free, refusal or "", offer.knows_pods, False, most)
     known = [card.largest for card in cards.values() if card.largest is not None]
     # A container that asks for several devices gets as many different cards.
-    largest = sum(map(bool, known)) if unit == "devices" else max(known, default=0)
+    largest = max(known.count(1) if unit == "devices" else 0, *known, 0)
+    largest = min(largest, offer.free or 0)
     return offer._replace(largest=largest if len(known) == len(cards) else None, cards=cards)
+
+
+def in_groups(
+    offer: Offer, fractions: Sequence[tuple[str | None, Amount]], demands: Sequence[Demand]
+) -> Offer:
+    """Each group of fractions takes a whole card from the node, whatever they add up to."""
+    loads: dict[str | None, Amount] = defaultdict(int)
+    for group, amount in fractions:
+        loads[group] += amount
+    if None in loads or offer.free is None:
+        return offer._replace(largest=None)
+    spare = [max(1 - load, 0) for load in loads.values()]
+    taken = sum(demand.requested or 0 for demand in demands) - sum(loads.values()) + len(loads)
+    whole = max((offer.allocatable or 0) - taken, 0)
+    return offer._replace(free=whole + sum(spare), largest=max(whole, *spare))

@@ -11,7 +11,7 @@ from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
 from gpucollect._kube.objects import Container, Metadata, Node, Pod
 from gpucollect._kube.scheduler.dra import key_of
-from gpucollect._kube.scheduler.dra_demand import UNKNOWN_CLAIMS, awaited_by
+from gpucollect._kube.scheduler.dra_demand import UNKNOWN_CLAIMS, awaited_devices
 from gpucollect._kube.scheduler.entitlement import Entitlement
 from gpucollect._kube.scheduler.groups import Groups
 from gpucollect._kube.scheduler.requests import Requests, names_in, unknown_resources
@@ -201,7 +201,7 @@ class PodAccounts:
                     return None
                 keys.update(key_of(one) for one in results if is_accelerator_driver(one.driver))
                 if claim.status.allocation is None:
-                    waiting[claim.full_name] = sum_if_known(awaited_by(claim).values())
+                    waiting[claim.full_name] = awaited_devices(claim)
         # A driver that we do not know may as well hand out network cards.
         cards = [key for key in keys if self._dra.is_card(key, self._vendors)]
         if keys and not (cards or any(map(self._vendors.counts_devices, names_in(pod)))):

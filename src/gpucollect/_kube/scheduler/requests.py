@@ -14,7 +14,7 @@ from gpucollect._model.problems import DESCRIBE_THE_RESOURCE
 from gpucollect._model.quantity import amount_of
 from gpucollect._model.sums import Amount, pod_peak
 from gpucollect._text import some
-from gpucollect._vendors.entry import MIB, HamiType, Labels, LenientGib
+from gpucollect._vendors.entry import GIB, MIB, HamiType, Labels, LenientGib
 from gpucollect._vendors.records import Resource
 from gpucollect._vendors.table import VendorTable
 
@@ -28,6 +28,19 @@ def meaning_of(name: str, vendors: VendorTable) -> Resource:
     """The unit of any resource, whether or not it is an accelerator."""
     is_bytes = name in ("memory", "ephemeral-storage") or name.startswith("hugepages-")
     return vendors.resource(name) or Resource(name, "bytes" if is_bytes else "units")
+
+
+def meaning_on(node: Node, name: str, vendors: VendorTable) -> Resource:
+    """A device plugin may count GiB or MiB as its operator chose, and no card has 1024 GiB."""
+    meaning, offered = (
+        meaning_of(name, vendors),
+        node.status.capacity or node.status.allocatable or {},
+    )
+    if isinstance(meaning, LenientGib) and {name, meaning.cards_counted_by} <= offered.keys():
+        size, cards = amount_of(offered[name]), amount_of(offered[meaning.cards_counted_by])
+        if size and cards:
+            return Resource(name, "bytes", MIB if size >= 1024 * cards else GIB)
+    return meaning
 
 
 def unknown_resources(names: Sequence[str]) -> str:
@@ -81,8 +94,12 @@ class Requests:
         groups: Groups,
         node: Node | None,
         registered: Collection[HamiType] = (),
+        meanings: Mapping[str, Resource] | None = None,
     ) -> None:
-        self._pod, self._vendors = pod, vendors
+        """`meanings` are those of the resources whose unit only the nodes show."""
+        self._pod, self._vendors, self._meanings = pod, vendors, meanings or {}
+        self.fractions: dict[str, list[tuple[str | None, Amount]]] = defaultdict(list)
+        """By resource, each part of a card that it asks for, after the group that it is in."""
         self._granted: dict[str, dict[str, Amount]] = defaultdict(lambda: defaultdict(int))
         self._grants: list[hami.Grant] = []
         self._unreadable: dict[str, str] = {}
@@ -90,6 +107,7 @@ class Requests:
             if pod.metadata.annotations:
                 self._add_grants(list(registered))
         except ValueError as error:
+            self._grants = []
             asked = (kind for kind in registered if names_in(pod) & set(kind.resources))
             self._unreadable = {name: str(error) for k in asked for name in k.amounts if name}
         self._add_shares(groups, node.metadata.labels if node else {})
@@ -106,6 +124,8 @@ class Requests:
         """HAMi's record has the defaults, percentages and rounding that a manifest lacks."""
         live = containers.live_containers(self._pod)
         self._grants = hami.grants(self._pod, registered, self._vendors)
+        for kind in {grant.kind for grant in self._grants}:
+            self._check_count(kind)
         for kind, container, entry in self._grants:
             unit, owner = self._vendors.bytes_per_unit(kind), container.name if container else ""
             for name, amount in zip(kind.amounts, (entry.memory * unit, entry.cores), strict=True):
@@ -113,15 +133,25 @@ class Requests:
                     is_held = container is None or container in live
                     self._granted[name][owner] += amount if is_held else 0
 
+    def _check_count(self, kind: HamiType) -> None:
+        named = sum(grant.kind.vendor == kind.vendor for grant in self._grants)
+        for name in (one for one in kind.resources if self._kind(one).whole):
+            asked = sum(self.of_container(one, name).request for one in self._pod.spec.containers)
+            if named < asked:
+                raise ValueError(f"it asks for {asked} of {name}, but its annotations name {named}")
+
     def _add_shares(self, groups: Groups, node_labels: Labels) -> None:
         """The pods that share a card ask for it, and not the placeholder that keeps it for them."""
         if resource := groups.resource_kept_by(self._pod):
             self._granted[resource] = {}
         for scheduler in schedulers_of(self._pod):
             try:
+                names = iter(groups.joined_by(self._pod, scheduler))
                 for share in groups.shares(self._pod, scheduler):
                     amount = scheduler.amount(share, node_labels)
                     self._granted[scheduler.resource][share.tenant.container] += amount
+                    if self._vendors.counts_devices(scheduler.resource):
+                        self.fractions[scheduler.resource].append((next(names, None), amount))
             except ValueError as error:
                 self._unreadable[scheduler.resource] = str(error)
 
@@ -203,7 +233,7 @@ class Requests:
         return sum(counts, 0)
 
     def _kind(self, name: str) -> Resource:
-        return meaning_of(name, self._vendors)
+        return self._meanings.get(name) or meaning_of(name, self._vendors)
 
 
 def _asked(resources: Resources, name: str, kind: Resource) -> Asked:

@@ -71,11 +71,15 @@ def rooms_of(
         Room(
             card,
             (slots[kind], *kind.amounts),
-            Amounts(card.count, card.devmem * vendors.bytes_per_unit(kind), card.devcore),
+            Amounts(card.count, card.devmem * vendors.bytes_per_unit(kind), cores_of(kind, card)),
             taken.get(card.id, Amounts()),
         )
         for kind, card in cards
     ]
+
+
+def cores_of(kind: HamiType, card: RegisteredCard) -> int:
+    return card.devcore or kind.unregistered_cores
 
 
 def _slots_resource(

@@ -1,38 +1,40 @@
 """Weigh a pod that waits for a node against what each node has free."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from gpucollect._kube import containers
 from gpucollect._kube.contents import Contents
-from gpucollect._kube.objects import Node, Pod, Taint, Toleration
-from gpucollect._kube.scheduler.demand import Market, ResourceChoice, is_ready
-from gpucollect._kube.scheduler.dra import uses_claims
+from gpucollect._kube.objects import Node, Pod, ResourceClaim
+from gpucollect._kube.scheduler.barriers import barriers
+from gpucollect._kube.scheduler.demand import Market, ResourceChoice
+from gpucollect._kube.scheduler.dra import results_of, uses_claims
+from gpucollect._kube.scheduler.dra_demand import awaited_devices, awaited_parts
 from gpucollect._kube.scheduler.groups import Groups
 from gpucollect._kube.scheduler.hami.pods import node_of
-from gpucollect._kube.scheduler.requests import Requests
+from gpucollect._kube.scheduler.requests import Requests, names_in
 from gpucollect._kube.scheduler.rooms import Amounts, Room
-from gpucollect._kube.selector import label_text
 from gpucollect._model.sums import Amount
 from gpucollect._model.tables import Balance
 from gpucollect._model.waiting import CardAsk, Chance, Quantity, Spare, Wait
-from gpucollect._vendors.table import VendorTable
+from gpucollect._vendors.table import VendorTable, is_accelerator_driver
 
 _NEVER_WEIGHED = (
-    *("CPU and memory", "affinity and topology spread", "volumes and ports"),
+    *("CPU, memory and other resources", "affinity and topology spread", "volumes and ports"),
     "quotas, queues and priorities",
 )
 _OF_HAMI = "HAMi's choice of cards by type, UUID or NUMA node, and its rounding up to a slice"
 _OF_DRA = "the selectors of its DRA claims"
-_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 _PERCENTAGE = "-percentage"
+_BY_CLASS = "deviceclass.resource.kubernetes.io/"
+
+Needs = dict[str, tuple[Amount | None, Balance]]
 
 
-def pending_pod(contents: Contents, name: str) -> Pod | None:
-    """By NAMESPACE/POD, or by a name that only one such pod has."""
+def pending_pods(contents: Contents, name: str) -> list[Pod]:
+    """By NAMESPACE/POD, or by their name alone."""
     named = (pod for pod in contents.pods.values() if name in (pod.full_name, pod.metadata.name))
-    found = [pod for pod in named if pod.status.phase == "Pending" or _is_a_manifest(pod)]
-    return found[0] if len(found) == 1 else None
+    return [pod for pod in named if pod.status.phase == "Pending" or _is_a_manifest(pod)]
 
 
 def _is_a_manifest(pod: Pod) -> bool:
@@ -41,14 +43,22 @@ def _is_a_manifest(pod: Pod) -> bool:
 
 def wait_of(pod: Pod, contents: Contents, vendors: VendorTable) -> Wait:
     """The nodes that offer what it asks for, the best first."""
-    market = Market(contents, ResourceChoice(vendors, ()))
-    needs: dict[str, tuple[Amount | None, Balance]] = {}
+    market, claims = Market(contents, ResourceChoice(vendors, ())), contents.dra().claims_of(pod)
+    # The market books a claim to only one of the pods that share it.
+    awaited = [awaited_parts(one) for one in claims if one and one.status.allocation is None]
+    needs: Needs = {}
     for balance in market.balances([pod.namespace], None):
-        if own := [one.requested for one in balance.demands if one.pod == pod.metadata.name]:
-            needs[balance.resource] = None if None in own else sum(filter(None, own)), balance
+        name, own = balance.resource, (d for d in balance.demands if d.pod == pod.metadata.name)
+        asked = [demand.requested for demand in own]
+        if name in market.dra_units and not node_of(pod):
+            asked = [parts[name] for parts in awaited if name in parts]
+        if asked:
+            needs[name] = None if None in asked else sum(filter(None, asked)), balance
+    doubt = _doubt_of_claims(pod, claims) or _doubt_of_needs(needs, contents)
     chances: list[Chance] = []
-    if needs and not node_of(pod) and all(amount is not None for amount, _ in needs.values()):
-        fitter = _Fitter(pod, Requests(pod, vendors, Groups(()), None), needs)
+    if needs and not (node_of(pod) or doubt):
+        is_split = sum(count or 0 for count in map(awaited_devices, filter(None, claims))) > 1
+        fitter = _Fitter(pod, Requests(pod, vendors, Groups(()), None), needs, is_split)
         weighed = (fitter.on(node, market.rooms[name]) for name, node in contents.nodes.items())
         chances = sorted(filter(None, weighed), key=lambda one: (-one.nearness, one.node))
     verdict = next((one for one in pod.status.conditions if one.type == "PodScheduled"), None)
@@ -58,6 +68,7 @@ def wait_of(pod: Pod, contents: Contents, vendors: VendorTable) -> Wait:
         needs=[Quantity(name, one.unit, amount) for name, (amount, one) in needs.items()],
         chances=chances,
         nodes=len(contents.nodes),
+        doubt=doubt,
         message=(verdict.message or verdict.reason) if verdict else "",
         unweighed=[
             *_NEVER_WEIGHED,
@@ -68,16 +79,37 @@ def wait_of(pod: Pod, contents: Contents, vendors: VendorTable) -> Wait:
     )
 
 
+def _doubt_of_claims(pod: Pod, claims: Sequence[ResourceClaim | None]) -> str | None:
+    for claim in claims:
+        if claim is None:
+            return "a claim of its is not known; with -f, also save resourceclaims,resourceslices"
+        for result in results_of(claim):
+            if is_accelerator_driver(result.driver):
+                return f"its claim {claim.metadata.name} has devices, and ties it to {result.pool}"
+    named = (name for name in sorted(names_in(pod)) if name.startswith(_BY_CLASS))
+    return next((f"what DRA gives it for {name} is not known" for name in named), None)
+
+
+def _doubt_of_needs(needs: Needs, contents: Contents) -> str | None:
+    if any(amount is None for amount, _ in needs.values()):
+        return "what it needs is not known"
+    if needs and not contents.nodes:
+        return "no node is known"
+    # A device class can have any name, and can stand in for a resource. Classes are not read.
+    unoffered = (n for n, (_, one) in needs.items() if one.unit == "devices" and not one.offers)
+    names = unoffered if contents.dra().nodes else ()
+    return next((f"no node lists {name}, but a DRA class may serve it" for name in names), None)
+
+
 class _Fitter:
-    def __init__(
-        self, pod: Pod, requests: Requests, needs: Mapping[str, tuple[Amount | None, Balance]]
-    ) -> None:
+    def __init__(self, pod: Pod, requests: Requests, needs: Needs, has_many_claimed: bool) -> None:
         self._pod, self._requests, self._needs = pod, requests, needs
+        self._is_split = has_many_claimed or len(pod.spec.containers) > 1
 
     def on(self, node: Node, rooms: Sequence[Room]) -> Chance | None:
         """`None` if the node does not offer all that the pod asks for."""
         name, counted = node.metadata.name, dict(self._needs)
-        chance = Chance(name, barrier=next(_barriers(self._pod, node), None))
+        chance = Chance(name, barrier=next(barriers(self._pod, node), None))
         for resources in dict.fromkeys(room.resources for room in rooms if room.size.memory):
             own = (*resources, f"{resources[1]}{_PERCENTAGE}")
             # Where a plain plugin counts the pod's devices, HAMi's cards are not for it.
@@ -95,10 +127,22 @@ class _Fitter:
             found = Chance(name, spare=[spare], nearness=_part(offer.free, amount))
             if offer.free is not None and found.nearness < 1:
                 found = found._replace(shortage=f"too little {resource} is free")
-            elif offer.largest is None:  # Enough in all, perhaps, but not known to be in one piece.
-                found = found._replace(is_known=False, nearness=min(found.nearness, 0.5))
+            elif offer.largest is None or offer.largest < (amount or 0):
+                found = self._in_pieces(found, offer.largest, amount)
+            elif offer.largest < len(self._requests.fractions.get(resource, ())) > 1:
+                found = self._in_pieces(found, None, amount)  # Each must be on another card.
             chance = _worse(chance, found)
         return chance
+
+    def _in_pieces(self, found: Chance, largest: Amount | None, amount: Amount | None) -> Chance:
+        """There may be enough in all, but it is not known to be in one piece."""
+        has_fractions = any(len(own) > 1 for own in self._requests.fractions.values())
+        if largest is None or self._is_split or has_fractions:
+            return found._replace(is_known=False, nearness=min(found.nearness, 0.5))
+        spare = Spare(None, [found.spare[0].free[0]._replace(amount=largest)], "in one piece")
+        return Chance(
+            found.node, "no card has room", nearness=_part(largest, amount), spare=[spare]
+        )
 
     def _in_parts(self, node: str, rooms: Sequence[Room]) -> Chance:
         """HAMi gives each container in turn its cards, and init containers end before the rest."""
@@ -110,6 +154,12 @@ class _Fitter:
         results = (_fitted(node, [asks[n] for n in stage if n in asks], rooms) for stage in stages)
         worst = min(results, key=lambda one: (one.nearness, not one.spare))
         offers = (own.offers.get(node) for n, (_, own) in self._needs.items() if n in resources)
+        # The node's own count can be lower than its register's.
+        slots, balance = self._needs.get(resources[0] or "") or (0, None)
+        own_count = balance.offers.get(node) if balance else None
+        if own_count and own_count.free is not None and own_count.free < (slots or 0):
+            shortage = worst.shortage or f"too little {resources[0]} is free"
+            worst = worst._replace(shortage=shortage, nearness=min(worst.nearness, 0.5))
         # What was not seen can only leave less room.
         if not worst.shortage and any(offer and offer.largest is None for offer in offers):
             worst = worst._replace(is_known=False, nearness=0.5, spare=[])
@@ -179,29 +229,3 @@ def _worse(first: Chance, second: Chance) -> Chance:
         spare=[*first.spare, *second.spare],
         asks=[*first.asks, *second.asks],
     )
-
-
-def _barriers(pod: Pod, node: Node) -> Iterator[str]:
-    """What keeps the pod off the node, however much room it has."""
-    labels = node.metadata.labels
-    for key, value in (pod.spec.node_selector or {}).items():
-        if key not in labels or label_text(labels[key]) != label_text(value):
-            yield f"without the label {key}={label_text(value)}"
-    tolerations = pod.spec.tolerations or ()
-    if node.spec.unschedulable and not any(_tolerates(one, _CORDON) for one in tolerations):
-        yield "cordoned"
-    if not is_ready(node):
-        yield "not ready"
-    for taint in node.spec.taints:
-        is_firm = taint.effect != "PreferNoSchedule"
-        if is_firm and not any(_tolerates(one, taint) for one in tolerations):
-            yield f"tainted {taint.key}, which the pod does not tolerate"
-
-
-def _tolerates(toleration: Toleration, taint: Taint) -> bool:
-    if toleration.effect and toleration.effect != taint.effect:
-        return False
-    if toleration.operator == "Exists":
-        return not toleration.key or toleration.key == taint.key
-    is_equal = label_text(toleration.value or "") == label_text(taint.value or "")
-    return toleration.key == taint.key and is_equal
