@@ -113,14 +113,15 @@ def _wait_of(setup: Setup, name: str) -> Wait | None:
     except (OSError, RuntimeError, ValueError) as error:
         warn(f"cannot tell whether it is a Pending pod: {describe(error)}")
         return None
-    pod, *others = pending_pods(contents, name) or [None]
-    if pod and others:
-        raise click.UsageError(f"several Pending pods have that name; give one as {pod.full_name}")
-    if pod is None and name in contents.pods and not setup.options.cluster:
+    pods = pending_pods(contents, name)
+    if len(pods) > 1:
+        example = pods[0].full_name
+        raise click.UsageError(f"several Pending pods have that name; give one as {example}")
+    if not pods and name in contents.pods and not setup.options.cluster:
         home = contents.pods[name].spec.node_name
         if home and home != setup.options.node_name:
             warn(f"{name} is on node {home}: give --exporter with its agent, or --cluster")
-    return wait_of(pod, contents, sources.vendors) if pod else None
+    return wait_of(pods[0], contents, sources.vendors) if pods else None
 
 
 def _settled_snapshot(collector: Collector) -> Snapshot:
