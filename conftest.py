@@ -48,13 +48,16 @@ def as_program(monkeypatch):
 def timers(monkeypatch):
     """Shortens timers, named by their dotted paths, here and in every process started later."""
 
+    given = {}
+
     def shorten(seconds_by_path):
+        given.update(seconds_by_path)
         for path, seconds in seconds_by_path.items():
             module, _, name = path.rpartition(".")
             monkeypatch.setattr(import_module(module), name, seconds)
         hook = Path(cli.__file__).with_name("timers")
         monkeypatch.setenv("PYTHONPATH", str(hook), prepend=os.pathsep)
-        monkeypatch.setenv("TEST_TIMERS", json.dumps(seconds_by_path))
+        monkeypatch.setenv("TEST_TIMERS", json.dumps(given))
 
     return shorten
 
@@ -85,6 +88,13 @@ def driver(nvml_library, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_library), prepend=os.pathsep)
     monkeypatch.setenv("NVML_SCENARIO", str(stand_in.path))
     return stand_in
+
+
+@pytest.fixture
+def patient_exit(timers):
+    """For tests of what is done on the way out, which a busy machine could cut short."""
+    waits = "_cli.serve._CLOSE", "_runtime.collector._CLOSE", "_runtime.worker.process._EXIT"
+    timers({f"gpucollect.{name}_SECONDS": 10 for name in waits})
 
 
 @pytest.fixture

@@ -24,10 +24,12 @@ from support.npu import NpuExporter, chip, vdie
 from support.nvml import card, mig_card, mig_uuid, uuid
 from support.pages import Agent
 from support.procfs import in_pod
-from support.programs import eventually
+from support.programs import eventually, soon
 from support.prometheus import EXPORTERS_POD, job, prometheus, query
 from support.series import Series
 from support.web import WebServer
+
+ONCE = "--cache-seconds=600", "--timeout=60"
 
 
 def test_without_prometheus_it_serves_capacity_and_allocations(
@@ -64,7 +66,7 @@ def test_node_agents_series_come_through_unchanged_and_end_with_the_agent(
 ):
     driver.set(card(0, **{"clock.1": 1410}), mig_card(1, (0, 1, 0, "3g.40gb", 40192, 900)))
     cluster = save(tmp_path, gpu_node(uuid(0)), gpu_pod("a", uuid(0), 81920, 100))
-    agent = serve("--node-name=n1", "--source=nvidia", "-f", cluster, "--cache-seconds=600")
+    agent = serve("--node-name=n1", "--source=nvidia", "-f", cluster, *ONCE)
     target = {}
     with WebServer(lambda request: request.reply(200, target["text"]())) as mirror:
         target["text"] = str
@@ -75,18 +77,21 @@ def test_node_agents_series_come_through_unchanged_and_end_with_the_agent(
             whole = serve("--cluster", "--prometheus", url)
             target["text"] = lambda: whole.get("/metrics")
             eventually(lambda: bool(query(url, 'gpucollect_exporter_info{mode="cluster"}')))
-            for name in (uuid(0), uuid(1)):
-                assert whole.scrape().stable(device_uuid=name) == agent.scrape().stable(
-                    device_uuid=name
-                )
-            assert whole.scrape().use("a") == (20 * GIB, 0.37, "exclusive", "exclusive")
+
+            @soon
+            def both_agree():
+                ours, agents = whole.scrape(), agent.scrape()
+                for name in (uuid(0), uuid(1)):
+                    assert ours.stable(device_uuid=name) == agents.stable(device_uuid=name)
+                assert ours.use("a") == (20 * GIB, 0.37, "exclusive", "exclusive")
+
             agent.stop()
             # Were it to read its own output, the figures would live on in Prometheus for ever.
             eventually(lambda: not query(url, "gpucollect_device_memory_used_bytes"))
 
 
 def agent_and_cluster_exporter(serve, objects, *flags):
-    agent = serve("--node-name=n1", "-f", objects, "--cache-seconds=600", *flags)
+    agent = serve("--node-name=n1", "-f", objects, *ONCE, *flags)
     return agent.scrape(), collect("--cluster", "-f", objects, "--exporter", agent.url)
 
 

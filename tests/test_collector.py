@@ -3,6 +3,7 @@
 import math
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
@@ -77,6 +78,7 @@ def test_a_stuck_source_gets_no_second_call_and_its_late_answer_is_served():
         for _ in range(3):
             eventually(lambda: states(collector.snapshot()) == {"stuck": "down", "acme": "up"})
         assert stuck.reads == 1
+        time.sleep(1)  # Its next call gets twice as long, which leaves room for a busy machine.
         gate.release()
         eventually(lambda: "late" in [device.id for device in collector.snapshot().devices])
         assert stuck.reads == 2

@@ -10,7 +10,7 @@ from support.programs import eventually
 from support.prometheus import EXPORTERS_POD, job, prometheus, query
 
 
-def test_prometheus_and_the_history_bill_what_the_exporter_counted(serve, tmp_path):
+def test_prometheus_and_the_history_bill_what_the_exporter_counted(serve, tmp_path, patient_exit):
     def place(*pods):
         draft = save(
             tmp_path, gpu_node("GPU-a"), gpu_pod("long", "GPU-a", 40960), *pods, name="new"

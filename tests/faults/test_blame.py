@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.lively import FIRST_PAUSE, FOR_EVER, HUNG_CALL, PROBATION, LivelyNode
+from support.lively import FIRST_PAUSE, FOR_EVER, HUNG_CALL, PROBATION, SOURCES_SHARE, LivelyNode
 from support.nvml import uuid
 from support.programs import eventually
 
@@ -90,8 +90,8 @@ def test_a_suspect_is_tried_apart_and_returns_once_it_has_worked(driver, serve, 
 
 
 def test_a_suspect_whose_driver_is_slow_to_start_does_not_blank_the_others(driver, serve, timers):
-    timers({FIRST_PAUSE: 0.1})
-    node = LivelyNode(driver, serve, timeout=2)
+    timers({FIRST_PAUSE: 0.1, SOURCES_SHARE: 0.3})
+    node = LivelyNode(driver, serve, timeout=6)
     node.inject({"crash.1.*": 1})
     node.server.scrape_until(lambda s: restarts(s) >= 2 and node.is_whole(s, 3))
     node.server.scrape_until(lambda s: all(node.is_whole(s, number) for number in (0, 2, 3)))
@@ -116,8 +116,8 @@ def test_a_card_that_gives_error_999_for_good_costs_the_others_nothing(driver, s
 def test_an_optional_reading_that_hangs_is_off_and_the_others_keep_their_worker(
     driver, serve, timers
 ):
-    timers({HUNG_CALL: 2})
-    node = LivelyNode(driver, serve, timeout=2)
+    timers({HUNG_CALL: 2, SOURCES_SHARE: 0.3})
+    node = LivelyNode(driver, serve, timeout=6)
     node.inject({f"delay.1.{PCIE}": FOR_EVER})
     node.scrape_until(lambda series: not is_up(series, 1), but=[1])
     only_that = {"nvidia_pcie_bytes_per_second"}

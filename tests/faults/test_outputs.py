@@ -70,7 +70,7 @@ def shows(**expected):
     return check
 
 
-def test_an_output_runs_only_when_asked_for_and_needs_no_scrape(serve, notes, timers):
+def test_an_output_runs_only_when_asked_for_and_needs_no_scrape(serve, notes, timers, patient_exit):
     timers({"gpucollect._runtime.schedule._UNASKED_SECONDS": 0.1})
     exporter = serve(*DEMO, "--good.size=3")
     eventually(lambda: len(notes("good")) > 3)

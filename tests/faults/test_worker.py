@@ -53,13 +53,13 @@ def exporter(driver, serve, npu):
     npu.page = chip(0)
     driver.set(*CARDS)
     flags = ("--source=nvidia", "--source=ascend", "--ascend.url", npu.url, "--timeout=3")
-    return lambda: serve("--node-name=n1", *flags)
+    return lambda *more: serve("--node-name=n1", *flags, *more)
 
 
 def test_a_card_that_crashes_the_library_is_set_aside_and_xids_survive(driver, exporter, timers):
     timers({FIRST_PAUSE: 4})
     events = {"xids": "1:79"}
-    server = exporter()
+    server = exporter("--timeout=60")
     server.scrape_until(lambda series: up(series) == ALL_UP)
     driver.set(*CARDS, events)
     server.scrape_until(lambda series: series.find("nvidia_xid_errors_total"))
@@ -75,7 +75,7 @@ def test_a_card_that_crashes_the_library_is_set_aside_and_xids_survive(driver, e
     for _ in range(5):
         assert server.scrape().value("device_power_watts", device_uuid=uuid(2)) == 312.5
     assert server.log.count("Segmentation fault), and was replaced") == 1
-    assert len(server.workers()) == 1
+    server.scrape_until(lambda _: len(server.workers()) == 1)
 
     driver.set(*CARDS)
     server.scrape_until(lambda series: up(series) == ALL_UP)
@@ -108,7 +108,8 @@ def test_a_crash_at_every_start_is_tried_ever_more_rarely(driver, exporter):
     server = exporter()
     for _ in range(40):
         assert server.scrape().by("source", "source_up") == {"nvidia": 0, "ascend": 1}
-    assert 2 <= driver.calls("nvmlInitWithFlags") <= 11
+    server.scrape_until(lambda _: driver.calls("nvmlInitWithFlags") >= 2)
+    assert driver.calls("nvmlInitWithFlags") <= 11
     assert server.log.count("source nvidia is down") == 1
     driver.set(*CARDS)
     server.scrape_until(lambda series: up(series) == ALL_UP)

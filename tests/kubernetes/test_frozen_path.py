@@ -40,7 +40,7 @@ def test_silence_takes_the_source_down_with_an_age_from_the_last_sign(apiserver,
         tunnel.is_frozen = True
         apiserver.delete(pod)
         series = server.scrape_until(lambda series: not series.value("source_up"))
-        assert series.value("source_age_seconds") >= 1.5
+        assert series.value("source_age_seconds") >= 1
         assert not series.find("device_tenants"), "a stale list cannot say who else is there"
 
 

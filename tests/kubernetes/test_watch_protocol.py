@@ -167,7 +167,11 @@ def test_agents_whose_settled_watches_end_together_do_not_list_together(tmp_path
         time.sleep(0.25)
         request.wfile.write(expired)
 
-    with watching(tmp_path, *[ends_later] * 5, lambda request: request.reply(200, expired)):
+    def ends_at_once(request):
+        monkeypatch.setattr(watch, "_LONGEST_PAUSE_SECONDS", 600)
+        request.reply(200, expired)
+
+    with watching(tmp_path, *[ends_later] * 5, ends_at_once):
         eventually(lambda: len(pauses) == 6)
     assert len({pause for pause in pauses[:5] if 0 < pause <= 0.2}) == 5
     assert pauses[5] == 0

@@ -10,6 +10,7 @@ from support.nvml import lively_cards, uuid
 FOR_EVER = 3_600_000
 FIRST_PAUSE = "gpucollect._runtime.worker.blame._FIRST_PAUSE_SECONDS"
 PROBATION = "gpucollect._runtime.worker.blame._PROBATION_SECONDS"
+SOURCES_SHARE = "gpucollect._runtime.runner._SOURCE_SHARE_OF_TIMEOUT"
 HUNG_CALL = "gpucollect._runtime.worker.keeper._HUNG_CALL_SECONDS"
 
 

@@ -1,11 +1,11 @@
 """Outside programs, and waiting for them."""
 
+import atexit
 import os
 import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -35,9 +35,13 @@ def require(program):
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [sock.getsockname()[1] for sock in held]
+    """They stay bound, so no other test is given one, but a server that names one can listen."""
+    held = [socket.socket() for _ in range(count)]
+    for sock in held:
+        atexit.register(sock.close)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.bind(("127.0.0.1", 0))
+    return [sock.getsockname()[1] for sock in held]
 
 
 def eventually(check, seconds=60):
@@ -54,6 +58,11 @@ def eventually(check, seconds=60):
             time.sleep(0.05)
         else:
             return result
+
+
+def soon(check):
+    """Run these assertions until they hold, since one slow scrape hides a target's series."""
+    eventually(lambda: check() or True)
 
 
 def spawn(command, log, **options):

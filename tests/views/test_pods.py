@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 
@@ -21,6 +22,7 @@ from support.cluster import (
 )
 from support.npu import chip, vdie
 from support.pages import Agent
+from support.programs import soon
 from support.prometheus import EXPORTERS_POD, job, prometheus
 
 USE = ("gpu_used", "gpu_request_percent", "gpu_limit_percent")
@@ -207,15 +209,17 @@ def test_an_ascend_template_through_a_real_agent_and_prometheus(serve, npu, tmp_
     )
     with prometheus(tmp_path, *jobs) as url:
         ways = [["--prometheus", url, f'--agents.selector=job="{j}"'] for j in (True, False)]
+
+        def check(*flags):
+            found = rows("pods", *flags)
+            assert [pick(row, ("pod", *USE, "memory_used_bytes", "method")) for row in found] == [
+                ("large", 0.4, 80, 80, 20000 * MIB, "proportional"),
+                ("small", 0.2, 80, 80, 10000 * MIB, "proportional"),
+            ]
+
         for flags in (*ways, ["--prometheus", url], ["--exporter", exporter.url]):
             for objects in (cluster, without_nodes):
-                found = rows("pods", "-f", objects, *flags)
-                assert [
-                    pick(row, ("pod", *USE, "memory_used_bytes", "method")) for row in found
-                ] == [
-                    ("large", 0.4, 80, 80, 20000 * MIB, "proportional"),
-                    ("small", 0.2, 80, 80, 10000 * MIB, "proportional"),
-                ]
+                soon(partial(check, "-f", objects, *flags))
 
 
 def test_a_nodes_config_file_does_not_stop_the_tables(agent, table, tmp_path):

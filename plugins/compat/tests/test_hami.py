@@ -9,7 +9,7 @@ from support.cli import run
 from support.cluster import gpu_node, gpu_pod, npu_node, npu_pod, save
 from support.npu import chip, chip_310p
 from support.nvml import card, uuid
-from support.programs import eventually
+from support.programs import eventually, soon
 from support.prometheus import job, prometheus, query
 from support.series import Series
 from support.web import WebServer
@@ -52,12 +52,16 @@ def test_a_two_node_cluster_on_a_real_prometheus(serve, driver, npu, tmp_path, s
             "hami_host_gpu_memory_used_bytes / on(node, device_uuid) hami_gpu_memory_limit_bytes"
         )
         expected = [0.25, 0.25, 30000 / 65536]
-        eventually(lambda: sorted(value for _, value in query(url, ratio)) == expected)
-        used = by("node_name", url, "sum by (node_name) (hami_host_gpu_memory_used_bytes)")
-        assert used == {"n1": 40 * GIB, "n2": 30000 * MIB}
-        idle = [query(url, f"hami_{name}") for name in CARD_FAMILIES]
-        assert [len(rows) for rows in idle] == [3, 3, 3]
-        assert [sum(v for _, v in rows) for rows in idle] == [224 * GIB, 0, 40 * GIB + 30000 * MIB]
+
+        @soon
+        def is_idle():
+            assert sorted(value for _, value in query(url, ratio)) == expected
+            used = by("node_name", url, "sum by (node_name) (hami_host_gpu_memory_used_bytes)")
+            assert used == {"n1": 40 * GIB, "n2": 30000 * MIB}
+            idle = [query(url, f"hami_{name}") for name in CARD_FAMILIES]
+            assert [len(rows) for rows in idle] == [3, 3, 3]
+            sums = [sum(value for _, value in rows) for rows in idle]
+            assert sums == [224 * GIB, 0, 40 * GIB + 30000 * MIB]
 
         pods = (
             gpu_pod("a", uuid(1), 4096),
@@ -67,7 +71,7 @@ def test_a_two_node_cluster_on_a_real_prometheus(serve, driver, npu, tmp_path, s
         save(tmp_path, *nodes, *pods)
         eventually(lambda: by("", url, "sum(hami_gpu_memory_allocated_bytes)") == {None: 21 * GIB})
         consumers = f'hami_vgpu_memory_allocated_bytes{{device_uuid="{uuid(1)}"}}'
-        assert by("pod", url, consumers) == {"a": 4 * GIB, "b": GIB}
+        eventually(lambda: by("pod", url, consumers) == {"a": 4 * GIB, "b": GIB})
 
 
 def test_with_no_node_name_the_labels_read_unknown(driver):
@@ -97,10 +101,13 @@ def test_webui_splits_an_ascend_chip_and_falls_back_to_0(serve, npu, tmp_path):
         def each(name):
             return by("pod_name", url, f"hami_container_{name}")
 
-        eventually(lambda: each("core_used") == {"a": 20, "b": 40, "c": 50})
-        assert each("memory_used") == {"a": 10000, "b": 20000, "c": 12000}
-        assert each("core_util") == {"a": 80, "b": 80, "c": 200}
-        assert each("memory_util") == {"a": 61, "b": 61, "c": 195.3}
+        @soon
+        def is_split():
+            assert each("core_used") == {"a": 20, "b": 40, "c": 50}
+            assert each("memory_used") == {"a": 10000, "b": 20000, "c": 12000}
+            assert each("core_util") == {"a": 80, "b": 80, "c": 200}
+            assert each("memory_util") == {"a": 61, "b": 61, "c": 195.3}
+
         assert "needs --cluster" not in whole.log
         npu.status = 500
         eventually(lambda: each("core_used") == each("memory_used") == dict.fromkeys("abc", 0))

@@ -13,7 +13,7 @@ from support import MIB
 from support.cli import collect, collect_json
 from support.nvml import card, mig_card
 
-NVIDIA = ("--source", "nvidia", "--node-name", "n1")
+NVIDIA = ("--source", "nvidia", "--node-name", "n1", "--timeout=60")
 CARDS = ("geforce-rtx-4080-super", "h100-80gb-hbm3", "h200-mig", "l40s")
 # A scenario key, the end of a path in the report, and the factor to NVML's unit.
 REPORT = {

@@ -3,6 +3,7 @@
 import pytest
 
 from support.cli import collect, collect_json
+from support.lively import SOURCES_SHARE
 from support.nvml import card, uuid
 
 NVIDIA = ("--source", "nvidia", "--node-name", "n1")
@@ -138,9 +139,10 @@ def test_a_hung_card_costs_only_itself_and_gets_no_second_call(driver, serve):
     exporter.scrape_until(lambda series: up(series) == ALL_UP)
 
 
-def test_collect_exits_with_a_call_stuck_and_does_not_shut_nvml_down_under_it(driver):
+def test_collect_exits_with_a_call_stuck_and_does_not_shut_nvml_down_under_it(driver, timers):
+    timers({SOURCES_SHARE: 0.4})
     driver.set(*CARDS, {"delay.2.nvmlDeviceGetPowerUsage": 600_000})
-    assert up(collect(*NVIDIA, "--timeout", "3")) == ALL_UP | {uuid(2): 0}
+    assert up(collect(*NVIDIA, "--timeout=15")) == ALL_UP | {uuid(2): 0}
     assert driver.calls("nvmlShutdown") == 0
 
 

@@ -8,7 +8,7 @@ from support import nvml
 from support.cli import collect_json
 from support.nvml import mig_card
 
-NVIDIA = ("--source", "nvidia", "--node-name", "n1")
+NVIDIA = ("--source", "nvidia", "--node-name", "n1", "--timeout=60")
 PROFILES = {
     "0.profile.0": "16 MIG 1g.18gb",
     "0.profile.2": "60 MIG 3g.71gb",

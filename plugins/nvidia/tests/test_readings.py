@@ -11,7 +11,7 @@ from support.cli import collect, collect_json, run
 from support.cluster import gpu_node, gpu_pod, save
 from support.nvml import card, uuid
 
-NVIDIA = ("--source", "nvidia", "--node-name", "n1")
+NVIDIA = ("--source", "nvidia", "--node-name", "n1", "--timeout=60")
 
 
 def processes():
@@ -23,7 +23,7 @@ def use_library(monkeypatch, folder, *flags):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml.build(folder, *flags)), prepend=os.pathsep)
 
 
-def test_figures_are_in_base_units(driver):
+def test_figures_are_in_base_units(driver, patient_exit):
     series = collect(*NVIDIA)
     assert series.labels("device_info") == {
         "node": "n1",

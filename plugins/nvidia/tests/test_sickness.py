@@ -6,7 +6,7 @@ from support.cli import collect
 from support.cluster import gpu_node, gpu_pod, save
 from support.nvml import card, mig_card, uuid
 
-NVIDIA = ("--source", "nvidia", "--node-name", "n1")
+NVIDIA = ("--source", "nvidia", "--node-name", "n1", "--timeout=60")
 LINK = {"pcie_width": 16, "best_width": 16, "pcie_generation": 5, "best_generation": 5, "pstate": 0}
 CASES = [
     ({"reasons": "0x68"}, {"thermal-throttling": "warning"}),

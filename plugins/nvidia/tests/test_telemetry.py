@@ -9,7 +9,7 @@ from support import MIB, nvml
 from support.cli import collect, collect_json
 from support.nvml import card, mig_card, uuid
 
-NVIDIA = ("--source", "nvidia", "--node-name", "n1")
+NVIDIA = ("--source", "nvidia", "--node-name", "n1", "--timeout=60")
 TIMES = {"0.field.74": 9_500_000_000, "0.field.269": 2 * 10**9, "0.violation.1": 7 * 10**9}
 
 
@@ -188,7 +188,7 @@ def test_xids_are_counted_by_card_and_code_and_outlive_the_card_and_the_driver(d
     exporter.scrape_until(lambda s: counts(s)["31"] == 3)
 
 
-def test_gpm_needs_two_collections_and_drops_what_is_not_a_reading(driver, serve):
+def test_gpm_needs_two_collections_and_drops_what_is_not_a_reading(driver, serve, patient_exit):
     values = {"1": 80, "2": 55.5, "5": "nan", "10": 900, "20": 1.5}
     driver.set(card(0, gpm=1), {f"0.gpm.{number}": value for number, value in values.items()})
     assert not collect(*NVIDIA).find("nvidia_activity_ratio")

@@ -15,7 +15,10 @@ from support.prometheus import query
 DEMO = "--demo", "--node-name=n1", "--otlp.interval=0"
 
 
-def test_victoria_metrics_holds_what_a_scrape_has_until_the_exporter_stops(serve, tmp_path):
+def test_victoria_metrics_holds_what_a_scrape_has_until_the_exporter_stops(
+    serve, tmp_path, timers, patient_exit
+):
+    timers({"gpucollect_otlp._output._CLOSE_SECONDS": 9})
     with victoria_metrics(tmp_path) as url:
 
         def stored(expression):
