@@ -12,6 +12,7 @@ from support.nvml import uuid
 
 CARD, MEMORY, SHARE = "nvidia.com/gpu", "nvidia.com/gpumem", "aliyun.com/gpu-mem"
 UNSURE = "no node that is known to have room"
+SIZES = {"n1": 15, "n2": 11178}
 FITS = "n1, by what was weighed"
 
 
@@ -100,6 +101,13 @@ def test_gpushares_unit_follows_from_the_size_of_one_card(tmp_path, each, unit):
     assert figures == {(8 * each * unit, 0), (None, 100 * unit)}
 
 
+def test_gpushares_nodes_may_differ_in_their_unit(tmp_path):
+    nodes = (offering(n, {SHARE: size, "aliyun.com/gpu-count": 1}) for n, size in SIZES.items())
+    pods = asking("a", {SHARE: 14}), asking("w", {SHARE: 8000})
+    found = rows("allocations", "-g", "node", "-f", save(tmp_path, *nodes, *pods))
+    assert [row["requested"] for row in found] == [14 * GIB, 0, 8000 << 20]
+
+
 def test_the_nodes_own_count_binds_before_the_register(free, fits_on):
     node = offering("n1", {CARD: 1})
     node["metadata"] = gpu_node("GPU-a", "GPU-b")["metadata"]
@@ -132,6 +140,7 @@ def with_claims(name, *claims):
 
 WAITS = with_claims("w", "c")
 EITHER = [{"deviceClassName": "gpu.nvidia.com", "count": count} for count in (2, 1)]
+TWO_SIZES = {"memory": {"value": "80Gi"}, "cores": {"value": "100"}}
 BY_CLASS = "deviceclass.resource.kubernetes.io/gpu.nvidia.com"
 
 
@@ -159,6 +168,28 @@ def test_a_waiting_claim_is_weighed_or_said_to_be_unknown(fits_on, objects, verd
     shareable = offer("gpu-0") | {"allowMultipleAllocations": True}
     found = fits_on(offering("n1", {}), resource_slice("n1", shareable), *objects)
     assert found.startswith(verdict) if "unknown" in verdict else found == verdict
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ({}, FITS),
+        (
+            {"allowMultipleAllocations": True, "capacity": TWO_SIZES},
+            "unknown: what it needs is not known",
+        ),
+    ],
+)
+def test_a_size_filters_whole_devices_and_is_not_all_of_a_share(fits_on, changes, verdict):
+    objects = offering("n1", {}), resource_slice("n1", offer("gpu-0") | changes)
+    assert fits_on(*objects, WAITS, wants(capacity={"requests": {"memory": "4Gi"}})) == verdict
+
+
+def test_an_unknown_claim_or_a_sidecar_does_not_hide_a_certain_no(fits_on):
+    wanting = asking("w", {CARD: 1}, resourceClaims=WAITS["spec"]["resourceClaims"])
+    wanting["spec"]["containers"].append(container("side", {"cpu": 1}))
+    held = fraction("a", 0.25, "x"), fraction("b", 0.25, "y")
+    assert fits_on(offering("n1", {CARD: 2}), *held, wanting) == "no node"
 
 
 @pytest.mark.parametrize(("operator", "verdict"), [("Gt", FITS), ("Lt", "no node")])

@@ -1,6 +1,6 @@
 """What each node offers and each pod asks for, resource by resource."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from gpucollect._kube import containers
@@ -68,8 +68,9 @@ class Market:
         self._grants: dict[str, list[dict[str, Amounts]]] = defaultdict(list)
         self._pieces: dict[tuple[str, str], dict[str, Piece]] = defaultdict(dict)
         self._fractions: dict[tuple[str, str], list[tuple[str | None, Amount]]] = defaultdict(list)
-        self._meanings: dict[str, Resource] = {}
+        self._meanings: dict[str, dict[str, Resource]] = defaultdict(dict)
         self._cards = {name: self._add_node(node) for name, node in contents.nodes.items()}
+        self._meanings[""] = _agreed(self._meanings.values())  # For the pods that have no node.
         for pod in contents.pods.values():
             if not containers.is_finished(pod):
                 self._add_pod(pod)
@@ -182,8 +183,8 @@ class Market:
             try:
                 meaning = meaning_on(node, name, self._vendors)
                 amount = in_base_units(meaning, amounts[name])
-                if amount:
-                    self._meanings[name] = meaning
+                if amount and meaning != meaning_of(name, self._vendors):
+                    self._meanings[home][name] = meaning
             except ValueError as error:
                 amount = None
                 self.warnings.append(f"node {home}: {name}: {error}")
@@ -203,7 +204,9 @@ class Market:
         home = node_of(pod)
         registered = {kind for kind, _ in self._cards.get(home, ())}
         node = self._contents.nodes.get(home)
-        requests = Requests(pod, self._vendors, self._groups, node, registered, self._meanings)
+        requests = Requests(
+            pod, self._vendors, self._groups, node, registered, self._meanings[home]
+        )
         if granted := requests.by_card():
             self._grants[home].append(granted)
         names = set(filter(self._choice.may_show, requests.names | {"pods"}))
@@ -225,6 +228,12 @@ class Market:
                 cards = _on_cards(name, granted, self._cards.get(home, ()))
                 demand = Demand(name, *owner, *asked)._replace(cards=cards)
                 self._demands[name].append(described(pod, demand))
+
+
+def _agreed(of_nodes: Iterable[Mapping[str, Resource]]) -> dict[str, Resource]:
+    meanings = {meaning for own in of_nodes for meaning in own.values()}
+    rivals = Counter(meaning.name for meaning in meanings)
+    return {str(one.name): one for one in meanings if rivals[one.name] == 1}
 
 
 def _on_cards(

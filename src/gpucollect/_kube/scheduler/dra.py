@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -102,6 +103,15 @@ class Dra:
         for claim in self._claims.values():
             for result in results_of(claim):
                 self._claims_on[key_of(result)].append(claim)
+
+    @cached_property
+    def shared_capacities(self) -> dict[str, set[str]]:
+        """By driver, those that it hands out in parts."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for key, offer in self.offers.items():
+            if offer.device.allow_multiple_allocations:
+                found[key[0]].update(sizes_of(offer.device))
+        return found
 
     def results_on(self, key: Key) -> list[ClaimedDevice]:
         claims = {claim.full_name: claim for claim in self._claims_on[key]}.values()

@@ -145,7 +145,9 @@ def _claimed(contents: Contents, dra: Dra) -> Iterator[Demand]:
                     _add(counts, (resource, node or key[1]), amount)
                     _add(cards[resource, node or key[1]], key[2], amount)
         if pod and claim.status.allocation is None:
-            counts |= {(resource, None): count for resource, count in awaited_parts(claim).items()}
+            counts |= {
+                (resource, None): count for resource, count in awaited_parts(claim, dra).items()
+            }
         holder = pod.metadata.name if pod else f"claim {claim.metadata.name}"
         for (resource, node), count in counts.items():
             demand = Demand(resource, node, name.partition("/")[0], holder, count, count)
@@ -156,14 +158,21 @@ def awaited_devices(claim: ResourceClaim) -> int | None:
     return sum_if_known(count for _, count in _awaited(claim))
 
 
-def awaited_parts(claim: ResourceClaim) -> Parts:
+def awaited_parts(claim: ResourceClaim, dra: Dra) -> Parts:
     """A claim that waits names device classes, which drivers commonly name after themselves."""
     parts: Parts = {}
     for request, count in _awaited(claim):
-        name, sizes = request.device_class_name, request.capacity and request.capacity.requests
-        for capacity, size in amounts(sizes or {}).items():
-            _add(parts, f"{name}/{capacity}", count and count * size)
-        if not sizes:
+        name, wanted = request.device_class_name, request.capacity and request.capacity.requests
+        # Of a device that cannot be shared it takes all, and the sizes only choose among them.
+        shared = dra.shared_capacities.get(name, ()) if wanted else ()
+        sizes = amounts(wanted or {})
+        for capacity in shared:  # What it leaves out gets a default, which is not read.
+            _add(
+                parts,
+                f"{name}/{capacity}",
+                count * sizes[capacity] if count and capacity in sizes else None,
+            )
+        if not shared:
             _add(parts, name, count)
     return parts
 

@@ -43,9 +43,10 @@ def _is_a_manifest(pod: Pod) -> bool:
 
 def wait_of(pod: Pod, contents: Contents, vendors: VendorTable) -> Wait:
     """The nodes that offer what it asks for, the best first."""
-    market, claims = Market(contents, ResourceChoice(vendors, ())), contents.dra().claims_of(pod)
+    market, dra = Market(contents, ResourceChoice(vendors, ())), contents.dra()
+    claims = dra.claims_of(pod)
     # The market books a claim to only one of the pods that share it.
-    awaited = [awaited_parts(one) for one in claims if one and one.status.allocation is None]
+    awaited = [awaited_parts(one, dra) for one in claims if one and one.status.allocation is None]
     needs: Needs = {}
     for balance in market.balances([pod.namespace], None):
         name, own = balance.resource, (d for d in balance.demands if d.pod == pod.metadata.name)
@@ -54,13 +55,16 @@ def wait_of(pod: Pod, contents: Contents, vendors: VendorTable) -> Wait:
             asked = [parts[name] for parts in awaited if name in parts]
         if asked:
             needs[name] = None if None in asked else sum(filter(None, asked)), balance
-    doubt = _doubt_of_claims(pod, claims) or _doubt_of_needs(needs, contents)
+    doubt = _doubt_of_needs(needs, contents)
     chances: list[Chance] = []
     if needs and not (node_of(pod) or doubt):
         is_split = sum(count or 0 for count in map(awaited_devices, filter(None, claims))) > 1
         fitter = _Fitter(pod, Requests(pod, vendors, Groups(()), None), needs, is_split)
         weighed = (fitter.on(node, market.rooms[name]) for name, node in contents.nodes.items())
         chances = sorted(filter(None, weighed), key=lambda one: (-one.nearness, one.node))
+    # A claim can only narrow the choice, so it casts no doubt where no node is left.
+    if doubt or not needs or not all(one.shortage or one.barrier for one in chances):
+        doubt = _doubt_of_claims(pod, claims) or doubt
     verdict = next((one for one in pod.status.conditions if one.type == "PodScheduled"), None)
     return Wait(
         pod=pod.full_name,
@@ -104,7 +108,8 @@ def _doubt_of_needs(needs: Needs, contents: Contents) -> str | None:
 class _Fitter:
     def __init__(self, pod: Pod, requests: Requests, needs: Needs, has_many_claimed: bool) -> None:
         self._pod, self._requests, self._needs = pod, requests, needs
-        self._is_split = has_many_claimed or len(pod.spec.containers) > 1
+        askers = (c for c in pod.spec.containers if needs.keys() & containers.resources_of(c))
+        self._is_split = has_many_claimed or len([*askers]) > 1
 
     def on(self, node: Node, rooms: Sequence[Room]) -> Chance | None:
         """`None` if the node does not offer all that the pod asks for."""
