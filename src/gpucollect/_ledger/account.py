@@ -109,7 +109,8 @@ def _advanced(
         joules = (joules or 0) + max(round(energy.joules - sum(parts), 9), 0)
 
     counts = {_name(one): one.count for one in faults_among(device.conditions)}
-    faults = _new_faults(account.conditions, device.conditions) if before and counts else []
+    counted = account.conditions
+    faults = _new_faults(counted, device.conditions) if before and counted is not None else []
     rows = (
         _charged(then, now, load, step.seconds, None if joules is None else part, faults)
         for then, now, load, part in zip(old, new, loads, parts, strict=True)
@@ -128,7 +129,7 @@ def _advanced(
         idle_watts=watts,
         meter=energy.meter,
         # A card that cannot be read has not recovered from anything.
-        conditions=counts if device.up else {**account.conditions, **counts},
+        conditions=counts if device.up else None if counted is None else {**counted, **counts},
         gone_at=None,
     )
 
@@ -181,7 +182,8 @@ def _now(row: TenantAccount, tenancy: Tenancy | None, step: _Step) -> TenantAcco
     if load == 0:
         is_unbroken = row.utilization_ratio == 0 and step.seconds
         own = (row.idle_duration_seconds or 0) + step.seconds if is_unbroken else 0
-        duration = max(own, usage.idle_duration_seconds or 0)  # An agent may have seen more.
+        # An agent has seen more: the time before we began, and the work between our looks.
+        duration = own if usage.idle_duration_seconds is None else usage.idle_duration_seconds
     return replace(
         row,
         share_ratio=share,

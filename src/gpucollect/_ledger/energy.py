@@ -30,13 +30,16 @@ def energy_used(
     if now.power_scope == "module":  # Its siblings may report the very same energy.
         return Energy()
     is_own = seconds > 0 and now.power_scope is None
-    meter = None if now.energy_joules is None else (now.source, now.energy_joules, clock)
+    meter = (now.source, now.energy_joules, clock) if now.energy_joules else None  # 0 is none.
     if meter and account.meter and meter[0] == account.meter[0]:
         (_, joules, _), (_, earlier, read_at) = meter, account.meter
-        rise = joules if joules < earlier else joules - earlier  # A driver starts it at 0.
-        if rise <= _MOST_WATTS * (abs(clock - read_at) + _METER_LAG_SECONDS):
-            is_unbroken = before is not None and before.energy_joules is not None
-            return Energy(rise, meter, is_own and is_unbroken)
+        # A driver that is loaded again starts it at 0. A small fall is only an older sample.
+        rise = joules if joules < earlier / 2 else joules - earlier
+        if abs(rise) <= _MOST_WATTS * (abs(clock - read_at) + _METER_LAG_SECONDS):
+            is_unbroken = bool(before and before.energy_joules)
+            return Energy(
+                max(rise, 0), meter if rise >= 0 else account.meter, is_own and is_unbroken
+            )
     if before and seconds and before.power_watts is not None and now.power_watts is not None:
         return Energy((before.power_watts + now.power_watts) / 2 * seconds, meter, is_own)
     has_figure = meter or now.power_watts is not None

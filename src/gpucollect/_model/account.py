@@ -57,8 +57,8 @@ class DeviceAccount(Struct, frozen=True, kw_only=True):
     """The least that it has drawn with no work."""
     meter: tuple[str | None, float, float] | None = None
     """Its own energy counter: the source that last read it, the joules, and the clock then."""
-    conditions: Mapping[str, int] = {}
-    """The faults that have been counted."""
+    conditions: Mapping[str, int] | None = None
+    """The faults that have been counted. `None` until the device has been read."""
     gone_at: float | None = None
 
 
