@@ -102,6 +102,9 @@ def url(tmp_path_factory):
     scrapes.add(whole(visitor), case="visitor")
     scrapes.add(whole(oversized), case="waste")
     scrapes.add(whole(oversized), case="blind", outage=range(HOUR, 3 * HOUR))
+    for start, stop, name in (-HOUR, HOUR, "old"), (HOUR + 60, END, "new"):
+        target = EXPORTERS_POD | {"pod": name, "instance": name}
+        scrapes.add(exporter(oversized, start, stop), case="rollout", **target)
     scrapes.add(whole(night_owl), case="night-owl", lag=-7)
     for card, job, stop in ("GPU-a", "agent", -1800), ("n1-0", "cluster", HOUR):
         held = reading(Holder("a/p"), card=card)
@@ -190,9 +193,10 @@ def test_a_card_under_two_ids_is_not_billed_twice_once_its_agent_has_gone(url):
     assert held(url, "two-ids", period=(-2 * HOUR, HOUR))["p"] == 2 * HOUR - 1800 + HOUR
 
 
-def test_waste_sizes_nothing_from_time_that_has_no_samples(url):
-    rows = report(url, "blind", "--min-history=3h", command="waste")["rows"]
-    assert {row["name"]: row["reason"] for row in rows}["a/big/main"] == "its use is not known"
+@pytest.mark.parametrize(("case", "reason"), [("blind", "its use is not known"), ("rollout", None)])
+def test_waste_sizes_nothing_from_time_that_has_no_samples(url, case, reason):
+    rows = report(url, case, "--min-history=3h", command="waste")["rows"]
+    assert {row["name"]: row["reason"] for row in rows}["a/big/main"] == reason
 
 
 def test_a_pod_that_came_and_went_in_an_outage_is_unknown_time(url):

@@ -92,9 +92,7 @@ class Descriptions:
             note("is_estimated", self._over("last_over_time", estimates))
         field = "idle_duration_seconds"
         note(field, self._server.series(selector(f"container_{field}"), self._end))
-        # The counters go on through an outage of Prometheus, but the gauges have a hole.
-        shares = f"({selector('container_share_ratio')} * {self._step})"
-        note("sampled_seconds", self._over("sum_over_time", shares, f":{self._step}s"))
+        self._read_time_sampled(selector("container_share_ratio"))
         for size in "total", "allocatable":
             found = self._over("max_over_time", selector(f"device_memory_{size}_bytes"))
             self._sizes |= {labels.card_of(one.metric): one.last for one in found}
@@ -104,6 +102,17 @@ class Descriptions:
         for function in "min_over_time", "max_over_time":
             for one in self._over(function, times, f":{self._step}s"):
                 self._times[self._holder(one)].append(one.last)
+
+    def _read_time_sampled(self, shares: str) -> None:
+        """The counters go on through an outage of Prometheus, but the gauges have a hole."""
+        once = f"(max by (job, {', '.join(sorted(labels.OWN))}) ({shares}) * {self._step})"
+        # A job's targets follow one another, as after a rollout, while two jobs see the same time.
+        sums: dict[tuple[tuple[Card, Who], str], float] = defaultdict(float)
+        for one in self._over("sum_over_time", once, f":{self._step}s"):
+            sums[self._holder(one), one.metric.get("job", "")] += one.last
+        for (holder, _), seconds in sums.items():
+            known = self._peaks[holder]
+            known["sampled_seconds"] = max(seconds, known.get("sampled_seconds", 0))
 
     def with_peaks(self, line: Line, card: Card, who: Who) -> Line:
         """A line can span the whole day, so it is also cut to when its tenant was there."""
