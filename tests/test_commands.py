@@ -1,12 +1,14 @@
 """`run_command`, with real programs."""
 
-from pathlib import Path
+import signal
+import subprocess
+import sys
 
 import pytest
 
 from gpucollect import run_command
 from gpucollect._io import commands
-from support.programs import eventually
+from support.programs import eventually, has_ended
 
 
 def shell(script, timeout=60):
@@ -44,15 +46,8 @@ def test_one_that_hangs_is_ended():
 
 
 def test_what_it_leaves_behind_is_ended():
-    stat = Path(f"/proc/{int(shell('sleep 600 & echo $!'))}/stat")
-
-    def has_ended():
-        try:
-            return ") Z" in stat.read_text()
-        except OSError:
-            return True
-
-    eventually(has_ended)
+    pid = int(shell("sleep 600 & echo $!"))
+    eventually(lambda: has_ended(pid))
 
 
 @pytest.mark.parametrize("then", ["", "; sleep 600", ">&2; sleep 600"])
@@ -60,3 +55,21 @@ def test_one_that_prints_too_much_is_ended(monkeypatch, then):
     monkeypatch.setattr(commands, "_LARGEST_OUTPUT", 1 << 20)
     with pytest.raises(RuntimeError, match="printed more than 1 MiB"):
         shell(f"head -c 2000000 /dev/zero {then}")
+
+
+def test_one_that_hangs_ends_with_the_program_that_ran_it(tmp_path):
+    note = tmp_path / "pid"
+    code = "import gpucollect, sys; gpucollect.run_command(['sh', '-c', sys.argv[1]], 600)"
+    script = f"sleep 1; sleep 600 & echo $! > {note}; wait"
+    with subprocess.Popen([sys.executable, "-c", code, script]) as program:
+        pid = int(eventually(lambda: note.read_text() or None))
+        program.kill()
+    eventually(lambda: has_ended(pid))
+
+
+def test_it_refuses_one_string_and_a_program_that_could_not_see_a_failure(monkeypatch):
+    with pytest.raises(TypeError, match="list of words"):
+        run_command("true", 1)
+    monkeypatch.setattr(signal, "getsignal", lambda _: signal.SIG_IGN)
+    with pytest.raises(RuntimeError, match="ignores SIGCHLD"):
+        shell("exit 3")

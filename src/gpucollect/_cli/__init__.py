@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import threading
 import warnings
@@ -42,6 +43,7 @@ def _gpucollect() -> None:
 
 
 def main() -> NoReturn:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, no command could fail.
     keep_output_for_results()
     status = run()
     end_output()

@@ -4,12 +4,13 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from gpucollect._io.files import file_in_memory
+from gpucollect._io.lifeline import kill_when_closed
 from gpucollect._text import one_line
 
 _LARGEST_OUTPUT = 64 << 20
@@ -23,9 +24,13 @@ def run_command(command: Sequence[str | os.PathLike[str]], timeout: float) -> st
     If it fails or takes over `timeout` seconds, the `RuntimeError` has its last words. A program
     that is not there is a `FileNotFoundError`. It runs in the C locale, with no input.
     """
+    if isinstance(command, str):
+        raise TypeError("run_command takes a list of words, not one string")
     name = Path(command[0]).name
+    if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        raise RuntimeError(f"a failure of {name} would go unseen, as this program ignores SIGCHLD")
     # Files cannot fill up as pipes do, and a child that is left behind cannot keep them open.
-    with file_in_memory() as output, file_in_memory() as errors:
+    with file_in_memory() as output, file_in_memory() as errors, _lifeline() as lifeline:
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -33,8 +38,11 @@ def run_command(command: Sequence[str | os.PathLike[str]], timeout: float) -> st
             stderr=errors,
             env=os.environ | {"LC_ALL": "C"},
             start_new_session=True,
+            pass_fds=[lifeline],
         )
         try:
+            with suppress(AttributeError, OSError):
+                kill_when_closed(lifeline, process.pid)
             failure = _wait(process, time.monotonic() + timeout, (output, errors))
         finally:
             with suppress(ProcessLookupError, PermissionError):
@@ -48,6 +56,17 @@ def run_command(command: Sequence[str | os.PathLike[str]], timeout: float) -> st
             raise RuntimeError(f"{name} {failure}: {words}".removesuffix(": "))
         output.seek(0)
         return output.read(_LARGEST_OUTPUT).decode(errors="replace")
+
+
+@contextmanager
+def _lifeline() -> Iterator[int]:
+    """The read end of a pipe that closes when this process ends, however that happens."""
+    ends = os.pipe()
+    try:
+        yield ends[0]
+    finally:
+        for end in ends:
+            os.close(end)
 
 
 def _wait(process: subprocess.Popen[bytes], deadline: float, files: Sequence[BinaryIO]) -> str:

@@ -1,6 +1,5 @@
 """The worker's side: open one source, and read it when asked."""
 
-import fcntl
 import os
 import pickle
 import signal
@@ -14,6 +13,7 @@ from typing import Any, BinaryIO, NoReturn
 from msgspec.structs import replace
 
 from gpucollect._io.gc_tuning import search_rarely
+from gpucollect._io.lifeline import kill_when_closed
 from gpucollect._io.stderr import never_waiting_stream
 from gpucollect._ledger.validate import checked
 from gpucollect._model.records import Reading, failed
@@ -43,14 +43,8 @@ def main(channel_number: int, lifeline: int, mailbox: int, board: int) -> NoRetu
 
 
 def _die_with_parent(lifeline: int) -> None:
-    """The kernel kills our group when the pipe closes, even under native code that never returns.
-
-    PR_SET_PDEATHSIG would not do: it fires when the thread that started us ends.
-    """
     with suppress(AttributeError, OSError):  # Elsewhere, we end when the channel does.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        kill_when_closed(lifeline, os.getpid())
         if os.read(lifeline, 1) == b"":  # It closed before we listened.
             os._exit(0)
 
