@@ -89,10 +89,9 @@ def _conditions(severity: str, narrower: str) -> str:
 
 def _health_alerts() -> list[dict[str, Any]]:
     down = "gpucollect_source_up == 0"
-    # A vendor's source is named after the vendor, but for dcgm.
-    vendors = (
-        f'label_replace({_copied(down, "source", "vendor")}, "vendor", "nvidia", "source", "dcgm")'
-    )
+    # A vendor's source is named after the vendor, perhaps with `gpu` after it, but for dcgm.
+    named = f'label_replace({down}, "vendor", "$1", "source", "(.+?)(-?gpu)?")'
+    vendors = f'label_replace({named}, "vendor", "nvidia", "source", "dcgm")'
     covered = f'gpucollect_source_up{{source="ascend"}} and {_SAME_TARGET} {_FALLING_BACK}'
     # A card that only an allocation names comes and goes with its holders.
     vanished = (
@@ -218,13 +217,15 @@ def _use_alerts() -> list[dict[str, Any]]:
     within_a_pod = "container, exported_container, partition, exported_partition"
     # Where a holder's use is not known, its count of shares stands in, and that is never 0.
     busy = (
-        "gpucollect_container_utilization_ratio and gpucollect_container_shares "
+        f"gpucollect_container_utilization_ratio and ignoring ({within_a_pod}) "
+        "gpucollect_container_shares "
         "unless ignoring (memory_method, utilization_method, container_name) "
         'gpucollect_container_info{utilization_method="fallback"} or gpucollect_container_shares'
     )
     not_held = (
         f"gpucollect_container_memory_used_bytes > {_SMALLEST_CONTEXT} "
         f"unless ignoring ({within_a_pod}) gpucollect_container_shares "
+        f'unless ignoring (hpc_job, {within_a_pod}) gpucollect_container_shares{{hpc_job=""}} '
         f"and on ({_SAME_NODE}, device_uuid) gpucollect_device_tenants "
         f'unless {_SAME_TARGET} gpucollect_source_up{{source=~"kubernetes|kubelet"}} == 0'
     )
@@ -244,7 +245,11 @@ def _use_alerts() -> list[dict[str, Any]]:
         ),
         _alert(
             "HeldButIdle",
-            _by("node, namespace, pod, hpc_job", _IDLE),
+            # A copy that lags would read 0 whenever the first does not.
+            _by(
+                "node, namespace, pod, hpc_job",
+                f"{_IDLE} unless on ({_SAME_NODE}) {_OUTRANKED_ON_HOLDERS}",
+            ),
             "1h",
             "info",
             f"{_WHO} holds an accelerator and has computed nothing for an hour.",

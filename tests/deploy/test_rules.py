@@ -7,6 +7,7 @@ from support.programs import ROOT, check, require
 
 FOLDER = ROOT / "deploy/prometheus"
 GROUPS = yaml.safe_load((FOLDER / "rules.yaml").read_text())["groups"]
+FIRING = 'ALERTS{alertstate="firing"}'
 RULES = [rule for group in GROUPS for rule in group["rules"]]
 
 
@@ -54,3 +55,39 @@ def test_hosts_without_a_name_are_each_recorded_once(tmp_path):
             series |= series_of(host, job=scraper, instance=card)
     expected = {"namespace:gpucollect_cards_allocated:sum": {'{namespace="x"}': 1}}
     evaluates(tmp_path, series, expected, "1m", FOLDER / "rules.yaml")
+
+
+def test_a_lagging_copy_does_not_make_a_pod_that_works_in_bursts_idle(tmp_path):
+    def at(load):
+        return node([gpu("a", 9, load)], ("a", "x/infer", 150, 1, 9, load))
+
+    agent = history("n1", [at(0.9 * (minute % 5 == 0)) for minute in range(66)])
+    cluster = [replace(one, node="unknown", mode="cluster") for one in agent]
+    series = series_of(agent, job="a") | series_of(cluster, start=1, job="cluster")
+    evaluates(tmp_path, series, {FIRING: {}}, "64m", FOLDER / "rules.yaml")
+
+
+@pytest.mark.parametrize("changes", [{"container": "sibling"}, {"hpc_job": "1"}])
+def test_work_elsewhere_in_the_holders_pod_is_no_trespass(tmp_path, changes):
+    found = node(
+        [gpu("a", 1 << 30, 0.4, memory_total_bytes=1 << 32, memory_allocatable_bytes=None)],
+        ("a", "x/p", None, 1, 0, 0),
+    )
+    (own,) = found.usage
+    other = replace(
+        own, tenant=replace(own.tenant, **changes), memory_bytes=1 << 30, utilization_ratio=0.4
+    )
+    second = replace(
+        other, tenant=replace(other.tenant, hpc_job="2"), memory_bytes=0, utilization_ratio=0
+    )
+    usage = (other, second) if "hpc_job" in changes else (own, other)
+    series = series_of(history("n1", [replace(found, usage=usage)] * 66), job="a")
+    evaluates(tmp_path, series, {FIRING: {}}, "64m", FOLDER / "rules.yaml")
+
+
+@pytest.mark.parametrize(("source", "vendor"), [("amdgpu", "amd"), ("intel-gpu", "intel")])
+def test_a_source_that_is_down_speaks_for_its_vendors_cards(tmp_path, source, vendor):
+    series = {f'gpucollect_source_up{{node="n1",source="{source}"}}': "0x9"}
+    series[f'gpucollect_device_up{{node="n1",vendor="{vendor}",device_uuid="a"}}'] = "0x9"
+    expected = {f"count by (alertname) ({FIRING})": {'{alertname="GpucollectSourceDown"}': 1}}
+    evaluates(tmp_path, series, expected, "8m", FOLDER / "rules.yaml")

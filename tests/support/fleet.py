@@ -11,8 +11,8 @@ from support.programs import check, require
 def gpu(name, used=0, busy=0.0, **more):
     """100 bytes, of which the scheduler hands out 150."""
     figures = {"memory_total_bytes": 100, "memory_used_bytes": used, "utilization_ratio": busy}
-    figures |= {"temperature_celsius": 50, "power_watts": 200}
-    return Device(id=name, vendor="nvidia", memory_allocatable_bytes=150, **figures | more)
+    figures |= {"temperature_celsius": 50, "power_watts": 200, "memory_allocatable_bytes": 150}
+    return Device(id=name, vendor="nvidia", **figures | more)
 
 
 def node(cards, *tenants, error=None):

@@ -4,8 +4,8 @@ groups:
   rules:
   - record: gpucollect:source_down
     expr: max by (job, instance, node, vendor) (label_replace(label_replace(label_replace(gpucollect_source_up
-      == 0, "vendor", "$1", "source", "(.+)"), "vendor", "nvidia", "source", "dcgm"), "node", "$1", "exported_node",
-      "(.+)"))
+      == 0, "vendor", "$1", "source", "(.+?)(-?gpu)?"), "vendor", "nvidia", "source", "dcgm"), "node",
+      "$1", "exported_node", "(.+)"))
   - alert: GpucollectExporterDown
     expr: up == 0 and on (job, instance) last_over_time(gpucollect_exporter_info[1d]) or up{job=~".*gpucollect.*"}
       == 0 or up{app_kubernetes_io_name=~".*gpucollect.*"} == 0
@@ -132,14 +132,16 @@ groups:
   rules:
   - record: gpucollect:held_but_idle
     expr: max without (vendor, device_uuid, container, exported_container, partition, exported_partition)
-      (gpucollect_container_utilization_ratio and gpucollect_container_shares unless ignoring (memory_method,
-      utilization_method, container_name) gpucollect_container_info{utilization_method="fallback"} or
-      gpucollect_container_shares) == 0
+      (gpucollect_container_utilization_ratio and ignoring (container, exported_container, partition,
+      exported_partition) gpucollect_container_shares unless ignoring (memory_method, utilization_method,
+      container_name) gpucollect_container_info{utilization_method="fallback"} or gpucollect_container_shares)
+      == 0
   - record: gpucollect:used_but_not_held
     expr: gpucollect_container_memory_used_bytes > 134217728 unless ignoring (container, exported_container,
-      partition, exported_partition) gpucollect_container_shares and on (job, instance, node, exported_node,
-      device_uuid) gpucollect_device_tenants unless on (job, instance) gpucollect_source_up{source=~"kubernetes|kubelet"}
-      == 0
+      partition, exported_partition) gpucollect_container_shares unless ignoring (hpc_job, container,
+      exported_container, partition, exported_partition) gpucollect_container_shares{hpc_job=""} and on
+      (job, instance, node, exported_node, device_uuid) gpucollect_device_tenants unless on (job, instance)
+      gpucollect_source_up{source=~"kubernetes|kubelet"} == 0
   - alert: GpucollectMemoryNearlyFull
     expr: max by (node, device_uuid, partition) (label_replace(label_replace((gpucollect_device_memory_used_bytes
       / gpucollect_device_memory_total_bytes or gpucollect_partition_memory_used_bytes / gpucollect_partition_memory_total_bytes)
@@ -152,9 +154,9 @@ groups:
         or of a partition's.
       runbook: '`gpucollect top` shows by whom. Servers that fill memory on purpose can be silenced.'
   - alert: GpucollectHeldButIdle
-    expr: max by (node, namespace, pod, hpc_job) (label_replace(label_replace(label_replace(gpucollect:held_but_idle,
-      "node", "$1", "exported_node", "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod",
-      "$1", "exported_pod", "(.+)"))
+    expr: max by (node, namespace, pod, hpc_job) (label_replace(label_replace(label_replace(gpucollect:held_but_idle
+      unless on (job, instance, node, exported_node) gpucollect:outranked_on_holders, "node", "$1", "exported_node",
+      "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"))
     for: 1h
     labels:
       severity: info
