@@ -153,6 +153,7 @@ def test_an_unknown_amount_is_shown_under_its_name_and_never_counted_as_cards(tm
 
 DESCRIBED = """
 [resources]
+"acme.example/b*" = "other"
 "acme.example/brain" = "cards"
 "acme.example/licence" = "other"
 [resources."acme.example/brain-ram"]
@@ -196,6 +197,8 @@ def test_describing_a_resource_as_other_ends_its_doubt(driver, tmp_path, config)
     ("text", "cause"),
     [
         ('[resources]\n"a.io/x" = "furlongs"', "a.io/x: unit: 'furlongs' is not cards, shares"),
+        ('[resources."a.io/x"]\nunit = "cards"\nvendor = "nvidia.com"', "did you mean nvidia?"),
+        ('[resources."a.io/x"]\nunit = "cards"\nvendor = "Nvidai"', "did you mean nvidia?"),
         ('[resources]\ngpu = "cards"', "give a whole name in quotes"),
         ('[resources."a.io/x"]\nunits = "cards"', "unknown field `units`"),
     ],

@@ -8,6 +8,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from gpucollect._vendors.ascend import ASCEND
+from gpucollect._vendors.nvidia import NVIDIA
+from gpucollect._vendors.others import VENDORS
 from gpucollect._vendors.records import Resource, Vendor
 
 _NAME = re.compile(r"[\w.*-]+/[\w.*-]+", re.ASCII)
@@ -33,17 +36,27 @@ class _Description(Struct, kw_only=True, forbid_unknown_fields=True, rename="keb
 def described_vendors(tables: Mapping[str, object]) -> list[Vendor]:
     """A mistake is a `ValueError` that names the resource."""
     vendors: list[Vendor] = []
-    for name, given in tables.items():
+    # The first entry that fits a name counts, so an exact one comes before any pattern.
+    for name, given in sorted(tables.items(), key=lambda pair: "*" in pair[0]):
         try:
             if not _NAME.fullmatch(name):
                 raise ValueError('give a whole name in quotes, as in [resources."a.io/gpu"]')
             table = given if isinstance(given, dict) else {"unit": given}
             spelt = {key.replace("_", "-"): value for key, value in table.items()}
             one = msgspec.convert(spelt, _Description)
-            vendors.append(Described(name=one.vendor.lower(), resources=[_resource(name, one)]))
+            vendors.append(Described(name=_vendor(one.vendor), resources=[_resource(name, one)]))
         except ValueError as error:
             raise ValueError(f"resources: {name}: {error}") from None
     return vendors
+
+
+def _vendor(given: str) -> str:
+    """A vendor that no card has would keep the resource from casting doubt on any."""
+    name, known = given.strip().lower(), [one.name for one in (NVIDIA, ASCEND, *VENDORS)]
+    for other in known if name not in known else ():
+        if other == name.partition(".")[0] or sorted(other) == sorted(name):
+            raise ValueError(f"vendor: {given!r} is not known; did you mean {other}?")
+    return name
 
 
 def _resource(name: str, given: _Description) -> Resource:
