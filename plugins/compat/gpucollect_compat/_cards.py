@@ -89,7 +89,8 @@ class CardFigures:
         ]
         if seen and (code := max(seen)[1]).isdecimal():
             return int(code)
-        return 0 if self.device.vendor == "nvidia" and self.device.up and self._own else None
+        is_heard = self._own and (f"{_NVIDIA}xid_unwatched",) not in self._own
+        return 0 if self.device.vendor == "nvidia" and self.device.up and is_heard else None
 
     @cached_property
     def _own(self) -> dict[tuple[object, ...], float]:

@@ -31,6 +31,8 @@ from gpucollect_nvidia._sensors import Sensors
 from gpucollect_nvidia._xid import XidWatcher
 
 _SICK = Problem(code="card-lost", fix="reset the card or reboot; the kernel log has its XID")
+_VIDEO = metrics.ENCODER.name, metrics.DECODER.name
+_QUIET = 0.02
 _UNDER_MIG = "under MIG, run privileged and set NVIDIA_MIG_MONITOR_DEVICES=all"
 
 
@@ -205,7 +207,8 @@ class CardReader:
                 for one in instances or ()
             ),
             processes=self._processes.read(handle, instances, calls, device.utilization_ratio),
-            samples=(*samples, *self._xids.samples(device.id)),
+            has_other_work=any(one.value > _QUIET for one in sensors if one.name in _VIDEO),
+            samples=(*samples, *self._xids.samples(device.id), *self._xids.deafness(device.id)),
         )
 
     def _instances(self, calls: Calls) -> list[Instance]:
@@ -253,7 +256,8 @@ def _memory_samples(memory: Any, busy: Any) -> Iterator[Sample]:
     if busy is not None and busy.memory <= 100:
         yield sample(metrics.MEMORY_BUSY, busy.memory / 100)
     if memory is not None and memory.used <= memory.total:
-        yield sample(metrics.MEMORY_FREE, memory.free)
+        if memory.free <= memory.total:  # It wraps round when used and reserved pass the total.
+            yield sample(metrics.MEMORY_FREE, memory.free)
         if hasattr(memory, "reserved"):
             yield sample(metrics.MEMORY_RESERVED, memory.reserved)
 

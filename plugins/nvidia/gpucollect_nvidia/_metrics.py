@@ -53,6 +53,7 @@ RECOVERY = _metric(
 )
 XIDS = _metric("xid_errors_total", "XID events since the exporter started, by code in `xid`.")
 XID_TIME = _metric("xid_last_seen_timestamp_seconds", "When this `xid` last happened.")
+XIDS_UNHEARD = _metric("xid_unwatched", "1 if XID events cannot be read. Otherwise absent.")
 MIG_ENABLED = _metric("mig_enabled", "1 if MIG is on. Absent on a card that has no MIG.")
 LICENSED = _metric("vgpu_licensed", "In a vGPU guest, 1 if it holds a licence.")
 

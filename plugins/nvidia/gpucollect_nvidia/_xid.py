@@ -63,6 +63,11 @@ class XidWatcher:
             for metric, value in zip((metrics.XIDS, metrics.XID_TIME), figures, strict=True)
         )
 
+    def deafness(self, uuid: str) -> tuple[Sample, ...]:
+        """A mark for a card whose lack of XIDs proves nothing."""
+        is_heard = uuid in [*self._uuids.values()] and not self.is_switched_off
+        return () if is_heard else (sample(metrics.XIDS_UNHEARD, 1),)
+
     def conditions(self, uuid: str) -> tuple[Condition, ...]:
         """Each lasts for a while after its latest event, and counts those since it was raised."""
         faults, over = self._notes.get(f"faults:{uuid}", {}), self._notes.get(f"over:{uuid}", {})

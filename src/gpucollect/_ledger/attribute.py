@@ -39,7 +39,7 @@ class Attribution:
         ambiguous: Collection[Tenant] = (),
     ) -> None:
         """An `ambiguous` holder may be one of the measured tenants, so it gets no remainder."""
-        self._is_load_unexplained, self._escaped = witnessed.unexplained, witnessed.escaped
+        self._witnessed = witnessed
         self.problems: list[str] = []
         self._device, self._holdings = witnessed.device, holdings
         self._estimate = estimate
@@ -49,7 +49,11 @@ class Attribution:
         }
 
         memory, busy = self._decide("memory_bytes"), self._decide("utilization_ratio")
-        busy = {slot: one for slot, one in busy.items() if one.value or slot not in self._escaped}
+        busy = {
+            slot: one
+            for slot, one in busy.items()
+            if one.value or slot[0] not in witnessed.not_idle
+        }
         slots = sorted({*holdings, *self._measurements.users}, key=lambda s: (s[0], s[1] or ""))
         self.usage = [self._row(slot, memory, busy) for slot in slots]
 
@@ -116,7 +120,7 @@ class Attribution:
             return [slot for slot in slots if partition in (None, slot[1])]
 
         holders = within(self._running)
-        if len(holders) != 1 or holders[0][1] != partition:
+        if len(holders) != 1 or holders[0][1] != partition or quantity in self._witnessed.proxied:
             return {}
         # Nobody can have used a part of nothing.
         holder, strangers = holders[0], self._strangers(quantity, partition) if basis.whole else 0
@@ -169,15 +173,16 @@ class Attribution:
             return "not-running"
         if not device.up:
             return "no-reader" if device.up is None else "device-down"
+        if not is_memory and (rule := self._witnessed.not_idle.get(slot[0])):
+            return rule
         part = next((p for p in device.partitions if p.id == slot[1] and not is_memory), None)
         has_no_figure = getattr(device, _DEVICE_FIELD[quantity]) is None and not slot[1]
         users = self._measurements.users
         # The first reason that applies is the one that is given.
         reasons = {
-            "work-outside-job": slot in self._escaped and not is_memory,
             "no-partition-figure": part and part.utilization_ratio is None,
             "shared-partition": part,
-            "unexplained-load": self._is_load_unexplained and not is_memory,
+            "unexplained-load": self._witnessed.unexplained and not is_memory,
             f"no-process-{quantity.partition('_')[0]}": self._measurements.has_processes(slot),
             "no-device-figure": held and held.exclusive and has_no_figure,
             "not-estimated": self._estimate and slot in self._running and not slot[1],

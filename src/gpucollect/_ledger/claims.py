@@ -30,9 +30,18 @@ def believed_claims(
     # A killed process stays in its file. If the counts cannot all be true, any may be wrong.
     trusted = sizes if sum(sizes.values()) <= room else {}
     return [
-        row if tenant in trusted else replace(row, memory_bytes=None, utilization_ratio=None)
+        _with_believable_load(row, device)
+        if tenant in trusted
+        else replace(row, memory_bytes=None, utilization_ratio=None)
         for tenant, row in owned.items()
     ]
+
+
+def _with_believable_load(row: Usage, device: Device) -> Usage:
+    """A cache keeps its last figure when the work stops, and has 0 where the driver gives none."""
+    card, own = device.utilization_ratio, row.utilization_ratio
+    is_untrue = own == 0 if card is None else card == 0 and bool(own)
+    return replace(row, utilization_ratio=None) if is_untrue else row
 
 
 def _ceiling(device: Device) -> int:

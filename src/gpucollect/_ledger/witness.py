@@ -5,7 +5,7 @@ lack of evidence against it. Where one is refused, the reason goes into the snap
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gpucollect._ledger.join import JoinedDevice
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.supplies import Supplies
-from gpucollect._model.records import Allocation, Device, Process, Slot, Usage
+from gpucollect._model.records import Allocation, Device, Process, Quantity, Tenant, Usage
 from gpucollect._model.sums import is_out_of_date, tidy
 
 Load = TypeVar("Load", Process, Usage)
@@ -77,7 +77,8 @@ class HolderEvidence:
                 what = held.resource or "a device"
                 return f"{held.tenant.name} holds {what}, and no source is sure of which card"
         # To rely on an agent for who holds a node's cards is to share its doubts.
-        if entry.is_relayed and device.tenants is None and device.node in self._placed_by_agents:
+        knows_as_much = device.doubt or device.node in self._placed_by_agents
+        if entry.is_relayed and device.tenants is None and knows_as_much:
             return "its node's agent does not know all of its holders"
         if not entry.is_scheduled and (name := self._unmatched.get(entry.group)):
             return f"it may be the card that its scheduler calls {name}"
@@ -115,8 +116,10 @@ class Witnessed(NamedTuple):
     """The card is busier than all who are known to use it."""
     has_unseen_work: bool = False
     """That work may be a process's that is not listed, so any holder's."""
-    escaped: Collection[Slot] = ()
-    """The jobs on whose cards there is work that belongs to no job, and so may be theirs."""
+    not_idle: Mapping[Tenant, str] = {}
+    """Those whose work may not show in their own figure, each with the rule that says why."""
+    proxied: Collection[Quantity] = ()
+    """What a proxy has of these is its clients', so it is not to be taken from a holder."""
 
 
 def without_unwitnessed_zeros(
@@ -143,11 +146,14 @@ def without_unwitnessed_zeros(
     has_unseen_memory = _unlisted_bytes(device) > _UNLISTED_BYTES
     has_unseen_work = has_gap and (has_unseen_memory or not processes)
     # Some platforms, such as WSL, list nothing however busy the card is.
-    lists_nothing = has_gap and has_unseen_memory and not processes
+    may_be_busy = has_gap or (device.utilization_ratio is None and not device.partitions)
+    may_be_full = has_unseen_memory or (has_gap and device.memory_used_bytes is None)
+    lists_nothing = may_be_busy and may_be_full and not processes
     if is_complete and (lists_nothing or _has_unseen_partition(device) or _has_clients(processes)):
         device = replace(device, processes_complete=False)
     kept = _without_zeros(usage) if is_unexplained else usage
-    return Witnessed(device, kept, is_unexplained, has_unseen_work, _escaped(processes, held))
+    not_idle = _not_idle(device, usage, held)
+    return Witnessed(device, kept, is_unexplained, has_unseen_work, not_idle, _proxied(processes))
 
 
 def _has_clients(processes: Iterable[Process]) -> bool:
@@ -163,12 +169,30 @@ def _may_be_anyones(process: Process) -> bool:
     return process.tenant is None and process.cgroup is None and bool(process.utilization_ratio)
 
 
-def _escaped(processes: Iterable[Process], held: Iterable[Allocation]) -> list[Slot]:
-    """What a batch job starts through a container engine or ssh runs outside its control group."""
+def _not_idle(
+    device: Device, usage: Sequence[Usage], held: Sequence[Allocation]
+) -> dict[Tenant, str]:
+    processes, found = device.processes or (), dict[Tenant, str]()
+    users = {one.tenant for one in processes if one.tenant}.union(row.tenant for row in usage)
+    anybody = users.union(one.tenant for one in held)
+    if device.has_other_work:
+        found |= dict.fromkeys(users if device.processes_complete else anybody, "other-engines")
+    if "utilization_ratio" in _proxied(processes):
+        found |= dict.fromkeys(anybody, "proxy-at-work")
+    # What a batch job starts through a container engine or ssh runs outside its control group.
     outside = (one for one in processes if not (one.tenant and one.tenant.hpc_job))
-    busy = {one.partition for one in outside if (one.utilization_ratio or 0) > _IDLE_RATIO}
+    busy = {one.partition for one in outside if (one.utilization_ratio or 0) > _SAMPLING_ERROR}
     jobs = (one for one in held if one.exclusive and one.tenant.kind == "job")
-    return [(one.tenant, one.partition) for one in jobs if one.partition in busy]
+    return {one.tenant: "work-outside-job" for one in jobs if one.partition in busy} | found
+
+
+def _proxied(processes: Iterable[Process]) -> set[Quantity]:
+    least: dict[Quantity, float] = {
+        "utilization_ratio": _IDLE_RATIO,
+        "memory_bytes": _UNLISTED_BYTES,
+    }
+    proxies = [one for one in processes if one.proxy]
+    return {name for name in least for one in proxies if (getattr(one, name) or 0) > least[name]}
 
 
 def _without_zeros(rows: Sequence[Load]) -> tuple[Load, ...]:

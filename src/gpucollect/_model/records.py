@@ -39,7 +39,7 @@ SHORT_ID = 12
 
 @cache
 def _compared(record: type[Struct]) -> Callable[[Struct], Any]:
-    details = "uid", "doubt", "idle_duration_seconds", *BASIS_FIELD.values()
+    details = "uid", "doubt", "idle_duration_seconds", "share_ratio", *BASIS_FIELD.values()
     return attrgetter(*(name for name in record.__struct_fields__ if name not in details))
 
 
@@ -240,6 +240,8 @@ class Device(_Compared, frozen=True, kw_only=True):
     processes: tuple[Process, ...] | None = None
     processes_complete: bool = False
     """Every process is listed with its tenant, so a holder without one is known to be idle."""
+    has_other_work: bool = False
+    """Engines that its utilization leaves out, as for video, are busy. No user is then idle."""
     same_window: bool = False
     """The tenants' utilization was measured over the same time as the device's."""
     samples: tuple[Sample, ...] = ()
@@ -257,7 +259,7 @@ class Device(_Compared, frozen=True, kw_only=True):
     """Why `tenants` and the other totals of what is held are unknown. Equality leaves it out."""
 
 
-class Allocation(Struct, frozen=True, kw_only=True):
+class Allocation(_Compared, frozen=True, kw_only=True):
     """What one tenant holds of one device."""
 
     device_id: Name | None
@@ -299,7 +301,7 @@ class Allocation(Struct, frozen=True, kw_only=True):
     numbered_by: Literal["pci", "minor"] = "pci"
     """Whether `number` counts in the order of PCI addresses or of device files."""
     share_ratio: Ratio | None = None
-    """The part of the device that it keeps from others. The ledger fills this in."""
+    """The part of the device that it keeps from others, from the ledger. Equality leaves it out."""
     source: str | None = None
     """The source that reported it. The ledger fills this in."""
 
@@ -401,6 +403,8 @@ class Job(Struct, frozen=True, kw_only=True):
     user: str | None = None
     account: str | None = None
     queue: str | None = None
+    node_count: Count | None = None
+    """On how many nodes it holds devices, if that is more than one."""
 
 
 class Reading(Struct, frozen=True, kw_only=True):
@@ -410,7 +414,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     allocations: tuple[Allocation, ...] | None = None
     """`None` says nothing about allocations; an empty tuple says that there are none."""
     unrecognized: tuple[Allocation, ...] = ()
-    """Holders of a `resource` that may be no device. No card without a supply is then free."""
+    """Holders of a `resource` that may be no device. They cast doubt on unscheduled cards."""
     supplies: tuple[Supply, ...] = ()
     usage: tuple[Usage, ...] = ()
     """Figures count as measured, unless they name another method."""
