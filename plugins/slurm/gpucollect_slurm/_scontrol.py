@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from math import prod
 from typing import NamedTuple
 
 from gpucollect import Job
@@ -18,6 +19,7 @@ _PART = re.compile(r"(\d{1,15})/(\d{1,15})")
 _ENDED = {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY"}
 _ENDED |= {"BOOT_FAIL", "DEADLINE", "PREEMPTED"}
 _MOST_DEVICES = 1024
+_MOST_NODES = 1 << 20
 
 
 class Grant(NamedTuple):
@@ -54,6 +56,7 @@ def parse(text: str, name: str, node_names: Collection[str]) -> Answer:
         user=(_field(text, "UserId") or "").partition("(")[0] or None,
         account=_field(record, "Account") if len(_values(text, "Account")) == 1 else None,
         queue=_field(record, "Partition"),
+        node_count=count if (count := _count_of_nodes_with_devices(record)) > 1 else None,
     )
     has_ended = _field(record, "JobState") in _ENDED
     return Answer(job, () if has_ended else tuple(_grants(_gres_here(record, node_names))))
@@ -91,10 +94,24 @@ def _gres_here(record: str, node_names: Collection[str]) -> str:
     raise ValueError("it is not clear which of its nodes this is; set --node-name to Slurm's name")
 
 
-def _is_among(name: str, hosts: str) -> bool:
-    """`hosts` is a list such as `a[01-03,07],b2`."""
+def _count_of_nodes_with_devices(record: str) -> int:
+    lists = (hosts for hosts, gres in _DETAIL.findall(record) if any(True for _ in _grants(gres)))
+    patterns = (pieces for hosts in lists for pieces in _patterns(hosts))
+    return min(sum(prod(map(_length, pieces[1::2])) for pieces in patterns), _MOST_NODES)
+
+
+def _length(ranges: str) -> int:
+    return sum(abs(int(high or low) - int(low)) + 1 for low, high in _RANGE.findall(ranges))
+
+
+def _patterns(hosts: str) -> Iterator[list[str]]:
+    """Of a list such as `a[01-03,07],b2`, each name's text and ranges in turn."""
     for host in re.findall(r"(?:[^,\[]|\[[^]]*\])+", hosts):
-        pieces = re.split(r"\[([^]]*)\]", host)
+        yield re.split(r"\[([^]]*)\]", host)
+
+
+def _is_among(name: str, hosts: str) -> bool:
+    for pieces in _patterns(hosts):
         found = re.fullmatch(r"(\d{1,9})".join(map(re.escape, pieces[::2])), name)
         if found and all(map(_is_within, found.groups(), pieces[1::2])):
             return True

@@ -4,6 +4,7 @@ import pytest
 
 from support import GIB
 from support.cli import collect, rows, run
+from support.cluster import offering, plain_pod, save
 from support.docs import blocks
 from support.programs import ROOT
 from support.slurm import Slurm, record
@@ -86,3 +87,28 @@ def test_explain_does_not_choose_between_a_job_and_a_card(here):
     assert headings("4_7") == headings("job/5") == ["job 4_7"]
     assert headings("job/4") == ["job 4_7", "job 4_8"]
     assert "user bob, account biology, queue main" in run("explain", *here, "job/3").stdout
+
+
+def agent(serve, folder, procfs, name, gres, *flags):
+    (folder := folder / name).mkdir()
+    slurm = Slurm(folder)
+    slurm.start(7, record(7, gres))
+    own = f"--path.procfs={procfs.root}", f"--node-name={name}", "--timeout=60"
+    return "--exporter", serve(*slurm.flags, *own, *flags).url
+
+
+def test_a_job_is_idle_only_if_all_its_nodes_are_seen(serve, tmp_path, procfs, driver):
+    driver.set(*cards([]))
+    gres = {"n[1-2]": "gpu:1(IDX:0)", "cpu[1-9]": ""}
+    first, second = (agent(serve, tmp_path, procfs, name, gres) for name in ("n1", "n2"))
+    assert [(row["idle"], row["unseen_nodes"]) for row in rows("jobs", *first)] == [(False, 1)]
+    assert "not all nodes of job 7 are seen" in run("jobs", "--idle", *first).stderr
+    assert [row["nodes"] for row in rows("jobs", "--idle", *first, *second)] == ["n1,n2"]
+
+
+def test_the_api_server_does_not_vouch_for_slurms_holders(serve, tmp_path, procfs, driver):
+    driver.set(*cards([]))
+    unplaced = agent(serve, tmp_path, procfs, "n1", "gpu:1")
+    objects = save(tmp_path, offering("n1", {"nvidia.com/gpu": 8}), plain_pod("p", {"cpu": 1}))
+    series = collect("--cluster", "-f", objects, *unplaced)
+    assert (len(series.find("device_up")), series.find("device_tenants")) == (8, [])

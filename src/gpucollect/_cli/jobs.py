@@ -9,6 +9,7 @@ from gpucollect._cli.options import CollectingCommand
 from gpucollect._cli.setup import Setup, usage_errors
 from gpucollect._io.log import log
 from gpucollect._ledger.job_use import job_uses
+from gpucollect._text import some
 from gpucollect._views import jobs as view
 from gpucollect._views.table import as_table, in_order, parse_order
 
@@ -42,9 +43,11 @@ def jobs(
     warnings = (f"{one.name}: {text}" for one in snapshot.sources for text in one.warnings)
     tables.warn(*tables.failures_of(snapshot), *warnings)
     wanted = {"user": tables.split(users), "account": tables.split(accounts)}
-    rows = [
-        source.named(asdict(use), "nodes") for use in job_uses(snapshot) if use.idle or not idle
-    ]
+    uses = list(job_uses(snapshot))
+    if partly_seen := [use.job for use in uses if use.unseen_nodes]:
+        result = "its figures are a part, and it is not called idle"
+        tables.warn(f"not all nodes of job {some(partly_seen)} are seen, so {result}")
+    rows = [source.named(asdict(use), "nodes") for use in uses if use.idle or not idle]
     rows = [row for row in rows if all(not own or row[key] in own for key, own in wanted.items())]
     rows = in_order(rows, orders or (view.LARGEST_FIRST if idle else []), lambda row: row)
     if output != "table":

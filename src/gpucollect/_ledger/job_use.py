@@ -35,13 +35,16 @@ def job_uses(snapshot: Snapshot) -> Iterator[JobUse]:
         held = [tenancy.allocation for tenancy in own if tenancy.allocation]
         is_known = not elsewhere and all(t.allocation or t.device.tenants is not None for t in own)
         share = sum_if_known(one.share_ratio for one in held) if is_known else None
+        nodes = set(filter(None, {*elsewhere, *(t.device.node for t in own)}))
+        unseen_nodes = max((job.node_count or 0) - len(nodes), 0)
         yield JobUse(
             job=job.known_as or name,
             hpc_job=name,
             user=job.user,
             account=job.account,
             queue=job.queue,
-            nodes=",".join(sorted(filter(None, {*elsewhere, *(t.device.node for t in own)}))),
+            nodes=",".join(sorted(nodes)),
+            unseen_nodes=unseen_nodes,
             gpu_held=share and tidy(share),
             gpu_used=busy,
             memory_used_bytes=memory,
@@ -49,6 +52,6 @@ def job_uses(snapshot: Snapshot) -> Iterator[JobUse]:
             method=both_methods(busy_method, memory_method),
             utilization_method=busy_method,
             memory_method=memory_method,
-            idle=bool(held) and is_idle(busy, busy_method),
+            idle=bool(held) and not unseen_nodes and is_idle(busy, busy_method),
             idle_duration_seconds=idle_together(row.idle_duration_seconds for row in rows),
         )

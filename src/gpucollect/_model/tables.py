@@ -98,6 +98,8 @@ class JobUse(Struct, kw_only=True):
     account: str | None
     queue: str | None
     nodes: str
+    unseen_nodes: int
+    """On how many more it holds devices. The figures leave those out."""
     gpu_held: float | None
     gpu_used: float | None
     memory_used_bytes: float | None

@@ -325,7 +325,7 @@ TABLE = (
         "job",
         _JOBS,
         "Whose batch job holds or uses a device. Always 1.",
-        *("user", "account", "queue", "known_as"),
+        *("user", "account", "queue", "known_as", "node_count"),
     ),
     *_group(
         "node",

@@ -41,13 +41,16 @@ Values = dict[str, float]
 """Of the series that have one set of labels, by metric."""
 
 _SOURCE_UP = "gpucollect_source_up"
+_UNPLACED = "gpucollect_source_unreadable_allocations"
+# What these cannot place, a cluster exporter may, since it reads the API server itself.
+_OF_KUBERNETES = "kubernetes", "kubelet"
 _POD_INFO, _JOB_INFO = "gpucollect_pod_info", "gpucollect_job_info"
 _ROWS = {row.metric.name: row for row in TABLE}
 # Each exporter has its own sources and outputs, and keeps its own account.
 _NOT_PASSED_ON = SourceStatus, OutputStatus, DeviceAccount, TenantAccount, Faults
 _ADDED_UP_AGAIN = NodeSums, CardSums
 NAMES = {n for n, r in _ROWS.items() if r.subjects.record not in _NOT_PASSED_ON + _ADDED_UP_AGAIN}
-NAMES.add(_SOURCE_UP)
+NAMES |= {_SOURCE_UP, _UNPLACED}
 _OF_A_DEVICE = ("node", "vendor", "device_uuid")
 # A scrape target can have one of these with the very value that the agent gave it.
 _MAY_COINCIDE = {*_OF_A_DEVICE, "namespace", "container", "source"}
@@ -66,10 +69,12 @@ class Target(NamedTuple):
 
 def read_target(points: Sequence[Point], vendors: VendorTable) -> Target:
     cards: dict[tuple[str, str], _DeviceSeries] = {}
-    pods, jobs, failing = [], [], []
+    pods, jobs, failing, doubts = [], [], [], {}
     infos = [point for point in points if point.name == EXPORTER_INFO]
     target = infos[0].labels if infos else {}
     for node, labels, values in _as_served(points, target):
+        if values.get(_UNPLACED) and (source := labels.get("source")) not in _OF_KUBERNETES:
+            doubts[node] = f"its agent's source {source} has a holder that it cannot place"
         if name := labels.get("device_uuid"):
             if (node, name) not in cards:
                 cards[node, name] = _DeviceSeries(node, name, labels.get("vendor", "unknown"))
@@ -81,8 +86,9 @@ def read_target(points: Sequence[Point], vendors: VendorTable) -> Target:
         elif _JOB_INFO in values and (name := labels.get("hpc_job")):
             jobs.append(Job(id=name, node=node, **_info_of(_ROWS[_JOB_INFO], labels)))
     held = [card.allocations() for card in cards.values()]
+    devices = (c.device(own, vendors) for c, own in zip(cards.values(), held, strict=True))
     reading = Reading(
-        devices=tuple(c.device(own, vendors) for c, own in zip(cards.values(), held, strict=True)),
+        devices=tuple(_with_doubt(one, doubts.get(one.node or "")) for one in devices),
         allocations=tuple(chain.from_iterable(held)),
         usage=tuple(row for card in cards.values() for row in card.usage()),
         pods=tuple(pods),
@@ -90,6 +96,10 @@ def read_target(points: Sequence[Point], vendors: VendorTable) -> Target:
         problems=tuple(problem for card in cards.values() for problem in card.problems),
     )
     return Target(*checked(reading), failing, any(map(is_cluster_exporter, infos)))
+
+
+def _with_doubt(device: Device, doubt: str | None) -> Device:
+    return replace(device, doubt=doubt) if doubt and device.tenants is None else device
 
 
 def to_reading(targets: Sequence[Target]) -> Checked:
