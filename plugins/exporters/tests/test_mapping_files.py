@@ -174,3 +174,12 @@ def test_a_figure_that_matches_nothing_gets_a_warning(mapping, npu):
     mapping.write_text(ACME.replace('"used"', '"Used"'))
     (warning,) = read(mapping, npu.url).warnings
     assert warning.startswith("memory-used: no card has a value; check zeta_memory_mib")
+
+
+@pytest.mark.parametrize("name", ["amdgpu", "slurm", "otlp", "history"])
+def test_a_file_keeps_a_name_that_a_later_release_has_built_in(tmp_path, name):
+    (file := tmp_path / f"{name}.toml").write_text(
+        (ROOT / "tests/data/mapping-v1.toml").read_text()
+    )
+    flags = f"--exporters.mapping={file}", f"--{name}.url=127.0.0.1:1"
+    assert "already taken" not in run("plugins", *flags).stdout

@@ -191,7 +191,12 @@ class Setup:
         specs = [s for p in self.plugins for s in p.outputs if s.name not in self.options.disable]
         is_cluster = self.options.cluster
         named = None if node == UNKNOWN_NODE else node
-        context = context_for([*self.specs.values()], named, cluster=is_cluster)
+        context = context_for(
+            [*self.specs.values()],
+            named,
+            cluster=is_cluster,
+            procfs=self.path.procfs or DEFAULT_PROCFS,
+        )
         with usage_errors():
             return Outputs(specs, self.given, context)
 

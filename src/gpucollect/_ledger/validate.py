@@ -22,6 +22,7 @@ from gpucollect._model.records import (
     Reading,
     Sample,
     Supply,
+    Tenant,
     Usage,
     as_builtin,
 )
@@ -49,6 +50,7 @@ _MEMBERS: dict[str, type[Struct]] = {
 }
 _SERIES = attrgetter("name", "labels")
 _TWICE = "is reported twice; a duplicate is dropped, so give each its own ID or labels"
+_UNREADABLE_HOLDER = Allocation(device_id=None, tenant=Tenant())
 _UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)
 
 
@@ -111,7 +113,9 @@ def _salvage(record: Record, rejected: list[str]) -> Record | None:
         value = getattr(record, field.name)
         if field.name in _MEMBERS and isinstance(value, tuple | list):
             members = (conform(item, _MEMBERS[field.name], rejected) for item in value)
-            kept[field.name] = tuple(member for member in members if member is not None)
+            # A holder that cannot be read still holds something.
+            lost = _UNREADABLE_HOLDER if field.name == "allocations" else None
+            kept[field.name] = tuple(filter(None, (member or lost for member in members)))
             continue
         try:
             kept[field.name] = _as_type(value, field.type)

@@ -68,11 +68,24 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     problems: tuple[Problem, ...] = ()
     """Everything that is wrong, which is what the log and `gpucollect explain` print."""
     account: Account | None = None
-    """The counters, from a `Collector` or from `accumulate`."""
+    """The counters, from a `Collector` or from `accumulate`. Equality leaves them out."""
     outputs: tuple[OutputStatus, ...] = ()
     """Those that `gpucollect serve` sends snapshots to."""
     unread_nodes: tuple[str, ...] = ()
     """Nodes that are known to have devices, of which no source gives any. Totals lack them."""
+
+    def __eq__(self, other: object) -> bool:
+        """Two looks at a node that has not changed are equal, though the counters have risen."""
+        if type(other) is not type(self):
+            return NotImplemented
+        names = (name for name in self.__struct_fields__ if name != "account")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.node, self.time))
 
     def by_device(self) -> list[Occupancy]:
         """Each device with its tenants."""

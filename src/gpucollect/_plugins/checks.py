@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from inspect import iscoroutinefunction
 from typing import Any, get_args
 
 from msgspec import Struct, convert
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from gpucollect._model.records import Metric, Name
 from gpucollect._plugins.settings import Configurable, settings_of
-from gpucollect._plugins.specs import OutputSpec, Schema, Source, SourceSpec
+from gpucollect._plugins.specs import Output, OutputSpec, Schema, Source, SourceSpec
 from gpucollect._vendors.described import Described
 from gpucollect._vendors.records import Resource, Unit, Vendor
 
@@ -61,6 +62,14 @@ def check_opened(source: Source) -> Source:
     if isinstance(source, type) or not callable(getattr(source, "read", None)):
         raise ValueError(f"open() must return an object that has read(), not {source!r}")
     return source
+
+
+def check_opened_output(output: Output) -> Output:
+    if not all(callable(getattr(output, name, None)) for name in ("send", "close")):
+        raise ValueError(f"open() must return an object with send() and close(): {output}")
+    if iscoroutinefunction(output.send):
+        raise ValueError("send() must not be `async`, since nothing awaits it")
+    return output
 
 
 def check_schema(schema: Schema) -> None:

@@ -35,9 +35,13 @@ def discover(
     plugins = _loaded_in_time(listed, given) if is_guarded else [_loaded(p, given) for p in listed]
     reserved = {plugin.name for plugin in plugins if plugin.is_built_in and not plugin.gives_way}
     admitted: dict[int, Plugin] = {}
-    for position, plugin in sorted(enumerate(plugins), key=lambda pair: pair[1].gives_way):
+    # A built-in plugin with settings makes sources of a user's files, whose names also stand.
+    ranks = [(plugin.gives_way, plugin.gives_way and not plugin.settings) for plugin in plugins]
+    for position, plugin in sorted(enumerate(plugins), key=lambda pair: ranks[pair[0]]):
         if plugin.gives_way:
-            others = [p for p in admitted.values() if not p.is_built_in]
+            others = [
+                p for p in admitted.values() if not p.is_built_in or (p.gives_way and p.settings)
+            ]
             names = {name for p in others for name in (p.name, *(c.name for c in p.configurables))}
             schemas = {schema.name for other in others for schema in other.schemas}
             plugin = replace(

@@ -128,6 +128,13 @@ class Collector:
         plugins = discovery.discover(disable, lambda plugin: (settings or {}).get(plugin.name, {}))
         discovery.warn_of_failures(plugins)
         specs = discovery.select_sources(plugins, only, disable)
+        # A subclass that was written for an earlier release does not know these.
+        newer = {
+            "host_users": (host_users, False),
+            "rootfs": (rootfs, "/"),
+            "isolate": (isolate, False),
+        }
+        given: dict[str, Any] = {key: own for key, (own, usual) in newer.items() if own != usual}
         return cls(
             with_origins(specs, plugins, settings or {}),
             node=node,
@@ -136,9 +143,7 @@ class Collector:
             cache_seconds=cache_seconds,
             procfs=procfs,
             cluster=cluster,
-            host_users=host_users,
-            rootfs=rootfs,
-            isolate=isolate,
+            **given,
         )
 
     @property

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from gpucollect._io.log import log
 from gpucollect._model.snapshot import OutputStatus, Snapshot
+from gpucollect._plugins.checks import check_opened_output
 from gpucollect._plugins.settings import BrokenSettings, MissingSettings, build_settings
 from gpucollect._plugins.specs import Context, Output, OutputSpec, Unavailable
 from gpucollect._text import describe, one_line
@@ -104,7 +105,7 @@ class _Sender(threading.Thread):
     def _send(self, snapshot: Snapshot) -> None:
         if self._output is None:
             try:
-                self._output = self._opener()
+                self._output = check_opened_output(self._opener())
             except Unavailable:
                 self._status = None
                 self.stop()

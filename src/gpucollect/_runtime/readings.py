@@ -3,11 +3,13 @@
 import time as clock
 from collections.abc import Iterable, Mapping, Sized
 
+from msgspec.structs import replace
+
 from gpucollect._io import limits
 from gpucollect._ledger.report import Report
 from gpucollect._ledger.snapshot import snapshot_from_reports
 from gpucollect._ledger.validate import Checked, checked, consistent
-from gpucollect._model.records import Reading
+from gpucollect._model.records import Device, Reading
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins.checks import check_sources
 from gpucollect._plugins.specs import SourceSpec
@@ -52,6 +54,14 @@ def to_report(spec: SourceSpec, answer: object, relayed: Iterable[str] = ()) -> 
     size = sum(len(d.partitions) + len(d.processes or ()) + len(d.samples) for d in reading.devices)
     if size + sum(map(len, lists)) > most:
         raise ValueError(f"its reading has over {most:,} records")
+    if spec.role == "scheduler":
+        reading = replace(reading, devices=tuple(map(_only_listed, reading.devices)))
     problems = list(rejected)
     kept = consistent(reading, {*relayed, *(metric.name for metric in spec.metrics)}, problems)
     return Report(spec=spec, reading=kept, rejected=tuple(problems))
+
+
+def _only_listed(device: Device) -> Device:
+    """A device is up by default, which a scheduler that gives no figure of it cannot know."""
+    has_figure = device.memory_used_bytes is not None or device.utilization_ratio is not None
+    return replace(device, up=None) if device.up and not has_figure else device

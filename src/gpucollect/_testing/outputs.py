@@ -14,7 +14,7 @@ from gpucollect._model.records import Device, Reading, Tenant, Usage
 from gpucollect._model.snapshot import Snapshot
 from gpucollect._plugins import checks
 from gpucollect._plugins.settings import build_settings, context_for
-from gpucollect._plugins.specs import Output, OutputSpec, Unavailable
+from gpucollect._plugins.specs import OutputSpec, Unavailable
 from gpucollect._runtime.outputs import STUCK_SECONDS
 from gpucollect._runtime.readings import build_snapshot
 from gpucollect._testing.builders import NODE, allocation, device, usage
@@ -40,9 +40,7 @@ def check_output(spec: OutputSpec, settings: object = None, *, node: str = NODE)
         checks.check_output(spec)
         built = build_settings(spec, {} if settings is None else settings, context_for([], node))
         for when, minutes_ago in (("", 20), (" after a restart", 10)):
-            output: Output = call(f"open(){when}", partial(spec.open, built))
-            if not all(callable(getattr(output, name, None)) for name in ("send", "close")):
-                raise ValueError(f"open() must return an object with send() and close(): {output}")
+            output = checks.check_opened_output(call(f"open(){when}", partial(spec.open, built)))
             for what, snapshot in _snapshots(node, time.time() - 60 * minutes_ago):
                 stored = snapshot.to_json()
                 call(f"send() of {what}{when}", partial(output.send, snapshot))

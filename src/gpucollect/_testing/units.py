@@ -20,7 +20,7 @@ _LIMITS = {
     "power_watts": (20_000, "milliwatts or microwatts; convert to watts"),
     "temperature_celsius": (300, "millidegrees or kelvin; convert to degrees Celsius"),
 }
-_NEVER_NEGATIVE = ("_bytes", "_ratio", "_hertz", "_watts", "_per_second")
+_NEVER_NEGATIVE = ("_bytes", "_ratio", "_hertz", "_per_second")
 _ALL_ONES = (2.0**32 - 1, 2.0**63, 2.0**64)
 _NO_READING = "the vendor's mark for no reading; leave out what is unknown"
 _NAMES = ("id", "device_id", "pid")
@@ -38,7 +38,8 @@ def unit_mistakes(reading: Reading) -> Iterator[str]:
 
 def _guess(record: Struct, name: str, value: float) -> str | None:
     if isinstance(record, Sample):
-        if value in _ALL_ONES or (value < 0 and name.endswith(_NEVER_NEGATIVE)):
+        is_negative = value < 0 and name.endswith(_NEVER_NEGATIVE)
+        if value in _ALL_ONES or is_negative or (value == -1 and name.endswith("_watts")):
             return _NO_READING
         return _PERCENT if name.endswith("_ratio") and value > _LARGEST_OWN_RATIO else None
     if name in ("utilization_ratio", "compute_ratio"):

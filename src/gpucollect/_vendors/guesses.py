@@ -29,7 +29,7 @@ LIKELY_ACCELERATOR = re.compile(
 SAYS_CARD = re.compile(r".+/.*(gpu|(?<!i)npu|cuda).*", re.IGNORECASE)
 """Such a resource is taken for a card even where another allocator offers all of them."""
 LIKELY_AMOUNT = re.compile(
-    r".+/(.*gpu[-.]?(mem|core).*|.*(mem|memory|percentage|cores?))", re.IGNORECASE
+    r".+/(.*gpu[-.]?(mem|core).*|.*(?<!\d)(mem|memory|percentage|cores?))", re.IGNORECASE
 )
 
 OTHER_DRA_DRIVERS = re.compile(rf"compute-domain.*|dra\.?(net|cpu|memory)\b.*|.*({_NETWORK}).*")
