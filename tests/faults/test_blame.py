@@ -48,9 +48,11 @@ def test_an_optional_reading_that_crashes_is_off_and_its_card_goes_on(driver, se
 def test_a_wait_for_xids_that_fails_costs_only_the_xids(driver, serve, timers, fault):
     timers({HUNG_CALL: 1 if FOR_EVER in fault.values() else 60})
     node = LivelyNode(driver, serve)
+    assert not node.scrape().find("nvidia_xid_unwatched")
     node.inject(fault)
     series = node.scrape_until(lambda _: f"cannot read XID events: {OFF}" in node.server.log)
-    assert restarts(node.scrape()) == restarts(series)
+    later = node.scrape_until(lambda series: len(series.find("nvidia_xid_unwatched")) == 4)
+    assert restarts(later) == restarts(series)
 
 
 def test_nobody_is_blamed_for_one_death_from_outside(driver, serve):

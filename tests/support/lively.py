@@ -19,6 +19,12 @@ def _has_all_rates(series):
     return len(links) == 4 and len(series.find("nvidia_activity_ratio")) == 2
 
 
+def _of_card(series, number):
+    """One wait for XIDs serves all cards, so a healthy card is marked too when it fails."""
+    found = series.stable(device_uuid=uuid(number))
+    return {key: value for key, value in found.items() if not key[0].endswith("xid_unwatched")}
+
+
 class LivelyNode:
     def __init__(self, driver, serve, timeout=60):
         self.driver = driver
@@ -35,7 +41,7 @@ class LivelyNode:
         """Every card `but` those must have just the series and values that it had at first."""
         series = self.server.scrape()
         for number in set(range(4)) - set(but):
-            assert series.stable(device_uuid=uuid(number)) == self.well[number], f"card {number}"
+            assert _of_card(series, number) == self.well[number], f"card {number}"
         return series
 
     def scrape_until(self, check, *, but=()):
@@ -47,7 +53,7 @@ class LivelyNode:
         return series
 
     def is_whole(self, series, number):
-        return series.stable(device_uuid=uuid(number)) == self.well[number]
+        return _of_card(series, number) == self.well[number]
 
     def kill_workers(self):
         for worker in self.server.workers():
