@@ -105,6 +105,7 @@ def url(tmp_path_factory):
     for start, stop, name in (-HOUR, HOUR, "old"), (HOUR + 60, END, "new"):
         target = EXPORTERS_POD | {"pod": name, "instance": name}
         scrapes.add(exporter(oversized, start, stop), case="rollout", **target)
+        scrapes.add(whole(oversized), case="blind-twins", outage=range(HOUR, 3 * HOUR), **target)
     scrapes.add(whole(night_owl), case="night-owl", lag=-7)
     for card, job, stop in ("GPU-a", "agent", -1800), ("n1-0", "cluster", HOUR):
         held = reading(Holder("a/p"), card=card)
@@ -193,7 +194,10 @@ def test_a_card_under_two_ids_is_not_billed_twice_once_its_agent_has_gone(url):
     assert held(url, "two-ids", period=(-2 * HOUR, HOUR))["p"] == 2 * HOUR - 1800 + HOUR
 
 
-@pytest.mark.parametrize(("case", "reason"), [("blind", "its use is not known"), ("rollout", None)])
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [("blind", "its use is not known"), ("blind-twins", "its use is not known"), ("rollout", None)],
+)
 def test_waste_sizes_nothing_from_time_that_has_no_samples(url, case, reason):
     rows = report(url, case, "--min-history=3h", command="waste")["rows"]
     assert {row["name"]: row["reason"] for row in rows}["a/big/main"] == reason

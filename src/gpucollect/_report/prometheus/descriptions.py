@@ -1,8 +1,9 @@
 """What the info series and the gauges say of one day's cards and tenants."""
 
 from collections import defaultdict
-from math import ceil, isfinite
-from typing import Any
+from collections.abc import Sequence
+from math import ceil, inf, isfinite
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,6 +24,23 @@ _GAUGES = (
 _STEPS = 720
 
 
+class _Stretch(NamedTuple):
+    """When one scrape target showed a tenant, and the card-seconds that it has samples of."""
+
+    start: float
+    end: float
+    sampled_seconds: float
+
+
+def _sampled_once(stretches: Sequence[_Stretch]) -> float:
+    """Targets add up where they follow one another, as in a rollout, but not where they overlap."""
+    total, reached = 0.0, -inf
+    for start, end, seconds in sorted(stretches):
+        total += seconds * max(end - max(start, reached), 0) / (end - start)
+        reached = max(reached, end)
+    return max(total, *(one.sampled_seconds for one in stretches))
+
+
 class Descriptions:
     def __init__(
         self, server: PastPrometheus, tenant_labels: TenantLabels, start: float, end: float
@@ -34,7 +52,7 @@ class Descriptions:
         self._jobs: dict[tuple[str, str], Job] = {}
         self._peaks: dict[tuple[Card, Who], dict[str, Any]] = defaultdict(dict)
         self._sizes: dict[Card, float] = {}
-        self._times: dict[tuple[Card, Who], list[float]] = defaultdict(list)
+        self._stretches: dict[tuple[Card, Who], list[_Stretch]] = defaultdict(list)
         self._step = ceil((end - start) / _STEPS)
 
     def read(self) -> None:
@@ -79,7 +97,7 @@ class Descriptions:
         def note(field: str, found: list[Series]) -> None:
             for one in found:
                 if isfinite(one.last):
-                    known = self._peaks[self._holder(one)]
+                    known = self._peaks[self._holder(one.metric)]
                     known[field] = max(one.last, known.get(field, 0))
 
         def selector(name: str, **matchers: str) -> str:
@@ -92,45 +110,42 @@ class Descriptions:
             note("is_estimated", self._over("last_over_time", estimates))
         field = "idle_duration_seconds"
         note(field, self._server.series(selector(f"container_{field}"), self._end))
-        self._read_time_sampled(selector("container_share_ratio"))
         for size in "total", "allocatable":
             found = self._over("max_over_time", selector(f"device_memory_{size}_bytes"))
             self._sizes |= {labels.card_of(one.metric): one.last for one in found}
-        times = (
-            f"(count_over_time({selector('container_share_ratio')}[{self._step}s]) * 0 + time())"
-        )
-        for function in "min_over_time", "max_over_time":
-            for one in self._over(function, times, f":{self._step}s"):
-                self._times[self._holder(one)].append(one.last)
+        self._read_stretches(selector("container_share_ratio"))
 
-    def _read_time_sampled(self, shares: str) -> None:
+    def _read_stretches(self, shares: str) -> None:
         """The counters go on through an outage of Prometheus, but the gauges have a hole."""
-        once = f"(max by (job, {', '.join(sorted(labels.OWN))}) ({shares}) * {self._step})"
-        # A job's targets follow one another, as after a rollout, while two jobs see the same time.
-        sums: dict[tuple[tuple[Card, Who], str], float] = defaultdict(float)
-        for one in self._over("sum_over_time", once, f":{self._step}s"):
-            sums[self._holder(one), one.metric.get("job", "")] += one.last
-        for (holder, _), seconds in sums.items():
-            known = self._peaks[holder]
-            known["sampled_seconds"] = max(seconds, known.get("sampled_seconds", 0))
+        times = f"(count_over_time({shares}[{self._step}s]) * 0 + time())"
+        found: dict[frozenset[tuple[str, str]], list[float]] = defaultdict(list)
+        for function, expression in (
+            ("min_over_time", f"({times} - {self._step})"),
+            ("max_over_time", times),
+            ("sum_over_time", f"({shares} * {self._step})"),
+        ):
+            for one in self._over(function, expression, f":{self._step}s"):
+                found[frozenset(one.metric.items())].append(one.last)
+        for pairs, figures in found.items():
+            if len(figures) == len(_Stretch._fields):
+                self._stretches[self._holder(dict(pairs))].append(_Stretch(*figures))
 
     def with_peaks(self, line: Line, card: Card, who: Who) -> Line:
         """A line can span the whole day, so it is also cut to when its tenant was there."""
         key = card, who._replace(uid="")
         if not (known := self._peaks.get(key)):
             return line
-        # A tenant that came after the last step has no times.
-        times = self._times.get(key) or [self._end]
-        start, end = (
-            max(line.start, min(times) - self._step),
-            min(line.end, max(times) + self._step),
-        )
+        # A tenant that came after the last step has no stretch.
+        seen = self._stretches.get(key) or [_Stretch(self._end - self._step, self._end, 0)]
+        start = max(line.start, min(one.start for one in seen))
+        end = min(line.end, max(one.end for one in seen) + self._step)
+        known.setdefault("sampled_seconds", _sampled_once(seen))
         line = replace(line, peaks=Peaks(card_memory_bytes=self._sizes.get(card), **known))
         known["sampled_seconds"] = 0  # The day's count goes with only one of its lines.
         return replace(line, start=start, end=end) if start < end else line
 
-    def _holder(self, series: Series) -> tuple[Card, Who]:
-        return labels.card_of(series.metric), self._labels.who(series.metric)
+    def _holder(self, of_series: labels.Labels) -> tuple[Card, Who]:
+        return labels.card_of(of_series), self._labels.who(of_series)
 
     def _over(self, function: str, selector: str, step: str = "") -> list[Series]:
         window = f"[{self._end - self._start:.0f}s{step}]"

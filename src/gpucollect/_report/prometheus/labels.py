@@ -10,8 +10,8 @@ from gpucollect._upstream.records import RENAMED
 Labels = Mapping[str, str]
 Target = tuple[tuple[str, str], ...]
 
-OWN = {"node", "vendor", "device_uuid", "mode", "version", *Who._fields}
-OWN |= {RENAMED + name for name in OWN}
+_OWN = {"node", "vendor", "device_uuid", "mode", "version", *Who._fields}
+_OWN |= {RENAMED + name for name in _OWN}
 
 
 def own(labels: Labels, name: str) -> str:
@@ -20,7 +20,7 @@ def own(labels: Labels, name: str) -> str:
 
 def target_of(labels: Labels) -> Target:
     """Every label counts, since the replicas of an HA pair share `job` and `instance`."""
-    return tuple(sorted(pair for pair in labels.items() if pair[0] not in OWN))
+    return tuple(sorted(pair for pair in labels.items() if pair[0] not in _OWN))
 
 
 def node_of(labels: Labels) -> str:
