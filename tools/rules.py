@@ -229,6 +229,9 @@ def _use_alerts() -> list[dict[str, Any]]:
         f"and on ({_SAME_NODE}, device_uuid) gpucollect_device_tenants "
         f'unless {_SAME_TARGET} gpucollect_source_up{{source=~"kubernetes|kubelet"}} == 0'
     )
+    copies = (
+        f'{_OUTRANKED_ON_HOLDERS} and {_SAME_TARGET} gpucollect_exporter_info{{mode="cluster"}}'
+    )
     return [
         _record(_IDLE, f"max without (vendor, device_uuid, {within_a_pod}) ({busy}) == 0"),
         _record(_NOT_HELD, not_held),
@@ -246,10 +249,7 @@ def _use_alerts() -> list[dict[str, Any]]:
         _alert(
             "HeldButIdle",
             # A copy that lags would read 0 whenever the first does not.
-            _by(
-                "node, namespace, pod, hpc_job",
-                f"{_IDLE} unless on ({_SAME_NODE}) {_OUTRANKED_ON_HOLDERS}",
-            ),
+            _by("node, namespace, pod, hpc_job", f"{_IDLE} unless on ({_SAME_NODE}) ({copies})"),
             "1h",
             "info",
             f"{_WHO} holds an accelerator and has computed nothing for an hour.",

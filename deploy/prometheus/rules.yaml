@@ -155,8 +155,9 @@ groups:
       runbook: '`gpucollect top` shows by whom. Servers that fill memory on purpose can be silenced.'
   - alert: GpucollectHeldButIdle
     expr: max by (node, namespace, pod, hpc_job) (label_replace(label_replace(label_replace(gpucollect:held_but_idle
-      unless on (job, instance, node, exported_node) gpucollect:outranked_on_holders, "node", "$1", "exported_node",
-      "(.+)"), "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"))
+      unless on (job, instance, node, exported_node) (gpucollect:outranked_on_holders and on (job, instance)
+      gpucollect_exporter_info{mode="cluster"}), "node", "$1", "exported_node", "(.+)"), "namespace",
+      "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"))
     for: 1h
     labels:
       severity: info

@@ -2,6 +2,7 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
+from gpucollect import Device
 from support.fleet import evaluates, gpu, history, node, series_of
 from support.programs import ROOT, check, require
 
@@ -65,6 +66,25 @@ def test_a_lagging_copy_does_not_make_a_pod_that_works_in_bursts_idle(tmp_path):
     cluster = [replace(one, node="unknown", mode="cluster") for one in agent]
     series = series_of(agent, job="a") | series_of(cluster, start=1, job="cluster")
     evaluates(tmp_path, series, {FIRING: {}}, "64m", FOLDER / "rules.yaml")
+
+
+def test_two_vendors_agents_on_one_node_each_name_their_idle_holder(tmp_path):
+    vendors = "nvidia", "ascend"
+    both = node(
+        [replace(gpu(name, 9, 0.0), vendor=name) for name in vendors],
+        *((name, f"x/{name}", 150, 1, 9, 0) for name in vendors),
+    )
+    series = {}
+    for own in vendors:
+        listed = (Device(id=name, vendor=name, up=None) for name in vendors if name != own)
+        found = replace(
+            both,
+            devices=(*(one for one in both.devices if one.id == own), *listed),
+            usage=tuple(row for row in both.usage if row.device_id == own),
+        )
+        series |= series_of(history("n1", [found] * 66), job="agents", instance=own)
+    expected = {f"count by (pod) ({FIRING})": {'{pod="nvidia"}': 1, '{pod="ascend"}': 1}}
+    evaluates(tmp_path, series, expected, "64m", FOLDER / "rules.yaml")
 
 
 @pytest.mark.parametrize("changes", [{"container": "sibling"}, {"hpc_job": "1"}])
