@@ -108,6 +108,15 @@ def test_gpushares_nodes_may_differ_in_their_unit(tmp_path):
     assert [row["requested"] for row in found] == [14 * GIB, 0, 8000 << 20]
 
 
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_gpushares_unit_outlasts_the_nodes_cards(tmp_path, is_gone):
+    own, other = (offering(n, {SHARE: 11178, "aliyun.com/gpu-count": 1}) for n in ("n1", "n2"))
+    own["status"]["allocatable"] = {SHARE: "0", "aliyun.com/gpu-count": "1"}
+    objects = save(tmp_path, *([] if is_gone else [own]), other, asking("a", {SHARE: 512}))
+    found = rows("allocations", "-g", "node", "-f", objects)
+    assert {row["node"]: row["requested"] for row in found} == {"n1": 512 << 20, "n2": 0}
+
+
 def test_the_nodes_own_count_binds_before_the_register(free, fits_on):
     node = offering("n1", {CARD: 1})
     node["metadata"] = gpu_node("GPU-a", "GPU-b")["metadata"]

@@ -70,7 +70,7 @@ class Market:
         self._fractions: dict[tuple[str, str], list[tuple[str | None, Amount]]] = defaultdict(list)
         self._meanings: dict[str, dict[str, Resource]] = defaultdict(dict)
         self._cards = {name: self._add_node(node) for name, node in contents.nodes.items()}
-        self._meanings[""] = _agreed(self._meanings.values())  # For the pods that have no node.
+        self._meanings[""] = _agreed(self._meanings.values())  # For pods with no known node.
         for pod in contents.pods.values():
             if not containers.is_finished(pod):
                 self._add_pod(pod)
@@ -183,7 +183,7 @@ class Market:
             try:
                 meaning = meaning_on(node, name, self._vendors)
                 amount = in_base_units(meaning, amounts[name])
-                if amount and meaning != meaning_of(name, self._vendors):
+                if meaning != meaning_of(name, self._vendors):
                     self._meanings[home][name] = meaning
             except ValueError as error:
                 amount = None
@@ -204,9 +204,8 @@ class Market:
         home = node_of(pod)
         registered = {kind for kind, _ in self._cards.get(home, ())}
         node = self._contents.nodes.get(home)
-        requests = Requests(
-            pod, self._vendors, self._groups, node, registered, self._meanings[home]
-        )
+        meanings = self._meanings[home if node else ""]
+        requests = Requests(pod, self._vendors, self._groups, node, registered, meanings)
         if granted := requests.by_card():
             self._grants[home].append(granted)
         names = set(filter(self._choice.may_show, requests.names | {"pods"}))

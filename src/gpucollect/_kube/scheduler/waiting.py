@@ -24,7 +24,7 @@ _NEVER_WEIGHED = (
     "quotas, queues and priorities",
 )
 _OF_HAMI = "HAMi's choice of cards by type, UUID or NUMA node, and its rounding up to a slice"
-_OF_DRA = "the selectors of its DRA claims"
+_OF_DRA = "the selectors of its DRA claims, and the sizes that they ask of whole devices"
 _PERCENTAGE = "-percentage"
 _BY_CLASS = "deviceclass.resource.kubernetes.io/"
 
