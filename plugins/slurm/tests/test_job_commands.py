@@ -103,6 +103,7 @@ def test_a_job_is_idle_only_if_all_its_nodes_are_seen(serve, tmp_path, procfs, d
     first, second = (agent(serve, tmp_path, procfs, name, gres) for name in ("n1", "n2"))
     assert [(row["idle"], row["unseen_nodes"]) for row in rows("jobs", *first)] == [(False, 1)]
     assert "not all nodes of job 7 are seen" in run("jobs", "--idle", *first).stderr
+    assert "job 7" not in run("jobs", "--user=another", *first).stderr
     assert [row["nodes"] for row in rows("jobs", "--idle", *first, *second)] == ["n1,n2"]
 
 

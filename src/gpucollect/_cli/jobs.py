@@ -43,12 +43,15 @@ def jobs(
     warnings = (f"{one.name}: {text}" for one in snapshot.sources for text in one.warnings)
     tables.warn(*tables.failures_of(snapshot), *warnings)
     wanted = {"user": tables.split(users), "account": tables.split(accounts)}
-    uses = list(job_uses(snapshot))
+    uses = [
+        use
+        for use in job_uses(snapshot)
+        if all(not own or getattr(use, key) in own for key, own in wanted.items())
+    ]
     if partly_seen := [use.job for use in uses if use.unseen_nodes]:
         result = "its figures are a part, and it is not called idle"
         tables.warn(f"not all nodes of job {some(partly_seen)} are seen, so {result}")
     rows = [source.named(asdict(use), "nodes") for use in uses if use.idle or not idle]
-    rows = [row for row in rows if all(not own or row[key] in own for key, own in wanted.items())]
     rows = in_order(rows, orders or (view.LARGEST_FIRST if idle else []), lambda row: row)
     if output != "table":
         tables.print_rows(output, rows, view.KEYS)
