@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpucollect import Allocation, Device, Process, Reading, Tenant, build_snapshot
 from support import GIB, MIB
 from support.cli import collect
 from support.cluster import gpu_node, gpu_pod, save
@@ -57,6 +58,35 @@ def test_a_transcoder_is_not_idle_but_its_empty_neighbour_is(use, engines, load)
     quiet = card(0, utilization=0, memory=memory(6), compute=CLIENTS, **engines)
     assert use(SHARED, quiet) == {"a": (6, load), "b": (0, 0)}
     assert use(WHOLE, quiet) == {"a": (6, load)}
+
+
+@pytest.mark.parametrize(("encoder", "load"), [(60, None), (0, 0)])
+def test_a_cluster_exporter_calls_nobody_idle_whom_the_agent_would_not(
+    driver, procfs, tmp_path, serve, encoder, load
+):
+    procfs.add(10, in_pod("a"))
+    driver.set(card(0, utilization=0, memory=memory(2), compute=f"10:{2 * GIB}", encoder=encoder))
+    objects = "-f", save(tmp_path, gpu_node(GPU), *WHOLE)
+    own = "--node-name=n1", "--source=nvidia", "--timeout=60", "--path.procfs", procfs.root
+    series = collect("--cluster", "--exporter", serve(*own, *objects).url, *objects)
+    assert series.use("a")[:2] == (2 * GIB, load)
+
+
+@pytest.mark.parametrize(("gib", "load"), [(20, None), (0.1, 0)])
+def test_light_work_outside_a_job_may_be_its_own_if_it_takes_much_memory(gib, load):
+    job, size = Tenant(hpc_job="7"), int(gib * GIB)
+    outside = Process(pid=5, cgroup="/docker", memory_bytes=size, utilization_ratio=0.1)
+    device = Device(
+        id=GPU,
+        vendor="nvidia",
+        memory_used_bytes=size,
+        utilization_ratio=0.1,
+        processes=(outside,),
+        processes_complete=True,
+    )
+    held = Allocation(device_id=GPU, tenant=job, exclusive=True)
+    snapshot = build_snapshot([Reading(devices=(device,), allocations=(held,))], node="n")
+    assert [row.utilization_ratio for row in snapshot.usage] == [load]
 
 
 def test_an_empty_list_needs_one_of_the_cards_figures_to_confirm_it(use):

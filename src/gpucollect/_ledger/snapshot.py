@@ -32,7 +32,7 @@ from gpucollect._ledger.report import Report
 from gpucollect._ledger.supplies import Supplies
 from gpucollect._ledger.witness import (
     HolderEvidence,
-    Witnessed,
+    as_relayed,
     is_taken,
     without_unwitnessed_zeros,
 )
@@ -165,8 +165,9 @@ def _settled(
 ) -> _Card:
     device, held, measured, ambiguous = match_use_to_holders(entry, pods)
     device, held, failed = with_believable_sizes(device, held)
-    witnessed = Witnessed(device, measured)
-    if not entry.is_relayed:  # An agent has checked its own figures.
+    if entry.is_relayed:
+        witnessed = as_relayed(device, measured)
+    else:
         witnessed = without_unwitnessed_zeros(device, measured, held)
     device = witnessed.device
     holdings = merge_holdings(device, held)

@@ -156,6 +156,13 @@ def without_unwitnessed_zeros(
     return Witnessed(device, kept, is_unexplained, has_unseen_work, not_idle, _proxied(processes))
 
 
+def as_relayed(device: Device, usage: Sequence[Usage]) -> Witnessed:
+    """An agent has checked its own figures. One that saw a tenant's memory withheld its load."""
+    seen = (row for row in usage if row.memory_bytes is not None)
+    withheld = {row.tenant: "withheld-by-agent" for row in seen if row.utilization_ratio is None}
+    return Witnessed(device, usage, not_idle=withheld)
+
+
 def _has_clients(processes: Iterable[Process]) -> bool:
     """A driver may list only the proxy, and none of those for whom it works."""
     return any(
@@ -181,9 +188,15 @@ def _not_idle(
         found |= dict.fromkeys(anybody, "proxy-at-work")
     # What a batch job starts through a container engine or ssh runs outside its control group.
     outside = (one for one in processes if not (one.tenant and one.tenant.hpc_job))
-    busy = {one.partition for one in outside if (one.utilization_ratio or 0) > _SAMPLING_ERROR}
+    busy = {one.partition for one in outside if _is_real_work(one)}
     jobs = (one for one in held if one.exclusive and one.tenant.kind == "job")
     return {one.tenant: "work-outside-job" for one in jobs if one.partition in busy} | found
+
+
+def _is_real_work(process: Process) -> bool:
+    """A monitor or a display server takes a few points too, but little memory."""
+    is_large = (process.memory_bytes or 0) > _UNLISTED_BYTES
+    return (process.utilization_ratio or 0) > (_IDLE_RATIO if is_large else _SAMPLING_ERROR)
 
 
 def _proxied(processes: Iterable[Process]) -> set[Quantity]:

@@ -26,6 +26,7 @@ _WORDING = {
     "unexplained-load": "the device is busier than its tenants' figures say, so they prove nothing",
     "work-outside-job": "a process outside any job works on its card, and may be its own",
     "proxy-at-work": "the driver books work to a server that does it for others, as under MPS",
+    "withheld-by-agent": "its node's agent gives no figure; run `gpucollect explain` there",
     "other-engines": "engines that utilization leaves out are at work, such as those for video",
     "no-process-memory": "source {source} gives no memory for each of its processes",
     "no-process-utilization": "source {source} gives no utilization for each of its processes",
