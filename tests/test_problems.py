@@ -71,9 +71,11 @@ def test_words_in_a_message_bring_no_fix():
     assert [p.fix for p in build_snapshot({"kubernetes": reading}, node="n1").problems] == ["", ""]
 
 
-@pytest.mark.parametrize(("flags", "is_said"), [(["--cluster"], False), ([], True)])
-def test_only_a_node_needs_a_name(flags, is_said):
-    assert ("the node has no name" in run("explain", "--demo", *flags).stdout) == is_said
+@pytest.mark.parametrize(
+    ("flags", "is_said"), [(["--demo", "--cluster"], False), (["--demo"], False), ([], True)]
+)
+def test_only_a_real_node_needs_a_name(driver, flags, is_said):
+    assert ("the node has no name" in run("explain", *flags).stdout) == is_said
 
 
 def test_the_basis_names_the_weights_that_were_used_where_two_would_fit():

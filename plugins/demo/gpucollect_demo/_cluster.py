@@ -103,11 +103,19 @@ def _limits(held: Allocation, device: Device) -> dict[str, int]:
     return {f"nvidia.com/mig-{profile}" if profile else "nvidia.com/gpu": 1}
 
 
+def labels_of(tenant: Tenant) -> dict[str, str]:
+    return {"team": "science" if tenant.namespace in ("research", "nlp") else "product"}
+
+
 def _pod(tenant: Tenant, limits: dict[str, int], node: str) -> dict[str, Any]:
     container = {"name": tenant.container, "resources": {"limits": limits}}
     return {
         "kind": "Pod",
-        "metadata": {"namespace": tenant.namespace, "name": tenant.pod},
+        "metadata": {
+            "namespace": tenant.namespace,
+            "name": tenant.pod,
+            "labels": labels_of(tenant),
+        },
         "spec": {"nodeName": node, "containers": [container]},
         "status": {"phase": "Running" if node else "Pending"},
     }

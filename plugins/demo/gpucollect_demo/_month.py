@@ -16,6 +16,7 @@ from gpucollect import (
     Tenant,
     build_snapshot,
 )
+from gpucollect_demo._cluster import labels_of
 
 GIB = 1 << 30
 PRICES = {"currency": "USD", "kwh": 0.12, "card_hour": {"A100": 2.0, "910B3": 1.4}}
@@ -59,7 +60,6 @@ _WORKLOADS = (
     _Workload("nlp/translate", "Deployment", ("npu-1",), 0.5, 12, _daily(0.1, 0.3)),
     _Workload("nlp/classify", "Deployment", ("npu-1",), 0.25, 6, _daily(0.05, 0.1)),
 )
-_TEAMS = {"research": "science", "nlp": "science", "chat": "product", "vision": "product"}
 
 
 def history(start: float, end: float) -> Iterator[Snapshot]:
@@ -112,7 +112,7 @@ def _pod(workload: _Workload) -> Pod:
         node=_node(workload.cards[0]),
         workload=tenant.pod.removesuffix("-0"),
         workload_kind=workload.kind,
-        labels={"team": _TEAMS[tenant.namespace]},
+        labels=labels_of(tenant),
     )
 
 

@@ -83,7 +83,7 @@ def _asked(setup: Setup) -> list[Snapshot]:
 
 
 def _collected(setup: Setup) -> Snapshot:
-    with setup.collector() as collector:
+    with setup.collector(unnamed="demo" if setup.is_demo else None) as collector:
         snapshot = _settled_snapshot(collector)
     failures = (
         Problem(code="plugin-failed", message=f"plugin {p.name} failed: {p.error}", subject=p.name)

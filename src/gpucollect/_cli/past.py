@@ -118,7 +118,7 @@ def show(
     """JSON and CSV have their heading and notes on standard error."""
     title, notes = heading(title, period), [one_line(note) for note in notes]
     if not coverage.cards:
-        where = "check the period, and that it has an exporter's counters (from 0.4.0 on)"
+        where = "check the period, and that an exporter (0.4.0 or later) ran for a minute of it"
         raise click.ClickException(f"{heading('no card was seen', period)}; {where}")
     if output == "table":
         tables.print_lines([title, "", *table, "", *notes])
