@@ -45,6 +45,22 @@ def test_runs_add_up_and_a_period_takes_its_part(tmp_path):
     assert held(path, 15 * MINUTE, 45 * MINUTE)["p"] == 900
 
 
+@pytest.mark.parametrize(
+    ("minutes", "expected"),
+    [
+        ((10, 50), {"p": 2400}),
+        ((0, 10), {"unheld": 600}),
+        ((40, 60), {"p": 600, "unheld": 600}),
+    ],
+)
+def test_a_period_that_cuts_an_hour_adds_up_to_its_length(tmp_path, minutes, expected):
+    def world(second):
+        return reading(*[Holder("a/p")] * (600 <= second < 3000))
+
+    path = write_history(tmp_path / "h", exporter(world, 0, HOUR))
+    assert held(path, *(MINUTE * one for one in minutes)) == expected
+
+
 def test_snapshots_that_it_misses_lose_nothing(tmp_path):
     def world(second):
         return reading(*[Holder("a/brief")] * (60 <= second < 120))
@@ -145,6 +161,26 @@ def test_a_damaged_page_costs_only_its_hours(tmp_path):
     result = run("report", "--history", path, *between(0, DAY))
     assert "some hours are left out" in result.stderr
     assert "PARTIAL" in result.stdout
+
+
+@pytest.mark.parametrize("damage", ["held = NULL", "held = -1e9", "end = 0", "joules = 'x'"])
+def test_a_damaged_row_costs_only_itself(tmp_path, damage):
+    path = write_history(tmp_path / "h", exporter(half, 0, 2 * HOUR))
+    first_of_pod = "hour = (SELECT min(hour) FROM lines) AND busy"
+    database(f"UPDATE lines SET {damage} WHERE {first_of_pod}")(path)
+    assert held(path) == {"p": HOUR / 2, "unheld": HOUR}
+    assert run("report", "--history", path, *between(0, DAY)).stderr.count("rows are damaged") == 1
+
+
+def test_a_file_that_is_cut_short_is_called_so(tmp_path):
+    path = write_history(tmp_path / "h", exporter(half, 0, HOUR))
+    path.write_bytes(path.read_bytes()[:-3000])
+    assert "cut short" in run("report", "--history", path, *between(0, DAY), status=1).stderr
+
+
+def test_a_flag_of_prometheus_does_not_seem_to_narrow_a_history(tmp_path):
+    result = run("report", "--history", STORED, '--agents.selector=cluster="a"', status=2)
+    assert "it is for --prometheus" in result.stderr
 
 
 def test_a_missing_file_is_named_and_not_made(tmp_path):

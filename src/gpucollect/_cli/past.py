@@ -89,6 +89,8 @@ def required_source(setup: Setup) -> Past:
         raise click.UsageError(f"give only one of {places}")
     others = [flag for flag in setup.typed.keys() - _PLACES if not flag.startswith("--agents.")]
     tables.check_flags(setup, refused=("--agents.url", *others), advice=f"it reads {places}")
+    if setup.typed.keys() & _PLACES - {"--agents.prometheus-url"}:
+        tables.check_flags(setup, refused=["--agents.*"], advice="it is for --prometheus")
     if setup.is_demo and not _PLACES - {"--demo.enabled"} & setup.typed.keys():
         return FromSimulation(_demo(setup).history)
     if source := source_of(setup, _show_progress):

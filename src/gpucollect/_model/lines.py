@@ -43,6 +43,8 @@ class Subject(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     job: str | None = None
     """As its scheduler lists it."""
     account: str | None = None
+    node_count: int | None = None
+    """On how many nodes its job holds devices, if that is more than one."""
 
     @property
     def name(self) -> str:
@@ -99,7 +101,10 @@ class Line(Struct, frozen=True, kw_only=True, gc=False):
         start, end = max(start, self.start), min(end, self.end)
         if end <= start:
             return None
-        part = (end - start) / (self.end - self.start)
+        return self.scaled(start, end, (end - start) / (self.end - self.start))
+
+    def scaled(self, start: float, end: float, part: float) -> Self:
+        """This part of its figures, between these times."""
         scaled = {name: getattr(self, name) * part for name in SECONDS}
         if (peaks := self.peaks) and peaks.idle_duration_seconds:
             idle = max(peaks.idle_duration_seconds - (self.end - end), 0)

@@ -1,7 +1,7 @@
 """The history file's format, and reading it. docs/account.md describes it for users."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpucollect._model.lines import SECONDS, Line, Peaks, Period, Subject
+from gpucollect._report.history.remainder import with_remainders_placed
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"gpuc")
@@ -33,6 +34,7 @@ _LINES = f"""
 SELECT json, {", ".join(COLUMNS)} FROM lines JOIN subjects ON id = subject WHERE hour = ?
 """
 _WAIT_SECONDS = 10
+_IMPOSSIBLE = 1e12
 
 
 class HistoryError(RuntimeError):
@@ -68,7 +70,7 @@ def is_empty(database: sqlite3.Connection, path: Path) -> bool:
 
 
 def read_lines(path: Path, period: Period, problems: list[str]) -> Iterator[Line]:
-    """Newest first. An hour that cannot be read is left out, and noted in `problems`."""
+    """Newest first. What cannot be read is left out, and noted in `problems`."""
     with named_errors(path):
         path.open("rb").close()  # SQLite would not say why it cannot open it.
     decode = lru_cache(maxsize=1 << 15)(msgspec.json.Decoder(Subject).decode)
@@ -76,21 +78,33 @@ def read_lines(path: Path, period: Period, problems: list[str]) -> Iterator[Line
     with named_errors(path), closing(connect(path)) as database:
         if is_empty(database, path):
             return
+        if path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
+            problems.append(f"{path}: the file is cut short, so its newest hours may be lost")
         first, last = (int(one.timestamp() // HOUR) for one in (period.start, period.end))
         # One query for each hour lets the writer in between, and confines any damage.
         for hour in range(last, first - 1, -1):
+            lines = []
             try:
-                lines = [_line(decode(t), *row) for t, *row in database.execute(_LINES, [hour])]
-            except (sqlite3.DatabaseError, msgspec.DecodeError, TypeError) as error:
+                for text, *row in database.execute(_LINES, [hour]).fetchall():
+                    try:
+                        lines.append(_line(decode(text), hour, row))
+                    except (msgspec.DecodeError, TypeError, ValueError):
+                        problems.append(f"{path}: some rows are damaged, and are left out")
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                    raise  # Each further hour would wait as long.
                 problems.append(f"{path}: some hours are left out: {error}")
-                continue
-            yield from _with_late_names(lines, named)
+            yield from with_remainders_placed(_with_late_names(lines, named))
             named = {line.subject.uid: line.subject for line in lines if line.subject.namespace}
 
 
-def _line(subject: Subject, *values: float) -> Line:
+def _line(subject: Subject, hour: int, values: Sequence[float]) -> Line:
     own = dict(zip(COLUMNS, values, strict=True))
     sizes = {name: own.pop(name) for name in _OF_PEAKS}
+    figures = own["joules"] or 0, *(own[name] for name in SECONDS)
+    is_in_its_hour = hour * HOUR <= own["start"] <= own["end"] <= (hour + 1) * HOUR
+    if not (is_in_its_hour and all(0 <= one < _IMPOSSIBLE for one in figures)):
+        raise ValueError("no writer makes such a row")
     peaks = None if sizes["is_estimated"] is None else msgspec.convert(sizes, Peaks, strict=False)
     return Line(subject=subject, peaks=peaks, **own)
 
