@@ -141,8 +141,8 @@ def test_csv_is_only_rows_and_its_text_is_inert(hour):
     ("text", "cause"),
     [
         ("[card_hour]\na100 = -1", ">= 0"),
-        ("[card_hour]\na100 = nan", ">= 0"),
-        ('[card_hour]\na100 = "2,50"', "got `str`"),
+        ("[card_hour]\na100 = nan", "a100 is nan"),
+        ('[card_hour]\na100 = "2,50"', "a100 is '2,50'; a price is a number"),
         ("[models]\na100 = 1", "unknown field `models`"),
         ("[card_hour]\na100 = 1\nkwh = 0.1", "kwh must stand above"),
         ('currency = "EUR"', "it has no price"),
@@ -187,6 +187,9 @@ def test_durations_and_the_period_that_they_make():
     assert [(day, (end - start) / HOUR) for day, start, end in days_of(period)] == [
         ("2026-10-25", 25)
     ]
+    for offset, hours in ("+02:00", 3), ("+01:00", 2):  # That night has 02:30 twice.
+        start = f"2026-10-25 02:30{offset} Europe/Berlin"
+        assert parse_period(None, start, "2026-10-25 04:30", NOW, "30d").seconds == hours * HOUR
     assert parse_period(None, "2026-12", "2027-01", NOW, "30d").end == NOW
     assert parse_period("2d", None, "2026-12", NOW, "30d").start.isoformat()[:10] == "2026-11-29"
 
@@ -196,7 +199,7 @@ def test_durations_and_the_period_that_they_make():
     [
         ("--from=01/11/2026", "could be read in two ways"),
         ("--from=2026-02-30", "is not a date such as"),
-        ("--from=2026-01-01T09:00CET", "is not a date such as"),
+        ("--from=2026-01-01T09:00CET", "CET is a short name"),
         ("--from=2999-01", "still to come"),
         ("--from=2025-11 --to=2025-11", "all of November is"),
         ("--since=30", "not a duration"),

@@ -50,23 +50,31 @@ def parse_moment(text: str, now: datetime, zone: tzinfo = UTC) -> datetime:
     if re.match(r"\d\d?[-/.]\d\d?[-/.]\d{2,4}\b", text):
         raise ValueError(f"{text!r} could be read in two ways; put the year first: 2026-11-01")
     if found := _MOMENT.fullmatch(text):
-        zone = _zone(found) or zone
-        with suppress(ValueError):
+        # An offset beside a zone tells apart the two hours that end summer time.
+        offset = _offset(found)
+        zone = _named_zone(found["zone"]) if found["zone"] else offset or zone
+        with suppress(ValueError, OverflowError):
             day = _day(found["date"], now.astimezone(zone))
             clock = found["time"] or "0:00"
             form = "%H:%M:%S"[: 3 * clock.count(":") + 2]
             form = form.replace("H", "I") + "%p" if found["half"] else form
             read = datetime.strptime(clock + (found["half"] or ""), form)
-            return datetime.combine(day, read.time(), zone)
+            return datetime.combine(day, read.time(), offset or zone).astimezone(zone)
+    if short := re.search(r"\d\s*(?!GMT|OCT)([A-Z]{2,3}T)$", text):
+        raise ValueError(
+            f"{short[1]} is a short name, which zones share; write one like Europe/Berlin"
+        )
     raise ValueError(f"{text!r} is not a date such as {_EXAMPLES}")
 
 
-def _zone(found: re.Match[str]) -> tzinfo | None:
-    if name := found["zone"]:
-        known = {one.lower(): one for one in available_timezones()}
-        if name.lower() not in known:
-            raise ValueError(f"the zone {name!r} is not known here; give an offset such as +01:00")
-        return ZoneInfo(known[name.lower()])
+def _named_zone(name: str) -> tzinfo:
+    known = {one.lower(): one for one in available_timezones()}
+    if name.lower() not in known:
+        raise ValueError(f"the zone {name!r} is not known here; give an offset such as +01:00")
+    return ZoneInfo(known[name.lower()])
+
+
+def _offset(found: re.Match[str]) -> tzinfo | None:
     if offset := found["offset"]:
         digits = offset[1:].replace(":", "")
         digits = digits.zfill(4) if len(digits) > 2 else digits.zfill(2) + "00"
@@ -100,7 +108,7 @@ def parse_period(
         first = datetime.fromtimestamp(last.timestamp() - seconds, last.tzinfo)
     if first >= now:
         raise ValueError(f"the period starts at {first:%F %T %Z}, which is still to come")
-    if first >= last:
+    if first.timestamp() >= last.timestamp():
         example = "all of November is --from 2026-11 --to 2026-12"
         raise ValueError(f"--to must be after --from, and is not part of the period: {example}")
     if now.timestamp() - first.timestamp() > _LONGEST:

@@ -41,16 +41,27 @@ def load_prices(path: str) -> Prices:
     """A file that cannot be read or has a mistake in it is a `ValueError` that names it."""
     with toml_document(path) as document:
         spelt = {key.lower().replace("-", "_"): value for key, value in document.items()}
+        if isinstance(table := spelt.get("card_hour"), dict):
+            _check_entries(table)
         try:
             prices = msgspec.convert(spelt, Prices, strict=False)
         except msgspec.ValidationError as error:
             shape = "it takes currency, kwh, and a table [card_hour] of names and prices"
             raise ValueError(f"{error}; {shape}") from None
-        for key in {"kwh", "currency"}.intersection(map(str.lower, prices.card_hour)):
-            raise ValueError(f"{key} must stand above [card_hour]")
         if not prices.card_hour and prices.kwh is None:
             raise ValueError("it has no price; give kwh, or a table [card_hour]")
     return prices
+
+
+def _check_entries(table: Mapping[str, object]) -> None:
+    """msgspec's own message would not say which entry of the table is at fault."""
+    for name, price in table.items():
+        if name.lower() in ("kwh", "currency"):
+            raise ValueError(f"{name.lower()} must stand above [card_hour]")
+        try:
+            msgspec.convert(price, Price, strict=False)
+        except msgspec.ValidationError:
+            raise ValueError(f"{name} is {price!r}; a price is a number >= 0, like 3.50") from None
 
 
 class PriceList:
