@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from gpucollect import Partition
+from gpucollect import Job, Partition, Tenant
 from gpucollect._vendors.sizes import smallest_piece
 from support.account import GIB, HOUR, Holder, between, document, exporter, reading, write_history
 from support.cli import run
@@ -215,3 +215,32 @@ def test_no_advice_is_given_on_weak_evidence(waste, world, reason):
 
 def test_a_holder_that_uses_most_of_what_it_has_is_left_alone(waste):
     assert waste(lambda _: reading(Holder("a/p", 0.5, 0.4, used=15 * GIB, compute_ratio=0.5))) == []
+
+
+def of_a_job(busy, node_count=None):
+    holder = Holder("a/p", 1, busy, used=4 * GIB)
+    holder.tenant = Tenant(hpc_job="7")
+    return replace(reading(holder, model="L40S"), jobs=(Job(id="7", node_count=node_count),))
+
+
+def test_a_batch_job_gets_no_advice_in_the_terms_of_kubernetes(waste):
+    assert [row["request"] for row in waste(lambda _: of_a_job(0.1))] == ["5120 MiB"]
+
+
+@pytest.mark.parametrize("busy", [0, 0.1])
+def test_a_job_is_not_judged_by_one_of_its_nodes(waste, busy):
+    (row,) = waste(lambda _: of_a_job(busy, node_count=4))
+    assert (row["kind"], row["reason"]) == ("no-advice", "not all of its nodes are seen")
+
+
+@pytest.mark.parametrize("suffix", "1234")
+def test_the_largest_pod_stands_for_a_workload_whatever_its_name(waste, suffix):
+    small = Holder(f"a/m{suffix}", 0.125, 0.05, used=4 * GIB, pod={"workload": "w"})
+    large = Holder(f"a/w{suffix}", 0.75, 0.05, used=2 * GIB, pod={"workload": "w"})
+    (row,) = waste(lambda _: reading(small, large))
+    assert row["card_hours"] == pytest.approx(4 * (0.75 - 0.125))
+
+
+def test_idle_hours_follow_a_share_that_grew(waste):
+    (row,) = waste(lambda second: reading(Holder("a/p", 0.25 if second < 3 * HOUR else 1, 0)))
+    assert row["card_hours"] == pytest.approx(3 * 0.25 + 1)

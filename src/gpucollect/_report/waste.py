@@ -1,7 +1,7 @@
 """Find what could be given back: idle holders, and workloads that hold far more than they use."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -28,6 +28,8 @@ class _Card(NamedTuple):
     subject: Subject
     share: float
     idle_seconds: float
+    idle_card_seconds: float
+    """Over the whole period. It bounds the last idle spell, in which its share may have grown."""
 
 
 class _Workload:
@@ -39,23 +41,29 @@ class _Workload:
         self.held_by_share: dict[float | None, float] = defaultdict(float)
         self.sampled: float | None = None
         self.models: set[str | None] = set()
+        self.nodes: set[str] = set()
         self.memory: float | None = None
         self.compute: float | None = None
         self.is_estimated = self.is_at_limit = False
         self._present: dict[str, dict[tuple[str | None, ...], Line]] = defaultdict(dict)
+        self._idle: dict[tuple[str | None, ...], float] = defaultdict(float)
 
     def add(self, line: Line, end: float) -> None:
         subject, peaks = line.subject, line.peaks
         self.first, self.unknown = min(self.first, line.start), self.unknown + line.unknown
         self.held_by_share[peaks.share_ratio if peaks else None] += line.held
         self.models.add(subject.model)
+        self.nodes.add(subject.node)
+        place = subject.pod, subject.node, subject.device_id, subject.partition
+        if line.idle:
+            self._idle[place] += line.idle
         if line.end >= end - _PRESENT_SECONDS:
             cards = self._present[subject.name]
-            place = subject.node, subject.device_id, subject.partition
             cards[place] = line if line.end >= cards.get(place, line).end else cards[place]
         if peaks is None:
             return
-        if line.end > self.latest.end or self.latest.peaks is None:
+        # Of pods that run side by side, the one that holds the most stands for the workload.
+        if self.latest.peaks is None or _recency(line) > _recency(self.latest):
             self.latest = line
         if peaks.sampled_seconds is not None:
             self.sampled = (self.sampled or 0) + peaks.sampled_seconds
@@ -68,12 +76,21 @@ class _Workload:
         """Those that are there at the end, with each of their cards. A reused name is one."""
         return {
             name: [
-                _Card(one.subject, one.peaks.share_ratio, one.peaks.idle_duration_seconds or 0)
-                for one in cards.values()
-                if one.peaks and one.peaks.share_ratio
+                _Card(one.subject, share, one.peaks.idle_duration_seconds or 0, self._idle[place])
+                for place, one in cards.items()
+                if one.peaks and (share := one.peaks.share_ratio)
             ]
             for name, cards in self._present.items()
         }
+
+
+def _recency(line: Line) -> tuple[float, float]:
+    return line.end, (line.peaks and line.peaks.share_ratio) or 0
+
+
+def _lacks_nodes(subject: Subject, seen: Collection[str]) -> bool:
+    """A job may be at work on a node that these lines do not cover."""
+    return len(seen) < (subject.node_count or 0)
 
 
 def _parts_used(peaks: Peaks) -> list[float]:
@@ -130,7 +147,8 @@ def _idle(
     workload: _Workload, idle_for: float, longest: float, prices: PriceList
 ) -> Iterator[Finding]:
     for name, cards in workload.holders().items():
-        if idle := [card for card in cards if card.idle_seconds >= idle_for]:
+        idle = [card for card in cards if card.idle_seconds >= idle_for]
+        if idle and not _lacks_nodes(idle[0].subject, {card.subject.node for card in cards}):
             kept = len(cards) - len(idle)
             finding = Finding(
                 kind="idle",
@@ -141,8 +159,11 @@ def _idle(
                 idle_seconds=min(card.idle_seconds for card in idle),
                 request=f"{kept} of its {len(cards)} cards" if kept else "no card",
             )
-            hours = [(c.subject, c.share * min(c.idle_seconds, longest) / 3600) for c in idle]
-            yield _valued(finding, hours, prices)
+            yield _valued(finding, [(c.subject, _idle_hours(c, longest)) for c in idle], prices)
+
+
+def _idle_hours(card: _Card, longest: float) -> float:
+    return min(card.share * min(card.idle_seconds, longest), card.idle_card_seconds) / 3600
 
 
 def _oversized(workload: _Workload, least_history: float, prices: PriceList) -> Finding | None:
@@ -174,6 +195,7 @@ def _oversized(workload: _Workload, least_history: float, prices: PriceList) -> 
         reserves_compute=bool(peaks.compute_allocated_ratio),
         is_whole=peaks.share_ratio == 1,
         is_partition=subject.partition is not None,
+        is_pod=subject.pod is not None,
     )
     if not workload.memory and not workload.compute:
         piece = Piece("no card", 0, 0)
@@ -199,6 +221,7 @@ def _doubt(workload: _Workload, peaks: Peaks, least_history: float) -> str | Non
     sizes = peaks.memory_allocated_bytes, peaks.card_memory_bytes, peaks.share_ratio
     span = workload.latest.end - workload.first
     reasons = {
+        "not all of its nodes are seen": _lacks_nodes(workload.latest.subject, workload.nodes),
         "its use is an estimate": workload.is_estimated,
         "its use is not known": is_unknown,
         "the size of what it holds is not known": not all(sizes),

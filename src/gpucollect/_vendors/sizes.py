@@ -51,6 +51,7 @@ def smallest_piece(
     reserves_compute: bool,
     is_whole: bool,
     is_partition: bool,
+    is_pod: bool = True,
 ) -> Piece | None:
     """The least that has this much, or `None`. A slice caps compute, reserved so far or not."""
     if vendor == "ascend" and (pieces := _templates(model)):
@@ -60,7 +61,7 @@ def smallest_piece(
     mib = max(math.ceil(memory_bytes / _MEMORY_STEP), 1) * _MEMORY_STEP // MIB
     steps = math.ceil(round(compute_ratio * 100 / _PERCENT_STEP, 6))
     percent = max(steps, 1) * _PERCENT_STEP if reserves_compute else 0
-    if vendor == "nvidia" and not is_partition:
+    if vendor == "nvidia" and is_pod and not is_partition:
         words = [f"nvidia.com/gpumem={mib}", f"nvidia.com/gpucores={percent}"]
     else:
         words = [f"{mib} MiB", f"and {percent} % of the compute"]

@@ -81,6 +81,7 @@ class Descriptions:
                     known_as=own(series, "known_as") or None,
                     user=own(series, "user") or None,
                     account=own(series, "account") or None,
+                    node_count=int(n) if (n := own(series, "node_count")).isdecimal() else None,
                 )
                 self._jobs[node, job.id] = job
 
