@@ -235,3 +235,19 @@ def test_a_pod_that_is_not_bound_has_a_row_for_each_container_and_no_other(table
     item = pod("p", {"huawei.com/AscendReal": "Ascend910-0"}, asking, phase="Pending")
     del item["spec"]["nodeName"]
     assert [*table(item, flags=["--containers"])] == ["a", "b"]
+
+
+def test_each_sort_flag_counts():
+    found = rows("pods", "--demo", "--sort=namespace", "--sort=pod:desc", "-n", "chat,nlp")
+    assert [row["pod"][0] for row in found] == ["a", "t", "f", "c"]
+
+
+def test_a_label_column_may_be_spelt_as_a_level_and_its_heading_stays_text():
+    assert rows("pods", "--demo", "-n", "chat", "-L", "label:team")[0]["label:team"] == "product"
+    for output in "table", "csv":
+        assert "\x1b" not in run("pods", "--demo", "-L", "\x1b[31m", "-o", output).stdout
+
+
+def test_an_empty_table_names_its_filters():
+    said = run("pods", "--demo", "-n", "nope", "-l", "team=x").stderr
+    assert said.endswith("an accelerator in namespace nope with the labels team=x\n")

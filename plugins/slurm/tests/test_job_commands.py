@@ -113,3 +113,12 @@ def test_the_api_server_does_not_vouch_for_slurms_holders(serve, tmp_path, procf
     objects = save(tmp_path, offering("n1", {"nvidia.com/gpu": 8}), plain_pod("p", {"cpu": 1}))
     series = collect("--cluster", "-f", objects, *unplaced)
     assert (len(series.find("device_up")), series.find("device_tenants")) == (8, [])
+
+
+def test_jobs_are_sorted_by_their_numbers(tmp_path, procfs, driver):
+    driver.set(*cards([]))
+    slurm = Slurm(tmp_path)
+    for index, number in enumerate((100, 9, 10)):
+        slurm.start(number, record(number, f"gpu:1(IDX:{index})"))
+    own = *slurm.flags, f"--path.procfs={procfs.root}", "--node-name=n1", "--timeout=60"
+    assert [row["job"] for row in rows("jobs", "--sort=job", *own)] == ["9", "10", "100"]

@@ -1,5 +1,7 @@
 """`gpucollect jobs`: each batch job's use, against what it holds."""
 
+import re
+
 import click
 from msgspec.structs import asdict
 
@@ -11,9 +13,10 @@ from gpucollect._io.log import log
 from gpucollect._ledger.job_use import job_uses
 from gpucollect._text import some
 from gpucollect._views import jobs as view
-from gpucollect._views.table import as_table, in_order, parse_order
+from gpucollect._views.table import Row, as_table, in_order, parse_order
 
 _LISTED = "--agents.url", "--agents.prometheus-url", "--agents.selector", "--node-name"
+_IDS = "job", "hpc_job"
 
 
 @click.command(cls=CollectingCommand, listed=_LISTED)
@@ -35,7 +38,7 @@ def jobs(
     It reads this node, or every node behind --prometheus or --exporter.
     """
     with usage_errors("--sort"):
-        orders = parse_order(sort, view.IDLE_COLUMNS, view.KEYS, ["idle"])
+        orders = parse_order(sort, view.IDLE_COLUMNS, view.KEYS, ["idle", "unseen_nodes"])
     log.disabled = True  # The warnings below say all that the log would.
     with CardSource(setup) as source:
         tables.check_flags(setup, refused=(*source.idle_flags, "--host-users"))
@@ -52,7 +55,7 @@ def jobs(
         result = "its figures are a part, and it is not called idle"
         tables.warn(f"not all nodes of job {some(partly_seen)} are seen, so {result}")
     rows = [source.named(asdict(use), "nodes") for use in uses if use.idle or not idle]
-    rows = in_order(rows, orders or (view.LARGEST_FIRST if idle else []), lambda row: row)
+    rows = in_order(rows, orders or (view.LARGEST_FIRST if idle else []), _with_ids_as_numbers)
     if output != "table":
         tables.print_rows(output, rows, view.KEYS)
     elif rows:
@@ -60,3 +63,9 @@ def jobs(
     else:
         none = "no such job" if users or accounts else "no job"
         tables.warn(f"{none} is known to be idle" if idle else f"{none} holds or uses a device")
+
+
+def _with_ids_as_numbers(row: Row) -> Row:
+    """So job 9 comes before job 10, and task 4_2 before 4_10."""
+    padded = {key: re.sub(r"\d+", lambda found: found[0].zfill(20), row[key]) for key in _IDS}
+    return {**row, **padded}

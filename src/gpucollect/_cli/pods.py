@@ -84,7 +84,8 @@ def pods(
         tables.print_rows(output, rows, keys)
     elif not rows:
         none = "no holder is known to be idle" if idle else "no pod holds or uses an accelerator"
-        tables.warn(f"{none} on node {node}" if node else none)
+        filters = {"on node": node, "in namespace": ", ".join(chosen), "with the labels": selector}
+        tables.warn(" ".join([none, *(f"{words} {own}" for words, own in filters.items() if own)]))
     else:
         tables.print_lines(as_table(rows, columns))
         if any("fallback" in row["method"] for row in rows):

@@ -37,7 +37,8 @@ output_option = click.option(
 
 sort_option = click.option(
     "--sort",
-    default="",
+    multiple=True,
+    callback=lambda context, parameter, given: ",".join(given),
     metavar="COLUMN[:asc|:desc]",
     help="A heading or JSON key, or several with commas. Figures run down unless :asc.",
 )
@@ -89,7 +90,8 @@ def failures_of(snapshot: Snapshot) -> list[str]:
 
 def label_levels(setup: Setup, keys: Iterable[str]) -> list[str]:
     """The labels of -L, and those that an exporter would serve with the same flags."""
-    return [LABEL + key for key in split((*keys, *setup.typed.get("--kubernetes.pod-labels", ())))]
+    given = split((*keys, *setup.typed.get("--kubernetes.pod-labels", ())))
+    return list(dict.fromkeys(LABEL + key.removeprefix(LABEL) for key in given))
 
 
 def split(words: Iterable[str]) -> list[str]:

@@ -29,11 +29,11 @@ _WIDEST = 140
 @click.command(cls=CollectingCommand)
 @tables.output_option
 @click.option("--once", is_flag=True, help="Print once, as when the output is piped.")
-@click.option("--interval", metavar="SECONDS", default="2", help="Between refreshes. Default: 2.")
-def top(setup: Setup, output: str, once: bool, interval: str) -> None:
+@click.option("--interval", metavar="SECONDS", help="Between refreshes. Default: 2.")
+def top(setup: Setup, output: str, once: bool, interval: str | None) -> None:
     """Watch this node's cards, or those behind --exporter or --prometheus. Ctrl-C ends it."""
     with usage_errors("interval"):
-        pause = max(parse_seconds(interval), 0.1)
+        pause = max(parse_seconds("2" if interval is None else interval), 0.1)
     is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     has_colour = is_terminal and not os.environ.get("NO_COLOR")
     style = view.Style(
@@ -43,6 +43,9 @@ def top(setup: Setup, output: str, once: bool, interval: str) -> None:
     log.disabled = True  # The view says all that the log would.
     source = CardSource(setup, host_users=True)
     tables.check_flags(setup, ignored=source.idle_flags)
+    is_live = is_terminal and output == "table" and not once
+    if interval and not is_live:
+        tables.warn("--interval is ignored: it is for the live view in a terminal")
     procfs = Procfs(setup.path.procfs or DEFAULT_PROCFS, rootfs=setup.path.rootfs or "/")
 
     def lines(snapshot: Snapshot) -> list[str]:
@@ -52,7 +55,7 @@ def top(setup: Setup, output: str, once: bool, interval: str) -> None:
         return list(view.Screen(fitted, source.names, procfs.descriptions(found)).lines(snapshot))
 
     with source:
-        if is_terminal and output == "table" and not once:
+        if is_live:
             _watch(lambda: lines(source.snapshot()), pause)
             return
         snapshot = source.snapshot()

@@ -60,7 +60,7 @@ def parse_order(
             raise ValueError(unknown_name("column", name, known))
         if direction not in ("", "asc", "desc"):
             raise ValueError(f"{term!r} must look like {name}, {name}:asc or {name}:desc")
-        order = folded[name.lower()]
+        order = known.get(name) or folded[name.lower()]
         orders.append(order._replace(descending=direction == "desc") if direction else order)
     return orders
 
@@ -78,7 +78,8 @@ def in_order(
 
 
 def as_table(rows: Iterable[Row], columns: Sequence[Column]) -> Iterator[str]:
-    lines = [[c.heading for c in columns], *([c.cell(row) for c in columns] for row in rows)]
+    headings = [printable(column.heading) for column in columns]
+    lines = [headings, *([c.cell(row) for c in columns] for row in rows)]
     widths = [max(map(width_of, cells)) for cells in zip(*lines, strict=True)]
     for cells in lines:
         gaps = (" " * (width - width_of(cell)) for cell, width in zip(cells, widths, strict=True))
@@ -95,7 +96,7 @@ def as_json(rows: Iterable[Row], about: Row | None = None) -> str:
 def as_csv(rows: Iterable[Row], keys: Sequence[str]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(keys)
+    writer.writerow(map(_inert, keys))
     writer.writerows([_inert(row[key]) for key in keys] for row in rows)
     return text.getvalue()
 
