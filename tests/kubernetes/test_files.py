@@ -135,3 +135,48 @@ def test_a_changed_file_is_read_again(tmp_path):
         assert totals(collector.snapshot()) == GOOD
         save(tmp_path, NODE)
         assert totals(collector.snapshot()) == [(81920 * MIB, 0)]
+
+
+def as_kubectl(*items):
+    return yaml.safe_dump({"apiVersion": "v1", "items": items, "kind": "List", "metadata": {}})
+
+
+WARNING = "Warning: tokens of this kind are going away\n"
+LONGHORNS = {"apiVersion": "longhorn.io/v1beta2", "kind": "Node", "metadata": {"name": "n1"}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        WARNING + as_kubectl(POD) + as_kubectl(NODE),
+        WARNING * 2 + as_kubectl(POD) + WARNING + as_kubectl(NODE),
+        f"\ufeff{as_kubectl(POD)}\ufeff{as_kubectl(NODE)}",
+        f"\ufeff{json.dumps(POD)}\ufeff{json.dumps(NODE)}",
+        as_kubectl(NODE, POD, LONGHORNS),
+    ],
+    ids=["a warning", "several", "YAML with two BOMs", "JSON with two BOMs", "another Node"],
+)
+def test_what_was_saved_along_with_the_objects_changes_nothing(tmp_path, text):
+    (path := tmp_path / "saved").write_text(text, encoding="utf-8")
+    snapshot = read(path)
+    assert (totals(snapshot), snapshot.sources[0].up) == (GOOD, True)
+
+
+REFUSAL = {"kind": "Status", "status": "Failure", "message": "pods is forbidden"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (WARNING + as_kubectl(NODE, POD, POD).partition("\nkind: List")[0], "cut off"),
+        (json.dumps(LIST) + json.dumps(REFUSAL), "pods is forbidden"),
+        (json.dumps(LIST) + json.dumps(LIST)[:50], "JSON document 2"),
+        (as_kubectl(NODE, POD | {"kind": "Pods", "apiVersion": "V1"}), "unknown kind"),
+        (as_kubectl(NODE, POD) + "---\nkind: Pod\nmetadata:\n  annotations:\n", "may be cut off"),
+    ],
+)
+def test_objects_that_were_lost_leave_no_totals(tmp_path, text, cause):
+    (path := tmp_path / "saved").write_text(text)
+    snapshot = read(path)
+    assert any(cause in problem.message for problem in snapshot.problems)
+    assert all(allocated is None for _, allocated in totals(snapshot))

@@ -5,7 +5,7 @@ nodes, which docs/performance.md shows to cost several times the time and memory
 on deep nesting, and refuses values that kubectl leaves unquoted, such as `=` and `0000-00-00`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -59,11 +59,14 @@ class _Builder:
                 yield self._value(event, 0)
 
     def _appended(self) -> Iterator[dict[str, Any]]:
-        """A document's first key starts another when it comes again."""
+        """A document's first key starts another when it comes again.
+
+        So does kubectl's first key, since a warning that was saved above it reads as a key too.
+        """
         event: Event | None = self._next()
-        first = getattr(event, "value", None)
+        firsts = getattr(event, "value", None), "apiVersion"
         while event:
-            document, event = self._mapping(event, 1, first)
+            document, event = self._mapping(event, 1, firsts)
             yield document
 
     def _value(self, event: Any, depth: int) -> Any:
@@ -83,7 +86,7 @@ class _Builder:
         elif event.tag not in _UNTYPED:
             raise _unfit(event)
         elif kind is MappingStartEvent:
-            value, _ = self._mapping(self._next(), self._reach(depth + 1), None)
+            value, _ = self._mapping(self._next(), self._reach(depth + 1), ())
         else:
             value = self._sequence(self._reach(depth + 1))
         if event.anchor:
@@ -105,8 +108,10 @@ class _Builder:
                 items.append(item)
         return items
 
-    def _mapping(self, event: Any, depth: int, first: str | None) -> tuple[dict[str, Any], Any]:
-        """The pairs from `event` on, and any event at which the key `first` came again."""
+    def _mapping(
+        self, event: Any, depth: int, firsts: Container[object]
+    ) -> tuple[dict[str, Any], Any]:
+        """The pairs from `event` on, and any event at which one of the keys `firsts` came again."""
         pairs: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         while type(event) is not MappingEndEvent:
@@ -114,7 +119,7 @@ class _Builder:
                 key = self._keys.setdefault(event.value, event.value)
             else:
                 key = str(self._value(event, depth))
-            if key in pairs and key == first:
+            if key in pairs and key in firsts:
                 return merged | pairs, event
             if key in pairs and self._strict:
                 raise ValueError(f"the key at line {event.start_mark.line + 1} is given twice")

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -21,7 +20,8 @@ def load_documents(data: bytes, *, strict: bool = False, appended: bool = False)
     `strict` keeps the nulls and refuses a repeated key, so that nothing goes unnoticed. With
     `appended`, a YAML document's first key starts another when it comes again, as after `>>`.
     """
-    text = decode(data)
+    # Each of the files that were put together may have brought a byte order mark.
+    text = decode(data).replace("\ufeff", "") if appended else decode(data)
     try:
         return [item for item in _parse(text, strict, appended) if item is not None]
     except RecursionError:
@@ -34,14 +34,18 @@ def is_json(data: bytes) -> bool:
 
 
 def _parse(text: str, strict: bool, appended: bool) -> list[Any]:
-    json_error = None
+    json_error: object = None
     if not strict and text.lstrip().startswith(("{", "[")):
         try:
             return [without_nulls(msgspec.json.decode(text))]
         except msgspec.DecodeError as error:
             json_error = error  # It may still be several documents, or YAML in flow style.
-        with suppress(ValueError):
-            return list(map(without_nulls, _json_documents(text)))
+        documents: list[Any] = []
+        try:
+            documents += map(without_nulls, _json_documents(text))
+            return documents
+        except ValueError as error:
+            json_error = f"JSON document {len(documents) + 1}: {error}" if documents else json_error
     from gpucollect._io.bounded_yaml import load_all  # JSON needs no PyYAML.
 
     try:

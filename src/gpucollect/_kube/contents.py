@@ -45,7 +45,10 @@ class Contents:
             self.errors.append(f"{origin}: it is cut off: its list has no closing `kind: List`")
         if _goes_on(documents):
             self.errors.append(f"{origin}: it is only one page of a list; save it with kubectl get")
-        objects = list(_objects(documents, ""))
+        objects = [pair for pair in _objects(documents, "") if not _is_namesake(*pair)]
+        for kind, item in objects:
+            if kind == "Status" and item.get("status") == "Failure":
+                self.errors.append(f"{origin}: it holds a refusal: {item.get('message', '')}")
         mistyped = [(kind, item) for kind, item in objects if _is_mistyped(kind, item)]
         for kind, item in mistyped:
             self._skip(origin, kind, item, unknown_name("kind", kind, _KINDS))
@@ -70,6 +73,8 @@ class Contents:
         one: Any = msgspec.convert(item, record)
         if kind == "Pod" and one.metadata.generate_name and not one.metadata.name:
             one.metadata.name = f"{one.metadata.generate_name}{len(self.pods)}"  # Not applied yet.
+        if not one.metadata.name and kind == "Pod" and not one.spec.containers:
+            raise msgspec.ValidationError("it has no name and no containers, so it may be cut off")
         getattr(self, into)[one.metadata.name if kind == "Node" else one.full_name] = one
 
     def dra(self) -> Dra:
@@ -81,7 +86,7 @@ def _lacks_its_end(document: object) -> bool:
         return False
     items = document.get("items")
     return (
-        document.keys() <= {"apiVersion", "items"}
+        document.keys().isdisjoint({"metadata", "spec"})
         and "apiVersion" in document
         and isinstance(items, list | None)
     )
@@ -98,6 +103,11 @@ def _goes_on(value: object) -> bool:
     return isinstance(metadata, dict) and bool(metadata.get("continue"))
 
 
+def _is_namesake(kind: str, item: dict[str, Any]) -> bool:
+    """Longhorn and OpenShift, for example, each have a kind called Node of their own."""
+    return kind in ("Node", "Pod") and "." in str(item.get("apiVersion", ""))
+
+
 def _is_mistyped(kind: str, item: dict[str, Any]) -> bool:
     """Other kinds are passed over in silence, as a file of manifests has many."""
     version = str(item.get("apiVersion", ""))
@@ -105,7 +115,7 @@ def _is_mistyped(kind: str, item: dict[str, Any]) -> bool:
         return False
     if version.startswith("resource.k8s.io/"):
         return bool(get_close_matches(kind, _KINDS, cutoff=_NEAR_MISS))
-    return version == "v1" or (not version and _has_containers(item))
+    return version.lower() in ("v1", "core/v1") or (not version and _has_containers(item))
 
 
 def _has_containers(item: dict[str, Any]) -> bool:
@@ -127,6 +137,6 @@ def _objects(value: object, list_kind: str) -> Iterator[tuple[str, dict[str, Any
         kind = str(value.get("kind", list_kind))
         if "items" in value or kind.endswith("List"):
             yield from _objects(value.get("items"), kind.removesuffix("List"))
-        else:
+        elif kind or value.keys() & {"metadata", "spec", "status"}:
             kind = kind or ("Pod" if _has_containers(value) else "Node")
             yield _IN_ANY_CASE.get(kind.strip().lower(), kind), value
