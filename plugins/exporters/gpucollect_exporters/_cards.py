@@ -101,7 +101,7 @@ class ScrapeReader:
         known = self._conditions.setdefault((node, name), CardConditions(self.mapping))
         conditions = known.update(fresh)
         device = replace(device, **figures.values, partitions=partitions, conditions=conditions)
-        if not (figures.values or device.partitions):
+        if not (figures.values.keys() - {"has_other_work"} or device.partitions):
             causes = "; ".join(figures.problems) or "none of its samples holds a reading"
             return replace(device, up=False, error=causes), []
         warnings += figures.problems

@@ -17,6 +17,8 @@ _MERGES: dict[str, Callable[[Sequence[Fraction]], Fraction]] = {
     "max": max,
     "min": min,
 }
+_OF_WORK = "utilization", "other-utilization"
+_QUIET = Fraction("0.02")
 
 
 class _NoValue(Exception):
@@ -60,7 +62,7 @@ class Figures:
                     problems += [f"{key}: {text}" for text in reason.args]
                 else:
                     # One field can stick at 0 while another shows the card at work.
-                    if value or key != "utilization":
+                    if self.values[quantity.field] or key not in _OF_WORK:
                         return
         self.problems += [] if quantity.field in self.values else problems[:1]
 
@@ -138,4 +140,6 @@ def _checked(value: Fraction, quantity: Quantity, name: str, unit: str) -> bool 
         raise _NoValue(f"{name} has a value that is impossible in {unit}")
     if quantity.field == "healthy":
         return value == 1
+    if quantity.field == "has_other_work":
+        return value > _QUIET
     return round(value) if quantity.field.endswith("_bytes") else float(value)

@@ -36,6 +36,7 @@ OF_CARDS = _SHARED | {
     "power": Quantity("power_watts", _units(W=1, mW="1e-3", uW="1e-6"), (0, 20_000)),
     "energy": Quantity("energy_joules", _units(J=1, mJ="1e-3", uJ="1e-6", Wh=3600), (0, 1e15)),
     "healthy": Quantity("healthy", _units(boolean=1), (0, 1)),
+    "other-utilization": _SHARED["utilization"]._replace(field="has_other_work"),
 }
 OF_PARTITIONS = {f"partition-{key}": quantity for key, quantity in _SHARED.items()}
 OF_TENANTS = {

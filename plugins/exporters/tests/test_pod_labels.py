@@ -159,3 +159,17 @@ def test_amds_health_and_energy(read, second, healthy):
         healthy,
         7.5,
     )
+
+
+@pytest.mark.parametrize(
+    ("engines", "load"),
+    [
+        ({"ENC_UTIL": 85, "DEC_UTIL": 0}, None),
+        ({"ENC_UTIL": 1, "DEC_UTIL": 60}, None),
+        ({"ENC_UTIL": 0, "DEC_UTIL_RATIO": 0.6}, None),
+        ({"ENC_UTIL": 1, "DEC_UTIL": 0}, 0),
+    ],
+)
+def test_a_holder_that_only_transcodes_is_not_idle(read, kubelet, engines, load):
+    kubelet.pods = [holding("a", "GPU-a")]
+    assert read("dcgm", dcgm(GPU_UTIL=0, **engines)).use("a")[1] == load
