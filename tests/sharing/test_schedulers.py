@@ -214,3 +214,24 @@ def test_an_annotation_called_gpu_memory_is_not_kais_without_a_second_sign(node,
     node.kubelet.pods = [holding("a", uuid(0))]
     assert holders(node.snapshot(PLAIN, pod)) == [("a/main", 0, 40)]
     assert requested(tmp_path, PLAIN, pod) == {"nvidia.com/gpu": (1, 1)}
+
+
+@pytest.mark.parametrize(
+    ("objects", "cause"),
+    [
+        ((keeper(), sharer("a", gpu_fraction=".2"), sharer("b", gpu_part=".5")), "has its size"),
+        ((keeper(), sharer("a", gpu_memory="2G")), "must be MiB"),
+        ((sharer("a", gpu_fraction="0.5"),), "its reservation pod"),
+        ((keeper(),), "for pods that are not known"),
+        ((noted("a", {"acme.ai/gpu-ids": f"{uuid(1)},"}),), "names a card in acme.ai/gpu-ids"),
+    ],
+)
+def test_a_share_that_cannot_be_read_leaves_no_totals_and_says_why(node, objects, cause):
+    snapshot = node.snapshot(PLAIN, *objects)
+    assert tenants(snapshot)[1] is None
+    assert any(cause in problem.message for problem in snapshot.problems)
+
+
+def test_a_wish_for_a_card_is_no_claim_on_it(node):
+    snapshot = node.snapshot(PLAIN, noted("a", {"nvidia.com/nouse-gpuuuid": uuid(1)}))
+    assert (tenants(snapshot), codes(snapshot)) == ([0, 0], [])

@@ -223,3 +223,13 @@ def test_one_page_of_a_list_is_not_the_list(tmp_path, pages, expected):
     (tmp_path / "pages").write_text("\n".join(map(json.dumps, documents)))
     (row,) = rows("allocations", "-g", "node", "-f", tmp_path / "pages")
     assert row["free"] == expected
+
+
+def test_memory_that_is_held_as_a_percentage_is_not_free_in_bytes(free):
+    names = (f"koordinator.sh/gpu{end}" for end in (".shared", "-memory-ratio", "-memory"))
+    count, percent, size = names
+    objects = (
+        offering("n1", {count: 100, percent: 100, size: "40Gi"}),
+        asking("a", {count: 1, percent: 50}),
+    )
+    assert [free(name, *objects)[0] for name in (count, percent, size)] == [99, 50, None]

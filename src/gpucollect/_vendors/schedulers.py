@@ -34,7 +34,7 @@ class Scheduler:
     resource: str
     """What its shares are amounts of, in the tables."""
 
-    def has_noted(self, annotations: Labels) -> bool:
+    def has_noted(self, annotations: Labels, labels: Labels) -> bool:
         """Whether the pod may be one of its own. It is asked of every pod, so it is quick."""
         raise NotImplementedError
 
@@ -68,8 +68,8 @@ class _Fractions(Scheduler):
     _NEW_PREFIX = "nvidia.com/container."
     _NEW = re.compile(r"nvidia\.com/container\.(.+)\.gpu-memory\.(request|limit)")
 
-    def has_noted(self, annotations: Labels) -> bool:
-        return any(
+    def has_noted(self, annotations: Labels, labels: Labels) -> bool:
+        return any(key.startswith(self._GROUP) for key in labels) or any(
             key in ("gpu-fraction", "gpu-memory", self._CARD) or key.startswith(self._NEW_PREFIX)
             for key in annotations
         )
@@ -85,8 +85,12 @@ class _Fractions(Scheduler):
         return str(pod.annotations.get(self._CARD, "")).strip() if is_reservation else None
 
     def shares(self, pod: PodNotes, kept: Mapping[str, str]) -> list[Allocation]:
+        if self.kept_card(pod) is not None:
+            return []
         container, size = self._size(pod)
-        if not size or self.kept_card(pod) is not None:
+        if not size:
+            if self.groups(pod) and not any(self.resource in own for own in pod.asked.values()):
+                raise ValueError(f"it is in a {self._GROUP}, but no known annotation has its size")
             return []
         count = _positive(pod.annotations, "gpu-fraction-num-devices", _MOST_CARDS) or 1
         cards = [kept.get(group, "") for group in self.groups(pod)]
@@ -111,6 +115,8 @@ class _Fractions(Scheduler):
         if not is_its_own:
             return container, {}
         mib = _positive(notes, "gpu-memory", LARGEST_INTEGER // MIB)
+        if str(notes.get("gpu-memory", "")).strip()[-1:].isalpha():
+            raise ValueError(f"gpu-memory: {notes['gpu-memory']!r} must be MiB, with no unit")
         return container, {"memory_bytes": int(mib * MIB)} if mib else {}
 
     def amount(self, share: Allocation, node_labels: Labels) -> Amount:
@@ -131,7 +137,7 @@ class _GpuShare(Scheduler):
     _CARD_SIZE = "ALIYUN_COM_GPU_MEM_DEV"
     _BY_CONTAINER = "scheduler.framework.gpushare.allocation"
 
-    def has_noted(self, annotations: Labels) -> bool:
+    def has_noted(self, annotations: Labels, labels: Labels) -> bool:
         return self._CARD in annotations or self._BY_CONTAINER in annotations
 
     def shares(self, pod: PodNotes, kept: Mapping[str, str]) -> list[Allocation]:

@@ -9,9 +9,9 @@ from gpucollect._vendors.schedulers import SCHEDULERS, PodNotes, Scheduler
 
 
 def schedulers_of(pod: Pod) -> list[Scheduler]:
-    """Those whose annotations it has."""
-    notes = pod.metadata.annotations
-    return [scheduler for scheduler in SCHEDULERS if scheduler.has_noted(notes)] if notes else []
+    """Those whose annotations or labels it has."""
+    own = pod.metadata
+    return [one for one in SCHEDULERS if one.has_noted(own.annotations, own.labels)]
 
 
 def _notes(pod: Pod, *, with_resources: bool = False) -> PodNotes:
@@ -37,7 +37,7 @@ class Groups:
             if (card := scheduler.kept_card(notes)) is not None:
                 self._placeholders[pod.full_name] = scheduler, card, groups
                 self._cards.setdefault(home, {}).update(dict.fromkeys(groups, card))
-            elif groups and scheduler.has_noted(notes.annotations):
+            else:
                 self._in_use.update((home, group) for group in groups)
 
     def shares(self, pod: Pod, scheduler: Scheduler) -> list[Allocation]:

@@ -1,5 +1,6 @@
 """What one pod holds: on which cards where a record says so, and else by which resources."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -20,6 +21,9 @@ from gpucollect._vendors.entry import HamiType
 from gpucollect._vendors.table import Held, VendorTable
 
 _MOST_DEVICES = 1 << 16
+_CARD_UUID = re.compile(r"GPU-[0-9a-f]{8}-[0-9a-f-]{27}")
+# These are read elsewhere, or only say which cards a pod would like.
+_KNOWN_NOTES = re.compile(r"(hami\.io|4pd\.io|volcano\.sh|nvidia\.com)/")
 
 
 class NodeFacts(NamedTuple):
@@ -30,6 +34,13 @@ class NodeFacts(NamedTuple):
     cards: Mapping[str, RegisteredCard]
     dra: Dra
     groups: Groups
+
+
+def _cards_noted_by_strangers(pod: Pod) -> dict[str, str]:
+    """The UUIDs in its annotations, each with the key. Schedulers commonly note their choice so."""
+    notes = pod.metadata.annotations
+    foreign = (key for key in notes if not _KNOWN_NOTES.match(key))
+    return {card: key for key in foreign for card in _CARD_UUID.findall(str(notes[key]))}
 
 
 class Holdings:
@@ -48,6 +59,7 @@ class Holdings:
             # The card cannot be had even when no pod is known to share it.
             if not facts.groups.resource_kept_by(pod):
                 self.allocations = [self._unreadable((card,) if card[:1].isalpha() else ())]
+                self.warning = f"pod {pod.full_name} keeps a card for pods that are not known"
             return
         try:
             self._add_recorded()
@@ -60,6 +72,12 @@ class Holdings:
         explained.update(held.vendor for held in self.allocations if held.vendor)
         for one in (*facts.dra.held_by(pod, facts.vendors), *self._unexplained(explained)):
             (self.allocations if one.is_device else self.unrecognized).append(one.allocation)
+        if not self.allocations and (noted := _cards_noted_by_strangers(pod)):
+            self.allocations = [self._unreadable(tuple(noted))]
+            key = next(iter(noted.values()))
+            self.warning = (
+                f"pod {pod.full_name} names a card in {key}, which no known scheduler writes"
+            )
 
     def _add_recorded(self) -> None:
         pod, facts, vendors = self._pod, self._facts, self._facts.vendors
@@ -72,6 +90,11 @@ class Holdings:
         specs = {container.name: container for container in containers.all_containers(pod)}
         for scheduler in schedulers_of(pod):
             for share in facts.groups.shares(pod, scheduler):
+                if not (share.device_id or share.alias):
+                    self.warning = (
+                        f"pod {pod.full_name} shares a card that is not named; "
+                        "its reservation pod may be in a namespace that was not read"
+                    )
                 named = replace(share, resource=scheduler.resource)
                 owner = specs.get(share.tenant.container)
                 self.allocations.append(containers.holding(named, pod, owner))

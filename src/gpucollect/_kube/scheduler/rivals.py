@@ -61,10 +61,14 @@ class Rivals:
 
     def _are_apart(self, way: _Way, resource: str, vendor: str | None) -> bool:
         """A device plugin keeps its counts apart, such as those of whole cards and of slices."""
-        is_amount = bool(self._vendors.resource(way.resource))
-        is_amount &= self._vendors.counts_an_amount(way.resource) and not way.is_granted
+        # One amount may stand for another, as a percentage of the memory does for its bytes.
+        asked = way.counted_in if self._is_amount(resource) else [way.resource]
+        is_amount = any(map(self._is_amount, asked)) and not way.is_granted
         return (
             way.resource.partition("/")[0] == resource.partition("/")[0]
             and way.resource.endswith(PASSED_THROUGH) == resource.endswith(PASSED_THROUGH)
             and not (is_amount or self._vendors.entry(vendor or way.vendor).resources_overlap)
         )
+
+    def _is_amount(self, resource: str) -> bool:
+        return bool(self._vendors.resource(resource)) and self._vendors.counts_an_amount(resource)
