@@ -27,6 +27,7 @@ class Otlp:
     def __init__(self, settings: Settings) -> None:
         _variables.check_wanted()
         self._client = Client(settings)
+        _variables.check_temporality()
         self._interval = _variables.interval_seconds(settings)
         self._push_seconds = _variables.push_seconds()
         self._resource = _variables.resource()
@@ -46,10 +47,10 @@ class Otlp:
     def close(self) -> None:
         """Push the last totals, and end every series as Prometheus does when a target goes."""
         deadline, last, self._latest = time.monotonic() + _CLOSE_SECONDS, self._latest, None
-        if last is not None and not self._error:
+        if last is not None and not self._client.is_paused:
             if last is not self._pushed:
                 self._push(last, deadline)
-            if not self._error:
+            if not self._client.is_paused and time.monotonic() < deadline:
                 self._streams.advance((), max(time.time(), last.time + _TICK_SECONDS))
                 self._error = self._deliver(last, deadline)
         self._client.receiver.close()

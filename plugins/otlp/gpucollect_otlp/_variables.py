@@ -50,6 +50,9 @@ def check_wanted() -> None:
         if _text(variable).lower() == value:
             log.warning("output otlp is off, because %s is %s", variable, value)
             raise Unavailable(f"{variable} is {value}")
+
+
+def check_temporality() -> None:
     variable = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE"
     if _text(variable).lower() not in ("", "cumulative"):
         log.warning("%s is ignored: counters are always cumulative", variable)
@@ -94,9 +97,18 @@ def receiver(settings: Settings, content_headers: dict[str, str]) -> Receiver:
         path = "" if _text(_OWN_ENDPOINT) else _PATH
     if "://" not in url and _text(_exporters("INSECURE")).lower() == "false":
         url = f"https://{url.strip()}"
-    access = replace(settings, ca_file=settings.ca_file or _text(_exporters("CERTIFICATE")))
-    if not settings.cert_file:
-        certificate, key = _text(_exporters("CLIENT_CERTIFICATE")), _text(_exporters("CLIENT_KEY"))
-        access = replace(access, cert_file=certificate, key_file=key)
     headers = _pairs(_exporters("HEADERS")) | content_headers
-    return Receiver(url, path, access=access, headers=headers)
+    try:
+        return Receiver(url, path, access=_access(settings), headers=headers)
+    except ValueError as error:  # The flags have been checked already.
+        endings = "ENDPOINT", "HEADERS", "CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"
+        given = ", ".join(filter(_text, map(_exporters, endings)))
+        raise ValueError(f"{error}; check {given or 'the --otlp flags'}") from None
+
+
+def _access(settings: Settings) -> Settings:
+    access = replace(settings, ca_file=settings.ca_file or _text(_exporters("CERTIFICATE")))
+    if settings.cert_file:
+        return access
+    certificate, key = _text(_exporters("CLIENT_CERTIFICATE")), _text(_exporters("CLIENT_KEY"))
+    return replace(access, cert_file=certificate, key_file=key)

@@ -2,6 +2,7 @@
 
 import ssl
 import time
+from datetime import timedelta
 from email.utils import formatdate
 from types import SimpleNamespace
 
@@ -228,3 +229,20 @@ def test_mutual_tls_and_a_token(open_output, monkeypatch, tmp_path):
 def test_a_bad_address_is_a_usage_error(as_program):
     stderr = run("serve", "--otlp.endpoint=grpc://127.0.0.1:1", status=2).stderr
     assert "otlp: the URL must look like http://HOST:PORT" in stderr
+
+
+@pytest.mark.parametrize("answer", [(500, "", {}), partly(1, "too old")])
+def test_an_earlier_failure_does_not_stop_the_last_push(receiver, open_output, answer):
+    receiver.script, output = [answer], open_output(interval=timedelta(hours=1))
+    for seconds in 0, 10:
+        with pytest.raises(UpstreamError):
+            push(output, seconds)
+    output.close()
+    assert {point.has_ended for point in receiver.points(number=1)} == {False}
+    assert {point.has_ended for point in receiver.points(number=2)} == {True}
+
+
+def test_a_mistake_in_a_variable_names_it(open_output, monkeypatch):
+    monkeypatch.setenv(f"{OTLP}CLIENT_KEY", "/nowhere")
+    with pytest.raises(ValueError, match=f"check {OTLP}CLIENT_KEY$"):
+        open_output()
