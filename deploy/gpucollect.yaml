@@ -14,7 +14,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: gpucollect
-  namespace: gpucollect
+  namespace: "gpucollect"
   labels:
     app.kubernetes.io/name: gpucollect
     app.kubernetes.io/instance: "gpucollect"
@@ -53,7 +53,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: gpucollect
-    namespace: gpucollect
+    namespace: "gpucollect"
 
 ---
 # Source: gpucollect/templates/service.yaml
@@ -61,7 +61,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: gpucollect
-  namespace: gpucollect
+  namespace: "gpucollect"
   labels:
     app.kubernetes.io/name: gpucollect
     app.kubernetes.io/instance: "gpucollect"
@@ -82,7 +82,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: gpucollect-nvidia
-  namespace: gpucollect
+  namespace: "gpucollect"
   labels:
     app.kubernetes.io/name: gpucollect
     app.kubernetes.io/instance: "gpucollect"

@@ -9,6 +9,7 @@ image:
 # What all agents share: those of each vendor below, and those in extraAgents.
 agents:
   schemas: [native]
+  # These follow each agent's own extraArgs, so they win where both give one flag.
   extraArgs: []
   # Accelerator nodes are tainted in many ways, and a node in trouble needs watching most.
   tolerations:

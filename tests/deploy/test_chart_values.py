@@ -143,6 +143,8 @@ def test_null_means_not_given(tmp_path):
         ({"a": {"args": []}}, "'args' not allowed"),
         ({"a": {"host": {"driverLibraries": "/b"}}}, "needs extraAgents.a.host.privileged"),
         ({"a": {"podLabels": {"app.kubernetes.io/component": "b"}}}, "the chart sets"),
+        ({"a": {"podLabels": {"app.kubernetes.io/version": "1"}}}, "the chart sets"),
+        ({"a": {"packages": ["p"], "extraVolumes": [{"name": "plugins"}]}}, "two volumes"),
     ],
 )
 def test_agents_that_cannot_work_are_refused(tmp_path, agents, cause):
@@ -252,3 +254,12 @@ def test_the_history_gets_a_volume_that_outlives_the_release():
     assert {"name": "GPUCOLLECT_HISTORY_FILE", "value": path} in container["env"]
     own = rendered(on, "--set=cluster.history.existingClaim=mine")
     assert not any(kind == "PersistentVolumeClaim" for kind, _ in own)
+
+
+@pytest.mark.parametrize(
+    ("repository", "tag"), [("r:5000/a", ":9"), ("r:5000/a:1.0", ""), ("r/a@sha256:abcd", "")]
+)
+def test_an_image_gets_a_tag_only_if_it_has_none(repository, tag):
+    objects = rendered(f"--set-string=image.tag=9,extraAgents.a.image.repository={repository}")
+    (container,) = objects["DaemonSet", "gpucollect-a"]["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == repository + tag

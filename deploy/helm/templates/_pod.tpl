@@ -10,6 +10,8 @@ and historyClaim.
 {{- $host := $own.host | default dict -}}
 {{- $image := merge (deepCopy ($own.image | default dict)) $values.image -}}
 {{- $reference := printf "%s:%s" $image.repository ($image.tag | default .root.Chart.AppVersion) -}}
+{{- /* A repository that has its own tag or digest is a whole reference. */ -}}
+{{- if regexMatch ":[^/]*$" $image.repository }}{{ $reference = $image.repository }}{{ end -}}
 {{- $scheme := $values.tls.secretName | empty | ternary "http" "https" -}}
 {{- $annotations := merge dict ($own.podAnnotations | default dict) ($values.podAnnotations | default dict) -}}
 {{- if not $values.serviceMonitor.enabled -}}
@@ -71,6 +73,11 @@ and historyClaim.
 {{- $volumes = append $volumes (dict "name" "plugins" "emptyDir" dict) -}}
 {{- $mounts = append $mounts (dict "name" "plugins" "mountPath" "/plugins" "readOnly" true) -}}
 {{- end -}}
+{{- $seen := dict -}}
+{{- range $volumes -}}
+{{- if hasKey $seen .name }}{{ fail (printf "%s has two volumes called %s; rename yours" $.component .name) }}{{ end -}}
+{{- $_ := set $seen .name true -}}
+{{- end -}}
 
 selector:
   matchLabels:
@@ -81,7 +88,7 @@ template:
     labels:
       {{- include "gpucollect.labels" .root | nindent 6 }}
       app.kubernetes.io/component: {{ .component | quote }}
-      {{- $ours := include "gpucollect.selector" .root | fromYaml }}
+      {{- $ours := include "gpucollect.labels" .root | fromYaml }}
       {{- range $key, $_ := $own.podLabels }}
       {{- if or (hasKey $ours $key) (eq $key "app.kubernetes.io/component") }}{{ fail (printf "podLabels of %s: the chart sets %s itself" $.component $key) }}{{ end }}
       {{- end }}

@@ -6,7 +6,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: {{ include "gpucollect.name" $ }}-{{ $name }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels:
     {{- include "gpucollect.labels" $ | nindent 4 }}
 spec:

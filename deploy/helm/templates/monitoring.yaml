@@ -10,7 +10,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ include "gpucollect.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "gpucollect.labels" . | nindent 4 }}
     {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
@@ -36,7 +36,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "gpucollect.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "gpucollect.labels" . | nindent 4 }}
     {{- with .Values.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
@@ -50,7 +50,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "gpucollect.name" $ }}-dashboard-{{ base $path | trimPrefix "gpucollect-" | trimSuffix ".json" }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels:
     {{- include "gpucollect.labels" $ | nindent 4 }}
     {{- with $.Values.dashboards.labels }}{{ toYaml . | nindent 4 }}{{ end }}

@@ -3,7 +3,7 @@ apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
   name: {{ include "gpucollect.name" . }}-nvidia
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "gpucollect.labels" . | nindent 4 }}
 spec:
