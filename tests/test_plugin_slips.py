@@ -24,9 +24,24 @@ def test_a_scheduler_that_lists_a_card_does_not_bring_it_up():
 @pytest.mark.parametrize(
     "slip", [{"tenant": Tenant(hpc_job=7)}, {"device_id": 0}, {"tenant": "bob"}]
 )
-def test_a_holder_that_cannot_be_read_leaves_no_card_free(slip):
-    reading = Reading(devices=(CARD,), allocations=(replace(HELD, **slip),))
+@pytest.mark.parametrize("field", ["allocations", "unrecognized"])
+def test_a_holder_that_cannot_be_read_leaves_no_card_free(slip, field):
+    reading = Reading(devices=(CARD,), **{"allocations": (), field: (replace(HELD, **slip),)})
     assert gpucollect.build_snapshot([reading], node="n1").devices[0].tenants is None
+
+
+@pytest.mark.parametrize(("listed", "load"), [((), 0), ((gpucollect.Process(pid=None),), None)])
+def test_a_process_that_cannot_be_read_leaves_no_holder_idle(tmp_path, listed, load):
+    node, resource = testing.Node(tmp_path), "acme.example/gpu"
+    node.offer(resource, "SN-1::0", "SN-1::1")
+    node.pod("ml/lost", {resource: ["SN-1::0"]})
+    node.pod("ml/seen", {resource: ["SN-1::1"]})
+    node.process(813, pod="ml/seen")
+    seen = gpucollect.Process(pid=813, memory_bytes=1 << 30, utilization_ratio=0.4)
+    card = testing.device("SN-1", utilization_ratio=0.45, processes=(*listed, seen))
+    with node.collector(testing.fixed_source(card, host_pids=True, resources=[resource])) as own:
+        loads = {row.tenant.pod: row.utilization_ratio for row in own.snapshot().usage}
+    assert loads == {"lost": load, "seen": 0.4}
 
 
 def test_an_output_that_nothing_would_await_fails_its_check():

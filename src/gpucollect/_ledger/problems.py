@@ -96,7 +96,7 @@ def _unnamed(holders: Sequence[Allocation]) -> Iterator[Problem]:
 
 
 def _unknown_resources(suspects: Iterable[Allocation]) -> Iterator[Problem]:
-    for name in sorted({held.resource or "" for held in suspects}):
+    for name in sorted({held.resource or "an unnamed resource" for held in suspects}):
         yield Problem(
             code="unknown-resource",
             message=f"some pods hold {name}, which may stand for the cards that no known "

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import fields, replace
 
 from gpucollect._ledger.conditions import distinct
-from gpucollect._model.problems import Problem
+from gpucollect._model.problems import PROCESSES_HIDDEN, Problem
 from gpucollect._model.records import (
     Allocation,
     Condition,
@@ -51,6 +51,11 @@ _MEMBERS: dict[str, type[Struct]] = {
 _SERIES = attrgetter("name", "labels")
 _TWICE = "is reported twice; a duplicate is dropped, so give each its own ID or labels"
 _UNREADABLE_HOLDER = Allocation(device_id=None, tenant=Tenant())
+_PROCESS_LOST = Problem(
+    code=PROCESSES_HIDDEN,
+    message="a process was left out, so no holder is taken to have none",
+    severity="advice",
+)
 _UNFIT = (TypeError, ValueError, OverflowError, msgspec.MsgspecError)
 
 
@@ -68,7 +73,15 @@ def checked(given: object) -> Checked:
     reading = conform(given, Reading, rejected) or Reading()
     if given.devices and not reading.devices and reading.error is None:
         reading = replace(reading, error="none of its devices is a valid Device")
+    if rejected and _count_of_processes(reading) < _count_of_processes(given):
+        reading = replace(reading, problems=(*reading.problems, _PROCESS_LOST))
     return Checked(reading, tuple(map(one_line, rejected)))
+
+
+def _count_of_processes(reading: Reading) -> int:
+    devices = reading.devices if isinstance(reading.devices, Iterable) else ()
+    lists = (getattr(device, "processes", None) for device in devices)
+    return sum(len(one) for one in lists if isinstance(one, tuple | list))
 
 
 def consistent(reading: Reading, metric_names: Collection[str], rejected: list[str]) -> Reading:
@@ -114,7 +127,7 @@ def _salvage(record: Record, rejected: list[str]) -> Record | None:
         if field.name in _MEMBERS and isinstance(value, tuple | list):
             members = (conform(item, _MEMBERS[field.name], rejected) for item in value)
             # A holder that cannot be read still holds something.
-            lost = _UNREADABLE_HOLDER if field.name == "allocations" else None
+            lost = _UNREADABLE_HOLDER if _MEMBERS[field.name] is Allocation else None
             kept[field.name] = tuple(filter(None, (member or lost for member in members)))
             continue
         try:
