@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -19,7 +19,7 @@ class CardConditions:
 
     def __init__(self, mapping: Mapping) -> None:
         self._mapping = mapping
-        self._last_values: dict[int, Collection[float]] = {}
+        self._last_values: dict[int, list[float]] = {}
         self._events: dict[str, tuple[float, Condition]] = {}
 
     def update(self, points: Sequence[Point]) -> tuple[Condition, ...]:
@@ -28,8 +28,11 @@ class CardConditions:
         news: dict[str, Condition] = {}
         for number, rule in enumerate(self._mapping.conditions):
             values = self._values(rule, points)
-            if rule.kind == "event" and values:
-                last, self._last_values[number] = self._last_values.get(number, ()), values
+            last = self._last_values.get(number, [])
+            if not values and (rule.kind != "state" or self._series(rule, points)):
+                values = last  # A failed read cures nothing, and the fault would count again.
+            self._last_values[number] = values
+            if rule.kind == "event":
                 values = [value for value in values if value not in last]
             for one in _raised(rule, values):
                 (news if rule.kind == "event" else states).setdefault(one.code, one)
@@ -41,10 +44,13 @@ class CardConditions:
         self._events = events
         return *states.values(), *(one for _, one in events.values())
 
+    def _series(self, rule: ConditionRule, points: Sequence[Point]) -> list[Point]:
+        names = {prefix + name for prefix in self._mapping.prefixes for name in rule.metric}
+        return [point for point in points if point.name in names and meets(point, rule.where)]
+
     def _values(self, rule: ConditionRule, points: Sequence[Point]) -> list[float]:
         """The highest first. Copies of a series, as for each pod, count once."""
-        names = {prefix + name for prefix in self._mapping.prefixes for name in rule.metric}
-        found = {p.value for p in points if p.name in names and meets(p, rule.where)}
+        found = {point.value for point in self._series(rule, points)}
         read = (v for v in found if math.isfinite(v) and not is_among(v, self._mapping.no_reading))
         return sorted(read, reverse=True)
 

@@ -39,7 +39,11 @@ def test_dcgms_states_last_while_they_are_true(read):
         "thermal-throttling": ("warning", 1),
     }
     blank = 9223372036854775794
-    assert read(dcgm(ECC_DBE_VOL_TOTAL=blank, ROW_REMAP_FAILURE=0, CLOCKS_EVENT_REASONS=4)) == {}
+    unread = dcgm(ECC_DBE_VOL_TOTAL=blank, ROW_REMAP_FAILURE=blank, CLOCKS_EVENT_REASONS=4)
+    assert read(unread).keys() == {"uncorrected-ecc", "row-remap-failed"}
+    # An exporter may serve a state only while it is true, but a counter does not go away.
+    assert read(dcgm()) == {"uncorrected-ecc": ("critical", 3)}
+    assert read(dcgm(ECC_DBE_VOL_TOTAL=0)) == {}
 
 
 def test_the_last_xid_is_an_event_when_it_changes_and_then_expires(read, timers):
