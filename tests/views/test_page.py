@@ -641,3 +641,11 @@ def test_without_a_past_the_report_says_how_to_get_one(team, visit):
     page = visit(f"{team.url}/#view=report")
     expect(page.locator("#report")).to_contain_text("--history FILE")
     expect(page.locator("#list")).to_be_hidden()
+
+
+def test_a_job_that_is_seen_in_part_is_not_idle(cluster, visit):
+    for number, count in ("7", 4), ("8", None):
+        cluster.add("n1", Tenant(hpc_job=number), 80, 0, card=number)
+        cluster.jobs.append(Job(id=number, node="n1", node_count=count))
+    page = visit(cluster.url + "/#view=tenants&only=idle")
+    expect(page.locator("tr.tenant")).to_have_text([re.compile("job 8")])

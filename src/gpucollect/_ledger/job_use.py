@@ -13,6 +13,7 @@ from gpucollect._model.sums import (
     sum_if_known,
     tidy,
     total_use,
+    unseen_nodes,
 )
 from gpucollect._model.tables import JobUse
 
@@ -23,20 +24,20 @@ def job_uses(snapshot: Snapshot) -> Iterator[JobUse]:
     for (_, tenant), tenancies in snapshot.by_tenant().items():
         found[tenant.hpc_job] += tenancies
     unplaced = [held for held in snapshot.allocations if held.device_id is None]
-    unseen = {device.node for device in snapshot.devices if not device.processes_complete}
+    in_doubt = {device.node for device in snapshot.devices if not device.processes_complete}
     described = {job.id: job for job in snapshot.jobs}
     names = {*found, *(held.tenant.hpc_job for held in unplaced)} - {""}
     for name in sorted(names, key=lambda name: (len(name), name)):
         own, job = found[name], described.get(name) or Job(id=name)
         elsewhere = {held.node for held in unplaced if held.tenant.hpc_job == name}
-        rows = [] if elsewhere & unseen else [tenancy.usage for tenancy in own]
+        rows = [] if elsewhere & in_doubt else [tenancy.usage for tenancy in own]
         busy, busy_method = total_use(rows, "utilization_ratio")
         memory, memory_method = total_use(rows, "memory_bytes")
         held = [tenancy.allocation for tenancy in own if tenancy.allocation]
         is_known = not elsewhere and all(t.allocation or t.device.tenants is not None for t in own)
         share = sum_if_known(one.share_ratio for one in held) if is_known else None
         nodes = set(filter(None, {*elsewhere, *(t.device.node for t in own)}))
-        unseen_nodes = max((job.node_count or 0) - len(nodes), 0)
+        unseen = unseen_nodes(job.node_count, nodes)
         yield JobUse(
             job=job.known_as or name,
             hpc_job=name,
@@ -44,7 +45,7 @@ def job_uses(snapshot: Snapshot) -> Iterator[JobUse]:
             account=job.account,
             queue=job.queue,
             nodes=",".join(sorted(nodes)),
-            unseen_nodes=unseen_nodes,
+            unseen_nodes=unseen,
             gpu_held=share and tidy(share),
             gpu_used=busy,
             memory_used_bytes=memory,
@@ -52,6 +53,6 @@ def job_uses(snapshot: Snapshot) -> Iterator[JobUse]:
             method=both_methods(busy_method, memory_method),
             utilization_method=busy_method,
             memory_method=memory_method,
-            idle=bool(held) and not unseen_nodes and is_idle(busy, busy_method),
+            idle=bool(held) and not unseen and is_idle(busy, busy_method),
             idle_duration_seconds=idle_together(row.idle_duration_seconds for row in rows),
         )

@@ -100,3 +100,8 @@ def held_at_once(
         if held.init:
             inits[pod][held.tenant.container] = held.sidecars
     return sum(pod_peak(amounts[pod], inits[pod]) for pod in amounts)
+
+
+def unseen_nodes(node_count: int | None, seen: Iterable[str | None]) -> int:
+    """How many of a job's nodes are not among these. It may be at work on those."""
+    return max((node_count or 0) - len(set(filter(None, seen))), 0)

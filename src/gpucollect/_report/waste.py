@@ -1,7 +1,7 @@
 """Find what could be given back: idle holders, and workloads that hold far more than they use."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpucollect._model.bill import Finding, Waste
 from gpucollect._model.lines import Line, Peaks, Period, Subject, most
-from gpucollect._model.sums import sum_if_known
+from gpucollect._model.sums import sum_if_known, unseen_nodes
 from gpucollect._report.coverage import Watch
 from gpucollect._report.prices import PriceList, Prices
 from gpucollect._vendors.sizes import Piece, smallest_piece
@@ -88,11 +88,6 @@ def _recency(line: Line) -> tuple[float, float]:
     return line.end, (line.peaks and line.peaks.share_ratio) or 0
 
 
-def _lacks_nodes(subject: Subject, seen: Collection[str]) -> bool:
-    """A job may be at work on a node that these lines do not cover."""
-    return len(seen) < (subject.node_count or 0)
-
-
 def _parts_used(peaks: Peaks) -> list[float]:
     memory = peaks.memory_used_bytes, peaks.memory_allocated_bytes
     compute = peaks.utilization_ratio, peaks.compute_allocated_ratio
@@ -148,7 +143,7 @@ def _idle(
 ) -> Iterator[Finding]:
     for name, cards in workload.holders().items():
         idle = [card for card in cards if card.idle_seconds >= idle_for]
-        if idle and not _lacks_nodes(idle[0].subject, {card.subject.node for card in cards}):
+        if idle and not unseen_nodes(idle[0].subject.node_count, (c.subject.node for c in cards)):
             kept = len(cards) - len(idle)
             finding = Finding(
                 kind="idle",
@@ -219,9 +214,9 @@ def _doubt(workload: _Workload, peaks: Peaks, least_history: float) -> str | Non
     unsampled = 0 if workload.sampled is None else held - workload.sampled
     is_unknown |= max(workload.unknown, unsampled) > _MOST_UNKNOWN * held
     sizes = peaks.memory_allocated_bytes, peaks.card_memory_bytes, peaks.share_ratio
-    span = workload.latest.end - workload.first
+    span, node_count = workload.latest.end - workload.first, workload.latest.subject.node_count
     reasons = {
-        "not all of its nodes are seen": _lacks_nodes(workload.latest.subject, workload.nodes),
+        "not all of its nodes are seen": unseen_nodes(node_count, workload.nodes),
         "its use is an estimate": workload.is_estimated,
         "its use is not known": is_unknown,
         "the size of what it holds is not known": not all(sizes),

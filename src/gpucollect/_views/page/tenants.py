@@ -17,7 +17,14 @@ from gpucollect._model.records import (
     Usage,
 )
 from gpucollect._model.snapshot import Snapshot
-from gpucollect._model.sums import held_at_once, idle_together, is_idle, least_firm, tidy
+from gpucollect._model.sums import (
+    held_at_once,
+    idle_together,
+    is_idle,
+    least_firm,
+    tidy,
+    unseen_nodes,
+)
 from gpucollect._views.overview import Sum, holds, known_sum
 
 
@@ -47,7 +54,8 @@ def tenants(snapshot: Snapshot, cards: Sequence[Occupancy]) -> list[dict[str, ob
         name = placed[0].name if placed and not tenant.pod else _whole(tenant).name
         nodes = {*(one.device.node for one in placed), *(one.node for one in unplaced)}
         own = {"key": key, "name": name, "nodes": sorted(filter(None, nodes))}
-        rows.append(own | _owners(tenant, pod, job) | _figures(placed, len(unplaced)))
+        unseen = unseen_nodes(job.node_count, nodes) if job and not tenant.pod else 0
+        rows.append(own | _owners(tenant, pod, job) | _figures(placed, len(unplaced), unseen))
     return rows
 
 
@@ -64,20 +72,22 @@ def _owners(tenant: Tenant, pod: Pod | None, job: Job | None) -> dict[str, objec
     return {name: value for name, value in known.items() if value}
 
 
-def _figures(placed: Sequence[Tenancy], unplaced: int) -> dict[str, object]:
-    """A holding whose card cannot be told is missing from every sum, and may not be idle."""
+def _figures(placed: Sequence[Tenancy], unplaced: int, unseen: int) -> dict[str, object]:
+    """What it holds on an unknown card or an `unseen` node is in no sum, and may not be idle."""
+    missing = unplaced + unseen
     held = [one.allocation for one in placed if one.allocation]
-    doubted = [None] * (unplaced + sum(holds(one) is None for one in placed))
+    doubted = [None] * (missing + sum(holds(one) is None for one in placed))
     sized = [one for one in held if one.memory_bytes is not None]
     allocated = held_at_once(sized, lambda one: one.memory_bytes) if sized else None
-    memory, memory_method = _use(placed, unplaced, "memory_bytes")
-    busy, busy_method = _use(placed, unplaced, "utilization_ratio")
+    memory, memory_method = _use(placed, missing, "memory_bytes")
+    busy, busy_method = _use(placed, missing, "utilization_ratio")
     idle = bool(held) and not busy.missing and is_idle(busy.value, busy_method)
     cards = len({(one.device.node, one.device.id) for one in placed})
     durations = (row.idle_duration_seconds for row in _counting(placed, "utilization_ratio"))
     return {
         "cards": cards,
         "unplaced": unplaced,
+        "unseen_nodes": unseen,
         "holds": True if held or unplaced else None if doubted else False,
         "share": known_sum([*(one.share_ratio for one in held), *doubted]),
         "requested": Sum(allocated, len(held) - len(sized) + len(doubted)),
@@ -90,12 +100,12 @@ def _figures(placed: Sequence[Tenancy], unplaced: int) -> dict[str, object]:
     }
 
 
-def _use(placed: Sequence[Tenancy], unplaced: int, quantity: Quantity) -> tuple[Sum, Method]:
+def _use(placed: Sequence[Tenancy], missing: int, quantity: Quantity) -> tuple[Sum, Method]:
     """The sum of what is known, with the least firm of its methods."""
     rows = _counting(placed, quantity)
     known = [row for row in rows if getattr(row, quantity) is not None]
     method = least_firm(getattr(r, METHOD_FIELD[quantity]) for r in known) if known else "unknown"
-    return known_sum([*(getattr(row, quantity) for row in rows), *[None] * unplaced]), method
+    return known_sum([*(getattr(row, quantity) for row in rows), *[None] * missing]), method
 
 
 def _counting(placed: Sequence[Tenancy], quantity: Quantity) -> list[Usage]:

@@ -84,7 +84,9 @@ class Feed {
       this.#failure = this.#silence = null;
     } catch (error) {
       if (request !== this.#request) return;
-      [this.#failure, this.#dueAt] = [error.message, Date.now() + PROBE_MS];
+      // A proxy's page for signing in has the status 200 too.
+      this.#failure = error instanceof SyntaxError ? "something else answers in its place; reload the page" : error.message;
+      this.#dueAt = Date.now() + PROBE_MS;
     }
     this.#request = null;
     this.onChange();

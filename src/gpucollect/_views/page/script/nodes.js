@@ -78,7 +78,7 @@ function detailRows({ card, consumers }, columns, search) {
   const consumerRow = (one) => {
     const name = [h("span.name", search.marked(one.name)), one.owner.idle && idleTag(one.owner), ownersOf(one.owner, search)];
     const kind = one.partition ? "detail.consumer.inner" : "detail.consumer";
-    return row(kind, `${card.id} ${one.partition} ${one.name}`, columns, name, consumerCells(one));
+    return row(kind, `${card.id} ${one.partition} ${one.tenant} ${one.name}`, columns, name, consumerCells(one));
   };
   const sliceRows = (part) => {
     const why = "the driver gives no such figure for the slice";

@@ -45,7 +45,7 @@ function summaryView(data) {
   const ofCapacity = (sum) => sum.value !== null && totals.capacity.value > 0 && !totals.capacity.missing && `${percent(sum.value / totals.capacity.value)} of capacity`;
   const idle = tenants.filter((tenant) => tenant.idle);
   const troubled = nodes.filter((node) => node.totals.troubled).length;
-  const counter = (kind, name, changes, count, under) => tile(`counter.${count ? kind : ""}`, name, link(changes, number(count)), under);
+  const counter = (kind, name, changes, count, under) => tile(`counter.${count ? kind : ""}`, name, link(changes, `${isPartial ? "≥ " : ""}${number(count)}`), under);
   const memory = [
     sumTile("capacity", "Capacity", () => ""),
     sumTile("allocated", "Allocated", ofCapacity),

@@ -73,7 +73,7 @@ function partRow(one, columns, search) {
 function tenantRows({ tenant, hits }, columns, search) {
   const opens = hits.length > 0;
   const sum = (key, show, isMean) => {
-    const reasons = () => [tenant.unplaced && UNPLACED, ...tenant.parts.map((one) => one[key] === null && one.why[key])];
+    const reasons = () => [tenant.unplaced && UNPLACED, tenant.unseen_nodes && "not all of its nodes are seen", ...tenant.parts.map((one) => one[key] === null && one.why[key])];
     return total(tenant[key], show, (count) => `${number(count)} of its parts`, reasons, isMean);
   };
   const working = (key) => tenant.parts.length === 1 && tenant.parts[0].why[key];
