@@ -5,7 +5,8 @@ import pytest
 from gpucollect import Condition, Reading, build_snapshot
 from gpucollect._outputs.exposition import Exposition
 from gpucollect._outputs.native import NATIVE
-from support import nvml
+from gpucollect._views.explain import target_page
+from support import account, nvml
 from support.cli import rows, run
 from support.cluster import gpu_node, gpu_pod, save
 from support.sources import card, snapshot_of, spec
@@ -75,6 +76,7 @@ def test_a_running_exporter_says_what_a_fresh_look_cannot(sick_exporter):
     fresh = "\n".join(lines("explain", "--source=nvidia"))
     assert ("thermal-throttling" in fresh, "xid-48" in fresh) == (True, False)
     assert "--exporter URL" in fresh
+    assert "--exporter URL" in run("explain", "--source=nvidia", "0").stdout
     asked = "explain", "--exporter", f"{sick_exporter.url}/metrics"
     page = lines(*asked)
     assert [line for line in page if line.startswith("condition")] == [
@@ -103,3 +105,15 @@ def test_an_exporter_that_is_none_is_named_and_costs_only_itself(npu, serve):
 def test_a_namesake_on_another_node_is_not_called_sick():
     pages = (run("explain", "--demo", "--cluster", f"pretrain-{n}").stdout for n in range(2))
     assert ["thermal-throttling" in page for page in pages] == [True, False]
+
+
+def test_explain_knows_the_tenant_that_a_fault_has_ended():
+    def world(second):
+        holder = account.Holder("a/first" if second < 60 else "a/second")
+        return account.reading(holder, conditions=(HOT,) * (second >= 60))
+
+    *_, last = account.exporter(world, 0, 120)
+    assert target_page(last, "a/first")[:2] == [
+        (0, "", "a/first/main, which has left GPU-a"),
+        (1, "faults", "hot"),
+    ]

@@ -189,7 +189,7 @@ def _health_alerts() -> list[dict[str, Any]]:
             "0m",
             "critical",
             f"{_CARD} has the condition {{{{ $labels.condition }}}}, which puts work at risk.",
-            "Run `gpucollect explain CARD` on that node. It says what to do.",
+            "`gpucollect explain CARD --exporter URL`, with that node's agent, says what to do.",
         ),
         _alert(
             "CardDegraded",
@@ -197,7 +197,7 @@ def _health_alerts() -> list[dict[str, Any]]:
             "15m",
             "warning",
             f"{_CARD} has had the condition {{{{ $labels.condition }}}} for 15 minutes.",
-            "Run `gpucollect explain CARD` on that node. It says what to do.",
+            "`gpucollect explain CARD --exporter URL`, with that node's agent, says what to do.",
         ),
         _alert(
             "OutputDown",

@@ -131,6 +131,14 @@ def test_explain_takes_their_names(host, target):
     assert heading == target.removeprefix("user/")
 
 
+@pytest.mark.parametrize("target", ["user/alice", "root"])
+def test_explain_knows_a_user_without_a_flag_as_top_does(host, procfs, driver, rootfs, target):
+    procfs.add(109, ON_HOST, user=0)
+    driver.set(*cards([{"pid": pid, "card": 0, "mib": 1, "percent": 1} for pid in (101, 109)]))
+    (rootfs / "etc/passwd").write_text(FILES["etc/passwd"] + "root:x:0:0::/root:/bin/sh\n")
+    assert run("explain", *host, target).stdout.startswith(f"user {target.removeprefix('user/')} ")
+
+
 def test_a_directory_that_hangs_holds_up_no_scrape(procfs, monkeypatch):
     released = threading.Event()
     monkeypatch.setattr(names.HostNames, "_user", lambda *_: released.wait(60) and "alice")

@@ -107,7 +107,7 @@ groups:
     annotations:
       summary: Card {{ $labels.device_uuid }} on {{ $labels.node }} has the condition {{ $labels.condition
         }}, which puts work at risk.
-      runbook: Run `gpucollect explain CARD` on that node. It says what to do.
+      runbook: '`gpucollect explain CARD --exporter URL`, with that node''s agent, says what to do.'
   - alert: GpucollectCardDegraded
     expr: max by (node, device_uuid, condition) (label_replace(gpucollect_device_condition_info{severity="warning"},
       "node", "$1", "exported_node", "(.+)")) unless on (node, device_uuid) ALERTS{alertname=~"GpucollectThermalThrottling",
@@ -118,7 +118,7 @@ groups:
     annotations:
       summary: Card {{ $labels.device_uuid }} on {{ $labels.node }} has had the condition {{ $labels.condition
         }} for 15 minutes.
-      runbook: Run `gpucollect explain CARD` on that node. It says what to do.
+      runbook: '`gpucollect explain CARD --exporter URL`, with that node''s agent, says what to do.'
   - alert: GpucollectOutputDown
     expr: max by (node, output) (label_replace(gpucollect_output_up == 0, "node", "$1", "exported_node",
       "(.+)"))

@@ -1,9 +1,11 @@
 """`gpucollect explain`: how a figure was reached, or why it is missing."""
 
+import pwd
 import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import click
 from msgspec.structs import replace
@@ -43,13 +45,15 @@ def explain(setup: Setup, target: str | None) -> None:
     log.disabled = True  # The page says all that the log would.
     name = (target or "").strip()
     is_remote = bool(setup.typed.get("--agents.url")) and not setup.options.cluster
-    snapshots = _asked(setup) if is_remote else [_collected(setup)]
     is_one_look = not (is_remote or setup.is_demo or setup.options.cluster)
+    if is_one_look and _is_a_user(name):  # `top` shows users without being asked.
+        setup.options = replace(setup.options, host_users=True)
+    snapshots = _asked(setup) if is_remote else [_collected(setup)]
     pages, failures = [], []
     for snapshot in snapshots:
         try:
-            whole = node_page(snapshot, is_one_look=is_one_look)
-            pages.append(target_page(snapshot, name) if name else [*whole])
+            page = partial(target_page, target=name) if name else node_page
+            pages.append([*page(snapshot, is_one_look=is_one_look)])
         except NotFound as error:
             failures.append(str(error))
     if not pages and (wait := _wait_of(setup, name)):
@@ -62,6 +66,13 @@ def explain(setup: Setup, target: str | None) -> None:
         cause = failures[0] if len(failures) == 1 else f"none of the exporters knows {name!r}"
         raise click.ClickException(cause)
     _print([line for page in pages for line in (BLANK, *page)][1:])
+
+
+def _is_a_user(name: str) -> bool:
+    try:
+        return name.startswith("user/") or bool(pwd.getpwnam(name))
+    except (KeyError, ValueError):
+        return False
 
 
 def _asked(setup: Setup) -> list[Snapshot]:

@@ -16,6 +16,11 @@ Line = tuple[int, str, str]
 """Its depth, a heading, and text. The text is foreign, and must be made safe for a terminal."""
 
 BLANK: Line = (0, "", "")
+_NOT_SEEN: Line = (
+    1,
+    "not seen",
+    "faults that are over; --exporter URL asks an exporter that saw them",
+)
 _QUANTITIES: dict[str, Quantity] = {"memory": "memory_bytes", "utilization": "utilization_ratio"}
 
 
@@ -29,7 +34,7 @@ def node_page(snapshot: Snapshot, *, is_one_look: bool = False) -> Iterator[Line
     states = (f"{s.name} {s.state}" for s in snapshot.sources if s.state != "inactive")
     yield 1, "sources", ", ".join(states) or "none is active"
     if is_one_look and any(device.up is not None for device in snapshot.devices):
-        yield 1, "not seen", "faults that are over; --exporter URL asks an exporter that saw them"
+        yield _NOT_SEEN
     hit = _hit(snapshot)
     for card in snapshot.by_device():
         yield BLANK
@@ -50,7 +55,7 @@ def node_page(snapshot: Snapshot, *, is_one_look: bool = False) -> Iterator[Line
     yield from (BLANK, *problems([*snapshot.problems, *failures]))
 
 
-def target_page(snapshot: Snapshot, target: str) -> list[Line]:
+def target_page(snapshot: Snapshot, target: str, *, is_one_look: bool = False) -> list[Line]:
     """About the tenants or the device that `target` names, or both. Neither is `NotFound`."""
     cards = snapshot.by_device()
     is_meant = _naming(snapshot, target)
@@ -58,16 +63,22 @@ def target_page(snapshot: Snapshot, target: str) -> list[Line]:
     nameless = [h for h in snapshot.allocations if h.device_id is None and is_meant(h.tenant)]
     lines = [line for tenancy in meant for line in (*_tenant(tenancy, snapshot), BLANK)]
     lines += (line for held in nameless for line in (*_nameless(held), BLANK))
+    gone = [row for row in _hit(snapshot) if row.gone_at is not None and is_meant(row.tenant)]
+    lines += (line for row in gone for line in (*_departed(row), BLANK))
     shown = {(tenancy.device.node, tenancy.device.id) for tenancy in meant}
     if any(t.device.up is False for t in meant):  # A lost card may not give its ID.
         shown |= {(one.node, one.id) for one in snapshot.devices if one.healthy is False}
     numbered = [card for card in cards if target == str(card.device.index)]
     if lines and numbered:
-        both = f"{target} is both a job and a card; ask for job/{target} or card/{target} alone"
+        kind = "user" if meant and meant[0].tenant.kind == "user" else "job"
+        both = (
+            f"{target} is both a {kind} and a card; ask for {kind}/{target} or card/{target} alone"
+        )
         lines = [(0, "Note:", both), BLANK, *lines]
     if not lines or len(numbered) == 1:
         card = _find_card(cards, target.removeprefix("card/"), snapshot)
-        lines += *_device(card, snapshot), BLANK
+        is_unsure = is_one_look and card.device.up is not None
+        lines += *_device(card, snapshot, is_one_look=is_unsure), BLANK
         shown.add((card.device.node, card.device.id))
     # Cards on different nodes can have one ID, and a source's own problem names no node.
     others: set[tuple[str | None, str]] = {(d.node, d.id) for d in snapshot.devices} - shown
@@ -200,12 +211,18 @@ def _faults(account: TenantAccount) -> str:
     return ", ".join(code if n == 1 else f"{code} ({n} times)" for code, n in counts)
 
 
-def _device(card: Occupancy, snapshot: Snapshot) -> Iterator[Line]:
+def _departed(account: TenantAccount) -> Iterator[Line]:
+    yield 0, "", f"{account.tenant.name}, which has left {account.device_id}"
+    yield 1, "faults", _faults(account)
+
+
+def _device(card: Occupancy, snapshot: Snapshot, *, is_one_look: bool) -> Iterator[Line]:
     device = card.device
     yield 0, "", _placed(device)
     state = {True: "read", False: f"not read: {device.error}", None: "only listed"}[device.up]
     yield 1, "source", f"{device.source or 'none'} ({state})"
     yield from _health(device, _hit(snapshot))
+    yield from [_NOT_SEEN] if is_one_look else []
     yield 1, "memory", _balance(card)
     yield 1, "utilization", ratio(device.utilization_ratio)
     if device.tenants is not None:

@@ -30,6 +30,7 @@ KEYS = (
 WIDTH = 80
 _BAR = 20
 _FIGURES = 34
+_LONGEST_USER = 12
 _METHOD = 12
 _GIB = 1 << 30
 _COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
@@ -144,6 +145,7 @@ class Screen:
         user, command = self._processes.get(process.pid) or Description("", "")
         program, space, arguments = command.partition(" ")
         command = "has ended" if process.exited else program.rpartition("/")[2] + space + arguments
+        user = user if len(user) <= _LONGEST_USER else f"{user[: _LONGEST_USER - 2]}.."
         text = printable(indent + " ".join(filter(None, (f"pid {process.pid}", user, command))))
         while width_of(text) > self._left:  # A command's start says the most.
             text = text[: min(len(text), self._left + 1) - 3] + ".."
