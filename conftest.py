@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 from importlib import import_module
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from support.procfs import Procfs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell's background job ignores SIGINT, and so would every program that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _OUTSIDE_WORLD = ("KUBECONFIG", "KUBERNETES_", "NODE_NAME", "GPUCOLLECT_", "OTEL_")
 _FOR_TESTS = ("GPUCOLLECT_SAMPLES", "GPUCOLLECT_UPDATE_GOLDEN")

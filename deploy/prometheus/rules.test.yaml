@@ -476,7 +476,7 @@ tests:
           - exp_labels: {node: n1, device_uuid: a, condition: lost, severity: critical}
             exp_annotations:
               summary: Card a on n1 has the condition lost, which puts work at risk.
-              runbook: "Run `gpucollect explain CARD` on that node. It says what to do."
+              runbook: "`gpucollect explain CARD --exporter URL`, with that node's agent, says what to do."
       - alertname: GpucollectCardDegraded
         eval_time: 14m
         exp_alerts: []
@@ -486,7 +486,7 @@ tests:
           - exp_labels: {node: n1, device_uuid: b, condition: slow-link, severity: warning}
             exp_annotations:
               summary: Card b on n1 has had the condition slow-link for 15 minutes.
-              runbook: "Run `gpucollect explain CARD` on that node. It says what to do."
+              runbook: "`gpucollect explain CARD --exporter URL`, with that node's agent, says what to do."
 
   - name: an output keeps failing, unlike one that recovers
     interval: 1m

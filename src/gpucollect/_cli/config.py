@@ -29,7 +29,7 @@ class Options(Struct, frozen=True, kw_only=True):
         bool, _help("", "Make tenants of the users whose processes are in no container or job.")
     ] = False
     source: Annotated[Names, _help("NAME", "Use only this source.")] = ()
-    disable: Annotated[Names, _help("NAME", "Leave out a source, output or plugin.")] = ()
+    disable: Annotated[Names, _help("NAME", "Omit a source, output or plugin.")] = ()
     schema: Annotated[Names, _help("NAME", "Metric names to use. Default: native.")] = ()
     timeout: Annotated[
         timedelta | None, _help("SECONDS", "For a collection. Default: 5; 8 with --cluster.")

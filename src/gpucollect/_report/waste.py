@@ -158,7 +158,7 @@ def _idle(
 
 
 def _idle_hours(card: _Card, longest: float) -> float:
-    return min(card.share * min(card.idle_seconds, longest), card.idle_card_seconds) / 3600
+    return min(card.share * min(card.idle_seconds, longest), card.idle_card_seconds or inf) / 3600
 
 
 def _oversized(workload: _Workload, least_history: float, prices: PriceList) -> Finding | None:

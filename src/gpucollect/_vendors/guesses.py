@@ -1,9 +1,10 @@
-"""What can be told of a resource or a DRA driver that no entry lists.
+"""What can be told of a resource, an annotation or a DRA driver that no entry lists.
 
 A guess never gives a figure. It only decides how much doubt a holder casts on its node's cards.
 """
 
 import re
+from collections.abc import Mapping
 
 _NETWORK = (
     r"rdma|sriov|roce|infiniband|mlnx|hostdev|macvtap|macvlan|dpdk|multus|ovs|"
@@ -35,3 +36,13 @@ LIKELY_AMOUNT = re.compile(
 OTHER_DRA_DRIVERS = re.compile(rf"compute-domain.*|dra\.?(net|cpu|memory)\b.*|.*({_NETWORK}).*")
 """Those that hand out no accelerators."""
 DRIVER_SAYS_CARD = re.compile(r"(.*[-.])?v?[gntx]pu[-.].*")
+
+_CARD_UUID = re.compile(r"GPU-[0-9a-f]{8}-[0-9a-f-]{27}")
+# These are read elsewhere, or only say which cards a pod would like.
+_KNOWN_NOTES = re.compile(r"(hami\.io|4pd\.io|volcano\.sh|nvidia\.com)/")
+
+
+def cards_noted_in(annotations: Mapping[str, object]) -> dict[str, str]:
+    """The UUIDs that an unknown scheduler may have chosen, each with the key that has it."""
+    foreign = (key for key in annotations if not _KNOWN_NOTES.match(key))
+    return {card: key for key in foreign for card in _CARD_UUID.findall(str(annotations[key]))}

@@ -1,6 +1,5 @@
 """What one pod holds: on which cards where a record says so, and else by which resources."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,12 +17,10 @@ from gpucollect._model.quantity import amount_of
 from gpucollect._model.records import Allocation, Tenant
 from gpucollect._model.sums import Amount, pod_peak
 from gpucollect._vendors.entry import HamiType
+from gpucollect._vendors.guesses import cards_noted_in
 from gpucollect._vendors.table import Held, VendorTable
 
 _MOST_DEVICES = 1 << 16
-_CARD_UUID = re.compile(r"GPU-[0-9a-f]{8}-[0-9a-f-]{27}")
-# These are read elsewhere, or only say which cards a pod would like.
-_KNOWN_NOTES = re.compile(r"(hami\.io|4pd\.io|volcano\.sh|nvidia\.com)/")
 
 
 class NodeFacts(NamedTuple):
@@ -34,13 +31,6 @@ class NodeFacts(NamedTuple):
     cards: Mapping[str, RegisteredCard]
     dra: Dra
     groups: Groups
-
-
-def _cards_noted_by_strangers(pod: Pod) -> dict[str, str]:
-    """The UUIDs in its annotations, each with the key. Schedulers commonly note their choice so."""
-    notes = pod.metadata.annotations
-    foreign = (key for key in notes if not _KNOWN_NOTES.match(key))
-    return {card: key for key in foreign for card in _CARD_UUID.findall(str(notes[key]))}
 
 
 class Holdings:
@@ -72,7 +62,7 @@ class Holdings:
         explained.update(held.vendor for held in self.allocations if held.vendor)
         for one in (*facts.dra.held_by(pod, facts.vendors), *self._unexplained(explained)):
             (self.allocations if one.is_device else self.unrecognized).append(one.allocation)
-        if not self.allocations and (noted := _cards_noted_by_strangers(pod)):
+        if not self.allocations and (noted := cards_noted_in(pod.metadata.annotations)):
             self.allocations = [self._unreadable(tuple(noted))]
             key = next(iter(noted.values()))
             self.warning = (
