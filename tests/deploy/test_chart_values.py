@@ -1,6 +1,7 @@
 """What the chart makes of its values: the released ones, more agents, and other platforms."""
 
 import re
+from importlib.metadata import version
 
 import pytest
 import yaml
@@ -257,9 +258,14 @@ def test_the_history_gets_a_volume_that_outlives_the_release():
 
 
 @pytest.mark.parametrize(
-    ("repository", "tag"), [("r:5000/a", ":9"), ("r:5000/a:1.0", ""), ("r/a@sha256:abcd", "")]
+    ("values", "image"),
+    [
+        ("repository=r:5000/a", f"r:5000/a:{version('gpucollect')}"),
+        ("repository=r:5000/a:1.0", "r:5000/a:1.0"),
+        ("repository=r/a@sha256:abcd", "r/a@sha256:abcd"),
+        ("repository=r/a:1.0@sha256,image.tag=abcd", "r/a:1.0@sha256:abcd"),
+    ],
 )
-def test_an_image_gets_a_tag_only_if_it_has_none(repository, tag):
-    objects = rendered(f"--set-string=image.tag=9,extraAgents.a.image.repository={repository}")
-    (container,) = objects["DaemonSet", "gpucollect-a"]["spec"]["template"]["spec"]["containers"]
-    assert container["image"] == repository + tag
+def test_an_image_gets_the_charts_version_only_if_it_has_no_tag(values, image):
+    pod = rendered(f"--set=image.{values}")["DaemonSet", "gpucollect-nvidia"]["spec"]["template"]
+    assert pod["spec"]["containers"][0]["image"] == image

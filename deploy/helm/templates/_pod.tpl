@@ -11,7 +11,7 @@ and historyClaim.
 {{- $image := merge (deepCopy ($own.image | default dict)) $values.image -}}
 {{- $reference := printf "%s:%s" $image.repository ($image.tag | default .root.Chart.AppVersion) -}}
 {{- /* A repository that has its own tag or digest is a whole reference. */ -}}
-{{- if regexMatch ":[^/]*$" $image.repository }}{{ $reference = $image.repository }}{{ end -}}
+{{- if and (not $image.tag) (regexMatch ":[^/]*$" $image.repository) }}{{ $reference = $image.repository }}{{ end -}}
 {{- $scheme := $values.tls.secretName | empty | ternary "http" "https" -}}
 {{- $annotations := merge dict ($own.podAnnotations | default dict) ($values.podAnnotations | default dict) -}}
 {{- if not $values.serviceMonitor.enabled -}}
