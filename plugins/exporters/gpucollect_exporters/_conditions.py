@@ -19,24 +19,26 @@ class CardConditions:
 
     def __init__(self, mapping: Mapping) -> None:
         self._mapping = mapping
-        self._last_values: dict[int, list[float]] = {}
+        self._last_reads: dict[int, tuple[float, list[float]]] = {}
         self._events: dict[str, tuple[float, Condition]] = {}
 
     def update(self, points: Sequence[Point]) -> tuple[Condition, ...]:
         """Of two tables that give one code, the first stands."""
         states: dict[str, Condition] = {}
         news: dict[str, Condition] = {}
+        now = time.monotonic()
         for number, rule in enumerate(self._mapping.conditions):
             values = self._values(rule, points)
-            last = self._last_values.get(number, [])
-            if not values and (rule.kind != "state" or self._series(rule, points)):
+            read_at, last = self._last_reads.get(number, (now, []))
+            # An exporter may serve a state only while it is true, so there no series is a reading.
+            if values or (rule.kind == "state" and not self._series(rule, points)):
+                self._last_reads[number] = now, values
+            elif now - read_at < _EVENT_SECONDS:
                 values = last  # A failed read cures nothing, and the fault would count again.
-            self._last_values[number] = values
             if rule.kind == "event":
                 values = [value for value in values if value not in last]
             for one in _raised(rule, values):
                 (news if rule.kind == "event" else states).setdefault(one.code, one)
-        now = time.monotonic()
         events = {code: e for code, e in self._events.items() if now - e[0] < _EVENT_SECONDS}
         for code, one in news.items():
             earlier = events[code][1].count if code in events else 0

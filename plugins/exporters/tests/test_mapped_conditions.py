@@ -46,6 +46,12 @@ def test_dcgms_states_last_while_they_are_true(read):
     assert read(dcgm(ECC_DBE_VOL_TOTAL=0)) == {}
 
 
+def test_a_fault_that_is_never_read_again_expires(read, timers):
+    assert read(dcgm(ECC_DBE_VOL_TOTAL=1))
+    timers({"gpucollect_exporters._conditions._EVENT_SECONDS": 0})
+    assert read(dcgm()) == {}
+
+
 def test_the_last_xid_is_an_event_when_it_changes_and_then_expires(read, timers):
     assert [read(dcgm(XID_ERRORS=code)) for code in (0, 31, "NaN")] == [{}] * 3
     for code in (48, 48, None, 48, 45):
