@@ -244,3 +244,10 @@ def test_the_largest_pod_stands_for_a_workload_whatever_its_name(waste, suffix):
 def test_idle_hours_follow_a_share_that_grew(waste):
     (row,) = waste(lambda second: reading(Holder("a/p", 0.25 if second < 3 * HOUR else 1, 0)))
     assert row["card_hours"] == pytest.approx(3 * 0.25 + 1)
+
+
+def test_a_jobs_pod_is_judged_by_itself(waste):
+    holder = Holder("a/p", 1, 0)
+    holder.tenant = replace(holder.tenant, hpc_job="7")
+    found = replace(reading(holder), jobs=(Job(id="7", node_count=2),))
+    assert [row["kind"] for row in waste(lambda _: found)] == ["idle"]

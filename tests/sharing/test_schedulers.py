@@ -232,6 +232,7 @@ def test_a_share_that_cannot_be_read_leaves_no_totals_and_says_why(node, objects
     assert any(cause in problem.message for problem in snapshot.problems)
 
 
-def test_a_wish_for_a_card_is_no_claim_on_it(node):
-    snapshot = node.snapshot(PLAIN, noted("a", {"nvidia.com/nouse-gpuuuid": uuid(1)}))
+@pytest.mark.parametrize("key", ["nvidia.com/nouse-gpuuuid", "description"])
+def test_a_mention_of_a_card_is_no_claim_on_it(node, key):
+    snapshot = node.snapshot(PLAIN, noted("a", {key: uuid(1)}))
     assert (tenants(snapshot), codes(snapshot)) == ([0, 0], [])

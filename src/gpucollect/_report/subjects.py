@@ -42,7 +42,7 @@ def subject_of(
         labels=tuple(sorted(pod.labels.items())) if pod else (),
         job=(job and job.known_as) or who.hpc_job or None,
         account=job.account if job else None,
-        node_count=job.node_count if job else None,
+        node_count=job.node_count if job and not who.pod else None,  # Each pod is judged alone.
     )
 
 

@@ -38,11 +38,12 @@ OTHER_DRA_DRIVERS = re.compile(rf"compute-domain.*|dra\.?(net|cpu|memory)\b.*|.*
 DRIVER_SAYS_CARD = re.compile(r"(.*[-.])?v?[gntx]pu[-.].*")
 
 _CARD_UUID = re.compile(r"GPU-[0-9a-f]{8}-[0-9a-f-]{27}")
+_OF_CARDS = re.compile(r"gpu|device|card|alloc|uuid|assign", re.IGNORECASE)
 # These are read elsewhere, or only say which cards a pod would like.
 _KNOWN_NOTES = re.compile(r"(hami\.io|4pd\.io|volcano\.sh|nvidia\.com)/")
 
 
 def cards_noted_in(annotations: Mapping[str, object]) -> dict[str, str]:
     """The UUIDs that an unknown scheduler may have chosen, each with the key that has it."""
-    foreign = (key for key in annotations if not _KNOWN_NOTES.match(key))
+    foreign = (key for key in annotations if _OF_CARDS.search(key) and not _KNOWN_NOTES.match(key))
     return {card: key for key in foreign for card in _CARD_UUID.findall(str(annotations[key]))}
