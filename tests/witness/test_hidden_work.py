@@ -89,12 +89,6 @@ def test_light_work_outside_a_job_may_be_its_own_if_it_takes_much_memory(gib, lo
     assert [row.utilization_ratio for row in snapshot.usage] == [load]
 
 
-@pytest.mark.parametrize(("percent", "load"), [(0, 0), (50, None)])
-def test_a_card_at_rest_needs_no_figures_for_its_processes(use, percent, load):
-    shared = card(0, utilization=percent, memory=memory(6), compute=f"{CLIENTS} 12:{MIB}")
-    assert use(SHARED, shared, {"error.nvmlDeviceGetProcessUtilization": 3})["a"] == (6, load)
-
-
 def test_an_empty_list_needs_one_of_the_cards_figures_to_confirm_it(use):
     unknown = {"error.nvmlDeviceGetUtilizationRates": 999}
     assert use(WHOLE, card(0, memory=memory(20)), unknown) == {"a": (20, None)}

@@ -97,15 +97,7 @@ class Attribution:
             if user and user not in figures:
                 figures[user] = Figure(basis.whole, "exclusive", replace(basis, rule="sole-user"))
         rest = _less(basis, figures.values(), self._strangers(quantity, None) or 0)
-        return self._at_rest(quantity) | figures | self._estimated(quantity, rest, figures)
-
-    def _at_rest(self, quantity: Quantity) -> Figures:
-        """On a card that does no work, a process needs no figure of its own to be idle."""
-        device, users = self._device, self._measurements.users
-        if quantity != "utilization_ratio" or device.utilization_ratio != 0 or device.partitions:
-            return {}
-        idle = Figure(0.0, "measured", Basis(rule="idle-device"))
-        return dict.fromkeys(filter(self._measurements.has_processes, users), idle)
+        return figures | self._estimated(quantity, rest, figures)
 
     def _strangers(self, quantity: Quantity, partition: str | None) -> float | None:
         """What the driver gives to processes of the host, and to those that have ended."""

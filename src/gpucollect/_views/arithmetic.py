@@ -10,7 +10,6 @@ _WORDING = {
     "processes": "{terms}",
     "reported": "as source {reporter} reports it",
     "no-process": "every process on the device is known, and none is its own",
-    "idle-device": "the whole device does no work",
     "whole-device": "it holds the whole device, so it gets {rest}",
     "sole-user": "every process on the device is its own, so it gets {rest}",
     "whole-partition": "it is alone in the partition, and gets {rest}",
