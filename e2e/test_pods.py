@@ -20,9 +20,12 @@ def claiming(name, *containers):
 
 
 def test_an_empty_node_is_known_to_be_free(cluster):
-    series = cluster.shows({})
-    assert by_card(series, "device_tenants") == [0] * 8
-    assert by_card(series, "device_memory_total_bytes", MIB) == [CARD_MIB] * 8
+    def check():
+        series = cluster.shows({})
+        assert by_card(series, "device_tenants") == [0] * 8
+        assert by_card(series, "device_memory_total_bytes", MIB) == [CARD_MIB] * 8
+
+    until(check)  # The emulated agent's first collection can pass its deadline for some cards.
     name = cluster.agent()["metadata"]["name"]
     explain = "gpucollect explain --in-cluster --kubelet.socket /host/pod-resources --timeout 300"
     assert "No problem was found" in cluster.kubectl(f"-n gpucollect exec {name} -- {explain}")
