@@ -28,10 +28,11 @@ class CardConditions:
         news: dict[str, Condition] = {}
         now = time.monotonic()
         for number, rule in enumerate(self._mapping.conditions):
-            values = self._values(rule, points)
+            series = self._series(rule, points)
+            values = self._values(series)
             read_at, last = self._last_reads.get(number, (now, []))
             # An exporter may serve a state only while it is true, so there no series is a reading.
-            if values or (rule.kind == "state" and not self._series(rule, points)):
+            if values or (rule.kind == "state" and not series):
                 self._last_reads[number] = now, values
             elif now - read_at < _EVENT_SECONDS:
                 values = last  # A failed read cures nothing, and the fault would count again.
@@ -50,9 +51,9 @@ class CardConditions:
         names = {prefix + name for prefix in self._mapping.prefixes for name in rule.metric}
         return [point for point in points if point.name in names and meets(point, rule.where)]
 
-    def _values(self, rule: ConditionRule, points: Sequence[Point]) -> list[float]:
+    def _values(self, series: Sequence[Point]) -> list[float]:
         """The highest first. Copies of a series, as for each pod, count once."""
-        found = {point.value for point in self._series(rule, points)}
+        found = {point.value for point in series}
         read = (v for v in found if math.isfinite(v) and not is_among(v, self._mapping.no_reading))
         return sorted(read, reverse=True)
 

@@ -49,11 +49,11 @@ def explain(setup: Setup, target: str | None) -> None:
     if is_one_look and _is_a_user(name):  # `top` shows users without being asked.
         setup.options = replace(setup.options, host_users=True)
     snapshots = _asked(setup) if is_remote else [_collected(setup)]
+    page_of = partial(target_page, target=name) if name else node_page
     pages, failures = [], []
     for snapshot in snapshots:
         try:
-            page = partial(target_page, target=name) if name else node_page
-            pages.append([*page(snapshot, is_one_look=is_one_look)])
+            pages.append([*page_of(snapshot, is_one_look=is_one_look)])
         except NotFound as error:
             failures.append(str(error))
     if not pages and (wait := _wait_of(setup, name)):

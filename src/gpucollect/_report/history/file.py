@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -84,18 +85,23 @@ def read_lines(path: Path, period: Period, problems: list[str]) -> Iterator[Line
         # One query for each hour lets the writer in between, and confines any damage.
         for hour in range(last, first - 1, -1):
             lines = []
-            try:
-                for text, *row in database.execute(_LINES, [hour]).fetchall():
-                    try:
-                        lines.append(_line(decode(text), hour, row))
-                    except (msgspec.DecodeError, TypeError, ValueError):
-                        problems.append(f"{path}: some rows are damaged, and are left out")
-            except sqlite3.DatabaseError as error:
-                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-                    raise  # Each further hour would wait as long.
-                problems.append(f"{path}: some hours are left out: {error}")
+            for text, *row in _rows_of(database, path, hour, problems):
+                try:
+                    lines.append(_line(decode(text), hour, row))
+                except (msgspec.DecodeError, TypeError, ValueError):
+                    problems.append(f"{path}: some rows are damaged, and are left out")
             yield from with_remainders_placed(_with_late_names(lines, named))
             named = {line.subject.uid: line.subject for line in lines if line.subject.namespace}
+
+
+def _rows_of(database: sqlite3.Connection, path: Path, hour: int, problems: list[str]) -> list[Any]:
+    try:
+        return database.execute(_LINES, [hour]).fetchall()
+    except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            raise  # Each further hour would wait as long.
+        problems.append(f"{path}: some hours are left out: {error}")
+        return []
 
 
 def _line(subject: Subject, hour: int, values: Sequence[float]) -> Line:

@@ -20,7 +20,8 @@ def with_remainders_placed(lines: Iterable[Line]) -> Iterator[Line]:
         tenants = [line for line in own if line.subject.kind == "tenant"]
         yield from tenants
         for line in own:
-            yield from () if line.subject.kind == "tenant" else _around(line, tenants)
+            if line.subject.kind != "tenant":
+                yield from _around(line, tenants)
 
 
 def _around(line: Line, tenants: Sequence[Line]) -> list[Line]:

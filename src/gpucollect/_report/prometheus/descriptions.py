@@ -140,7 +140,8 @@ class Descriptions:
         seen = self._stretches.get(key) or [_Stretch(self._end - self._step, self._end, 0)]
         start = max(line.start, min(one.start for one in seen))
         end = min(line.end, max(one.end for one in seen) + self._step)
-        known.setdefault("sampled_seconds", _sampled_once(seen))
+        if "sampled_seconds" not in known:
+            known["sampled_seconds"] = _sampled_once(seen)
         line = replace(line, peaks=Peaks(card_memory_bytes=self._sizes.get(card), **known))
         known["sampled_seconds"] = 0  # The day's count goes with only one of its lines.
         return replace(line, start=start, end=end) if start < end else line
